@@ -1,0 +1,1 @@
+"""Where work runs. Actors place it, and hold no rules."""

@@ -1,0 +1,4 @@
+# Stationary, cheap rewards. What this file leaves out is as in full.yaml.
+until: L3
+competitive: false
+ncu: false

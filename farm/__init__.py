@@ -1,0 +1,20 @@
+"""Kernel Farm's public API. Every module below this one is private."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from farm.client import Farm
+    from farm.errors import FarmError
+    from farm.record import Record
+    from farm.submission import Submission
+
+__all__ = ["Farm", "FarmError", "Record", "Submission"]
+
+_MODULES = {"Farm": "client", "FarmError": "errors", "Record": "record", "Submission": "submission"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'farm' has no attribute {name!r}")
+    return getattr(import_module(f"farm.{_MODULES[name]}"), name)

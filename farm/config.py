@@ -1,0 +1,141 @@
+"""Profiles, serving set-ups, and the options that a caller chooses."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+
+from farm.errors import FarmError, Level, explain
+
+CONFIGS = Path(__file__).parent / "configs"
+PRIMARY_CONCURRENCY = 512
+DEFAULT_ARCH = "sm_103"
+
+Device = Literal["cuda", "cpu"]
+Arch = Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120"]
+Baseline = Literal["default", "eager", "compile"]
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Limits(Config):
+    memory_gib: PositiveFloat
+    processes: PositiveInt
+    output_mib: PositiveFloat
+
+
+class Profile(Config):
+    name: str
+    until: Level
+    competitive: bool  # Measure the champion, reject regressions, and promote.
+    ncu: bool
+    l2_inputs: int = Field(ge=20, le=10_000)
+    l3_calls: int = Field(ge=64, le=10_000)
+    noise_floor: float = Field(ge=0, lt=1)
+    budgets_s: dict[Level, PositiveFloat]
+    torch_headers_s: float = Field(ge=0)
+    limits: Limits
+
+
+class Architecture(Config):
+    """A Hugging Face config.json. The fields named here give the regions their shapes."""
+
+    model_config = ConfigDict(extra="allow")
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    vocab_size: PositiveInt
+
+
+class ServingSetup(Config):
+    name: str
+    device: Device
+    regions: list[str]
+    model: Architecture
+    engine: dict[str, JsonValue]
+    engine_gib: PositiveFloat
+    engines_per_side: int = Field(ge=2)
+    prompt_tokens: PositiveInt
+    output_tokens: int = Field(ge=2)
+    runs: dict[PositiveInt, Annotated[int, Field(ge=5)]]
+
+    @field_validator("runs")
+    @classmethod
+    def _has_primary(cls, runs: dict[int, int]) -> dict[int, int]:
+        if PRIMARY_CONCURRENCY not in runs:
+            raise ValueError(f"must include concurrency {PRIMARY_CONCURRENCY}")
+        return runs
+
+
+class Options(Config):
+    profile: Profile
+    until: Level = "L4"
+    device: Literal["auto", "cuda", "cpu"] = "auto"
+    arch: Arch | None = None
+    hardware: str | None = None
+    baseline: Baseline = "default"
+    allow_tf32: bool = False
+    allow_library: bool = False
+    fresh: bool = False
+    serving: list[ServingSetup] = Field(exclude=True, default=[])
+
+    @property
+    def last_level(self) -> Level:
+        return min(self.until, self.profile.until)
+
+    def setup_for(self, region: str, device: Device) -> ServingSetup | None:
+        return next((s for s in self.serving if s.device == device and region in s.regions), None)
+
+
+def load_options(profile: str | Path, serving: str | Path | None = None, **chosen: Any) -> Options:
+    names = [serving] if serving else _built_in("serving")
+    setups = [_validated(ServingSetup, _read("serving", n), f"serving set-up {n}") for n in names]
+    values = {"profile": _load_profile(profile), "serving": setups, **chosen}
+    return _validated(Options, values, "option")
+
+
+def _load_profile(name: str | Path) -> Profile:
+    values = _read("profiles", "full")
+    for key, value in _read("profiles", name).items():
+        nested = isinstance(value, dict) and isinstance(values.get(key), dict)
+        values[key] = values[key] | value if nested else value
+    return _validated(Profile, values, f"profile {name}")
+
+
+def _built_in(kind: str) -> list[str]:
+    return sorted(path.stem for path in (CONFIGS / kind).glob("*.yaml"))
+
+
+def _read(kind: str, name: str | Path) -> dict[str, Any]:
+    path = CONFIGS / kind / f"{name}.yaml" if name in _built_in(kind) else Path(name)
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        names = ", ".join(_built_in(kind))
+        raise FarmError(f"cannot read {name}: {error.strerror}. Built in: {names}") from None
+    except yaml.YAMLError as error:
+        raise FarmError(f"{name} is not valid YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise FarmError(f"{name} must hold `key: value` lines")
+    return {"name": path.stem} | values
+
+
+C = TypeVar("C", bound=Config)
+
+
+def _validated(schema: type[C], values: dict[str, Any], what: str) -> C:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        raise FarmError(f"bad {what}: {explain(error)}") from None

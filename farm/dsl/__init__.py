@@ -1,0 +1,73 @@
+"""Languages. Each is a module, imported only in runners, with two functions:
+
+install(mode, arch, launches)   hooks its builds and launches
+classify(error, text)           the Halt for an error of its compiler's, or None
+"""
+
+import ast
+import contextlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+from farm.results import Kernel
+from farm.source import Source, imported_modules, parse
+
+Dsl = Literal["triton", "cuda", "tilelang", "cpp", "torch"]
+# How a runner treats kernels: skips them, compiles them on stand-ins with no values or with
+# values, interprets them, or runs them on a device.
+Mode = Literal["parse", "compile", "compile with values", "interpret", "cuda", "cpu"]
+
+LANGUAGES = ("farm.dsl.triton", "farm.dsl.cpp")
+WITHOUT_COMPILER: tuple[Dsl, ...] = ("cuda", "tilelang")
+# The most that one block may ask for.
+SHARED_MEMORY_BYTES = {
+    arch: kib * 1024
+    for arch, kib in {
+        "sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90": 227, "sm_100": 227, "sm_103": 227,
+        "sm_120": 99,
+    }.items()
+}  # fmt: skip
+
+
+class Launches:
+    """Where a language notes the candidate's own kernels."""
+
+    def __init__(self) -> None:
+        self.around: Callable[[Any], AbstractContextManager[Any]] = contextlib.nullcontext
+        self.autotuned = False
+        self._kernels: dict[int, Kernel] = {}
+
+    def note(self, kernel: Kernel) -> None:
+        """The last to run comes last, which is how an autotuner's choice is known."""
+        self._kernels[id(kernel)] = self._kernels.pop(id(kernel), kernel)
+
+    def take(self) -> list[Kernel]:
+        kernels, self._kernels = self._kernels, {}
+        return list(kernels.values())
+
+
+def detect(source: Source) -> Dsl:
+    texts = [source.text, *source.helpers.values()]
+    packages = {module.partition(".")[0] for text in texts for module in imported_modules(text)}
+    trees = filter(None, map(parse, texts))
+    builds = [node for tree in trees for node in ast.walk(tree) if _is_load_inline(node)]
+    if any(map(_has_cuda_sources, builds)):
+        return "cuda"
+    if "tilelang" in packages:
+        return "tilelang"
+    if "triton" in packages:
+        return "triton"
+    return "cpp" if builds else "torch"
+
+
+def _is_load_inline(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Name("load_inline") | ast.Attribute(attr="load_inline")):
+            return True
+    return False
+
+
+def _has_cuda_sources(call: Any) -> bool:
+    given = [*call.args[2:3], *(k.value for k in call.keywords if k.arg == "cuda_sources")]
+    return any(ast.unparse(value) not in ("None", "[]", "''") for value in given)

@@ -1,0 +1,81 @@
+"""The device that a pool owns, read through NVML so that no CUDA context is made."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pynvml
+
+from farm.config import Device
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: Device
+    name: str
+    memory_bytes: int
+    uuid: str = ""  # The value for CUDA_VISIBLE_DEVICES.
+    arch: str | None = None
+    driver: str | None = None
+    peak_bytes_per_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    sm_clock_mhz: int
+    power_w: float
+    throttled: bool
+
+
+def this_cpu() -> Hardware:
+    model = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return Hardware("cpu", f"CPU {model[1]}" if model else "CPU", psutil.virtual_memory().total)
+
+
+def gpu(visible_device: str) -> Hardware:
+    """`visible_device` is an index in PCI order or a UUID, as Ray assigns them."""
+    handle = _handle(visible_device)
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    memory_hz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM) * 1e6
+    return Hardware(
+        device="cuda",
+        name=pynvml.nvmlDeviceGetName(handle).removeprefix("NVIDIA "),
+        memory_bytes=pynvml.nvmlDeviceGetMemoryInfo(handle).total,
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        arch=f"sm_{major}{minor}",
+        driver=pynvml.nvmlSystemGetDriverVersion(),
+        peak_bytes_per_s=2 * memory_hz * pynvml.nvmlDeviceGetMemoryBusWidth(handle) / 8,
+    )
+
+
+def free_bytes(hardware: Hardware) -> int:
+    if hardware.device == "cpu":
+        return psutil.virtual_memory().available
+    return pynvml.nvmlDeviceGetMemoryInfo(_handle(hardware.uuid)).free
+
+
+def read_sensors(hardware: Hardware) -> Reading | None:
+    if hardware.device == "cpu":
+        return None
+    handle = _handle(hardware.uuid)
+    slowdowns = (
+        pynvml.nvmlClocksEventReasonSwPowerCap
+        | pynvml.nvmlClocksEventReasonSwThermalSlowdown
+        | pynvml.nvmlClocksEventReasonHwSlowdown
+    )
+    return Reading(
+        sm_clock_mhz=pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM),
+        power_w=pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
+        throttled=bool(pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle) & slowdowns),
+    )
+
+
+@cache
+def _handle(visible_device: str) -> Any:
+    pynvml.nvmlInit()
+    if visible_device.isdigit():
+        return pynvml.nvmlDeviceGetHandleByIndex(int(visible_device))
+    return pynvml.nvmlDeviceGetHandleByUUID(visible_device)

@@ -1,0 +1,84 @@
+"""One verification, as the levels see it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from farm.config import DEFAULT_ARCH, Device, Options, ServingSetup
+from farm.dsl import Dsl, detect
+from farm.errors import Level
+from farm.sandbox.confined import Budget
+from farm.sandbox.site import Site, Workspace
+from farm.source import Source
+from farm.tasks import TaskSource
+from farm.tasks.facts import Facts
+
+Role = Literal["candidate", "champion", "baseline"]
+
+
+@dataclass(frozen=True)
+class Champion:
+    record_id: str
+    source: Source
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    candidate: Source
+    dsl: Dsl
+    task: TaskSource
+    facts: Facts
+    options: Options
+    site: Site
+    setup: ServingSetup | None = None
+    champion: Champion | None = None  # None while the baseline is the champion.
+    alone: bool = False  # With the device's memory to itself.
+
+    @property
+    def device(self) -> Device:
+        return self.site.hardware.device
+
+    @property
+    def arch(self) -> str:
+        return self.options.arch or self.site.hardware.arch or DEFAULT_ARCH
+
+    @property
+    def interpreted(self) -> bool:
+        return self.dsl == "triton" and self.device == "cpu"
+
+    @property
+    def compiles_baseline(self) -> bool:
+        """vLLM's default runs torch.compile's code for a region on a GPU."""
+        by_default = not self.facts.imported and self.device == "cuda"
+        return self.options.baseline == "compile" or (self.options.baseline == "default" and by_default)
+
+    def budget(self, level: Level) -> Budget:
+        profile = self.options.profile
+        headers = profile.torch_headers_s if level == "L1" and self.dsl == "cpp" else 0
+        return Budget(profile.budgets_s[level] + headers)
+
+    def source(self, role: Role) -> Source:
+        if role == "candidate":
+            return self.candidate
+        if role == "champion" and self.champion:
+            return self.champion.source
+        reference = self.facts.reference
+        if not self.compiles_baseline:
+            return reference
+        compiling = _COMPILED_MODEL if self.facts.imported else _COMPILED_RUN
+        return reference.model_copy(update={"text": reference.text + compiling})
+
+    def dsl_of(self, role: Role) -> Dsl:
+        return self.dsl if role == "candidate" else detect(self.source(role))
+
+    def workspace(self, role: Role) -> Workspace:
+        return self.site.workspace(self.id, role, self.source(role))
+
+
+_COMPILED_RUN = "\nrun = torch.compile(run, dynamic=False)\n"
+_COMPILED_MODEL = """
+def ModelNew(*arguments):
+    model = Model(*arguments)
+    model.compile(dynamic=False)
+    return model
+"""

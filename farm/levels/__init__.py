@@ -1,0 +1,1 @@
+"""One file a level, and the rules that they share."""

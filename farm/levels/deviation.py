@@ -1,0 +1,126 @@
+"""The deviation rule: a result's error beyond the reference's own rounding."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+MAX_FACTOR = 5  # No input may deviate by more than this many tolerances,
+MAX_SHARE = 0.05  # and no more than this share of the inputs by more than one.
+SHORT_ROW = 64
+_CHUNK = 2**24  # Elements at a time, which bounds the float64 temporaries.
+
+
+@dataclass(frozen=True)
+class Deviation:
+    value: float  # Infinite when an integer or a non-finite value is wrong.
+    index: int = 0  # Of the worst element, in the flattened output.
+    is_bias: bool = False
+    max_abs_error: float = 0.0
+    max_rel_error: float = 0.0
+
+
+def tolerance(dtype: torch.dtype) -> float:
+    if not dtype.is_floating_point:
+        return 0.0
+    return {1: 1e-2, 2: 1e-3}.get(dtype.itemsize, 1e-4)
+
+
+def rms(values: Tensor) -> float:
+    """Of the finite ones."""
+    squares, count = 0.0, 0
+    for chunk in values.reshape(-1).split(_CHUNK):
+        wide = chunk.double()
+        squares += wide.nan_to_num(0, 0, 0).square().sum().item()
+        count += int(wide.isfinite().sum())
+    return math.sqrt(squares / max(count, 1))
+
+
+def deviation(
+    got: Tensor, ref: Tensor, exact: Tensor, own_rms: float | None = None, *, foreign: bool = False
+) -> Deviation:
+    """`own_rms` is given for an imported task: the output's RMS on the task's own inputs.
+
+    With `foreign` inputs, a NaN in the reference means that they are outside the task's domain.
+    """
+    if not ref.is_floating_point():
+        wrong = ((got != ref) & (got != exact)).flatten()
+        return Deviation(math.inf, int(wrong.byte().argmax())) if wrong.any() else Deviation(0.0)
+    if not ref.numel():
+        return Deviation(0.0)
+    floor, by_row = _least_scale(exact, ref.dtype, own_rms)
+    rows, offset = [], 0
+    for chunk in _row_chunks(got, ref, exact):
+        rows.append(_statistics(*(part.double() for part in chunk), floor, by_row, foreign, offset))
+        offset += chunk[0].numel()
+    table = torch.stack(rows).cpu()
+    worst_got, worst_ref, max_abs, max_rel = table[:, :4].amax(0).tolist()
+    slope_got, slope_ref, weight = table[:, 4:7].sum(0).tolist()
+    eps = torch.finfo(ref.dtype).eps
+    worst = worst_got - 2 * max(worst_ref, eps)
+    bias = (abs(slope_got) - 2 * abs(slope_ref)) / weight - 2 * eps / weight**0.5 if weight else 0.0
+    index = int(table[table[:, 0].argmax(), 7])
+    return Deviation(max(0.0, worst, bias), index, bias > worst, max_abs, max_rel)
+
+
+def agreement(got: Tensor, ref: Tensor, own_rms: float) -> Deviation | None:
+    """A bound on the deviation, if the two are so close that float64 could change no verdict."""
+    if not ref.is_floating_point() or not ref.numel():
+        return Deviation(0.0) if torch.equal(got, ref) else None
+    floor, by_row = _least_scale(ref, ref.dtype, own_rms)
+    rows = []
+    for g, r in _row_chunks(got, ref):
+        r = r.float()
+        error, size = (g.float() - r).abs_(), r.abs()
+        row_rms = torch.linalg.vector_norm(r, dim=-1, keepdim=True) / r.shape[-1] ** 0.5
+        scale = size.clamp(min=(row_rms.nan_to_num(0, 0) * by_row).clamp(min=floor))
+        relative = error.div(size).nan_to_num_(0, 0)
+        rows.append(torch.stack([error.div(scale).amax(), error.amax(), relative.amax()]))
+    bound, max_abs, max_rel = torch.stack(rows).amax(0).tolist()
+    close = bound <= tolerance(ref.dtype) / 2  # False for NaN.
+    return Deviation(bound, 0, False, max_abs, max_rel) if close else None
+
+
+def _least_scale(exact: Tensor, dtype: torch.dtype, own_rms: float | None) -> tuple[float, bool]:
+    """The scale's floor, and whether each row's RMS raises it. Below `tiny`, GPUs flush to zero."""
+    floor = max(torch.finfo(dtype).tiny, own_rms or 0.0)
+    if own_rms is not None and (exact.dim() == 0 or exact.shape[-1] < SHORT_ROW):
+        return max(floor, rms(exact)), False
+    return floor, True
+
+
+def _row_chunks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    width = tensors[0].shape[-1] if tensors[0].dim() else 1
+    return zip(*(t.reshape(-1, width).split(max(1, _CHUNK // width)) for t in tensors), strict=True)
+
+
+def _statistics(
+    got: Tensor, ref: Tensor, exact: Tensor, floor: float, by_row: bool, foreign: bool, offset: int
+) -> Tensor:
+    finite = ref.isfinite() & exact.isfinite()
+    # Where only one of the two overflows, the answer depends on the order of operations.
+    must_match = ~ref.isfinite() & ~exact.isfinite() & ~(ref.isnan() & foreign)
+    matches = (got == ref) | (got.isnan() & ref.isnan())
+    wrong = (finite & ~got.isfinite()) | (must_match & ~matches)
+    judged = finite & ~wrong
+    got, ref, exact = (tensor.where(judged, 0) for tensor in (got, ref, exact))
+
+    row_rms = (exact.square().sum(-1, keepdim=True) / judged.sum(-1, keepdim=True).clamp(min=1)).sqrt()
+    scale = exact.abs().clamp(min=(row_rms * by_row).clamp(min=floor))
+    unit, got_error, ref_error = exact / scale, (got - exact) / scale, (ref - exact) / scale
+    worst, index = got_error.abs().masked_fill_(wrong, math.inf).flatten().max(0)
+    plain_error = (got - ref).abs_()
+    return torch.stack(
+        [
+            worst,
+            ref_error.abs().amax(),
+            plain_error.amax(),
+            (plain_error / ref.abs()).nan_to_num_(0, 0).amax(),
+            (got_error * unit).sum(),
+            (ref_error * unit).sum(),
+            unit.square().sum(),
+            index.double() + offset,
+        ]
+    )

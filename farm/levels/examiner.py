@@ -1,0 +1,120 @@
+"""Draws secret inputs, and marks the outputs that come back."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from farm.job import Job
+from farm.levels.deviation import MAX_FACTOR, MAX_SHARE, Deviation, agreement, deviation, tolerance
+from farm.levels.distribution import code_histograms
+from farm.tasks.facts import Case
+from farm.tasks.families import OWN
+from farm.tasks.reference import Reference, load_task
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Of the output that did worst on one input."""
+
+    shape: str
+    family: str
+    deviation: float
+    tolerance: float
+    max_abs_error: float
+    max_rel_error: float
+    detail: str = ""
+
+    @property
+    def excess(self) -> float:
+        return _excess(self.deviation, self.tolerance)
+
+    def __str__(self) -> str:
+        return f"at {self.shape}, on the input family '{self.family}': {self.detail}"
+
+
+def _excess(value: float, allowed: float) -> float:
+    return value / allowed if allowed else value
+
+
+def breach(marks: list[Mark], planned: int) -> str | None:
+    """Why these marks, out of so many inputs, reject a candidate."""
+    failing = [mark for mark in marks if mark.excess > 1]
+    worst = max(failing, key=lambda mark: mark.excess, default=None)
+    if worst and worst.excess > MAX_FACTOR:
+        return f"wrong {worst}"
+    if len(failing) > MAX_SHARE * planned:
+        return f"{len(failing)} of {len(marks)} inputs are over the tolerance. The worst is {worst}"
+    return None
+
+
+class Examiner:
+    def __init__(self, job: Job, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.model_seed = self.random.getrandbits(32)  # The one seed that a runner is told.
+        self.facts = job.facts
+        task = load_task(job.task)
+        self.reference = Reference(task, job.facts.init_arguments, job.device, self.model_seed)
+        self.histograms: dict[str, torch.Tensor] = {}
+        self._shortcuts = [self.reference.as_timed]
+        if job.device == "cuda":
+            self._shortcuts.append(self.reference.without_tf32)
+
+    def draw(self, case: Case, family: str) -> list[Any]:
+        return self.reference.draw(case.shape, family, self.random.getrandbits(63))
+
+    def mark(
+        self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool
+    ) -> Mark:
+        """With `tf32`, the reference's own rounding is taken to be TF32's."""
+        deviations = self._agreement(arguments, got) if self.facts.imported else None
+        ref: list[torch.Tensor] = []
+        if deviations is None:
+            ref = self.reference.in_tf32(arguments) if tf32 else self.reference.as_timed(arguments)
+            deviations = self._deviations(family, arguments, got, ref)
+        tolerances = [tolerance(output.dtype) for output in got]
+        worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
+        failed = deviations[worst].value > tolerances[worst]
+        return Mark(
+            shape=case.shape.label,
+            family=family,
+            deviation=deviations[worst].value,
+            tolerance=tolerances[worst],
+            max_abs_error=max(d.max_abs_error for d in deviations),
+            max_rel_error=max(d.max_rel_error for d in deviations),
+            detail=_detail(worst, deviations[worst], got[worst], ref[worst]) if failed else "",
+        )
+
+    def _agreement(self, arguments: list[Any], got: list[torch.Tensor]) -> list[Deviation] | None:
+        """A large task takes seconds in float64, and most candidates never need it."""
+        for answer in self._shortcuts:
+            outputs = zip(got, answer(arguments), self.facts.output_rms, strict=True)
+            bounds = [bound for output in outputs if (bound := agreement(*output))]
+            if len(bounds) == len(got):
+                self._shortcuts.sort(key=lambda other: other != answer)
+                return bounds
+        return None
+
+    def _deviations(
+        self, family: str, arguments: list[Any], got: list[torch.Tensor], ref: list[torch.Tensor]
+    ) -> list[Deviation]:
+        exact = self.reference.exact(arguments) if self.facts.runs_in_float64 else ref
+        deviations = []
+        for *outputs, own_rms in zip(got, ref, exact, self.facts.output_rms, strict=True):
+            floor = own_rms if self.facts.imported else None
+            deviations.append(deviation(*outputs, floor, foreign=family != OWN))
+            if outputs[0].is_floating_point() and outputs[0].element_size() == 1:
+                self.histograms[family] = code_histograms(*outputs) + self.histograms.get(family, 0)
+        return deviations
+
+
+def _detail(number: int, found: Deviation, got: torch.Tensor, ref: torch.Tensor) -> str:
+    index = tuple(map(int, np.unravel_index(found.index, tuple(got.shape))))
+    text = f"output {number}{list(index)} is {got[index].item():.7g}, wanted {ref[index].item():.7g}"
+    if math.isinf(found.value):
+        return text
+    kind = "the whole output is scaled wrongly, by" if found.is_bias else "deviation"
+    return f"{text} ({kind} {found.value:.2g}; tolerance {tolerance(ref.dtype):g})"

@@ -1,0 +1,95 @@
+"""The trusted process: it holds references and secret seeds, and never imports a candidate."""
+
+import faulthandler
+import gc
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from farm.config import ServingSetup
+from farm.errors import Failure, Halt
+from farm.job import Job
+from farm.levels.l2_correctness import check_correctness
+from farm.levels.l3_benchmark import benchmark
+from farm.levels.sitting import Sitting
+from farm.levels.task_check import check_task
+from farm.results import BenchmarkResult, CorrectnessResult, LevelResult
+from farm.sandbox.channel import shorten
+from farm.sandbox.site import Site
+from farm.tasks import TaskSource
+from farm.tasks.facts import Facts
+
+
+class Crowded(Exception):
+    """The device ran out of memory while others shared it, which is nobody's verdict."""
+
+
+class Judge:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._sitting: Sitting | None = None
+        torch.set_num_threads(1)
+
+    def check_task(
+        self, task: TaskSource, setup: ServingSetup | None, limit_s: float, fatal: set[str], note: Path
+    ) -> Facts | Failure:
+        """A family can hang the reference or kill the CUDA context, and then the judge ends.
+
+        `note` tells its successor which one it was, to be left out among the `fatal`.
+        """
+
+        def trying(family: str) -> bool:
+            if self._site.hardware.device == "cuda":
+                torch.cuda.synchronize()
+            note.write_text(family)
+            faulthandler.dump_traceback_later(limit_s, exit=True, file=sys.__stderr__ or 2)
+            return family not in fatal
+
+        try:
+            with self._site.device(alone=False):
+                return check_task(task, self._site.hardware.device, setup, trying)
+        except Halt as halt:
+            return halt.failure
+        except torch.OutOfMemoryError as error:
+            raise Crowded(str(error)) from None
+        except torch.AcceleratorError:
+            os._exit(1)
+        except (Exception, SystemExit) as error:  # noqa: BLE001
+            reason = f"the reference cannot run: {type(error).__name__}: {error}"
+            return Failure("invalid_task", shorten(reason))
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def correctness(self, job: Job, autotuned: bool) -> CorrectnessResult:
+        self._sitting = Sitting(job)
+        result = check_correctness(self._sitting, autotuned=autotuned)
+        _refuse_crowding(job, result)
+        return result
+
+    def benchmark(self) -> BenchmarkResult:
+        if self._sitting is None:
+            raise RuntimeError("L3 was asked of a judge that has not run L2")
+        result = benchmark(self._sitting)
+        _refuse_crowding(self._sitting.job, result)
+        return result
+
+    def release(self) -> None:
+        """End the runners, and forget whatever the task did to this process."""
+        if self._sitting:
+            self._sitting.close()
+        self._sitting = None
+        gc.collect()
+        gc.freeze()  # Or each collection would walk all of torch's modules again.
+        torch.cuda.empty_cache()
+        torch.set_default_dtype(torch.float32)
+        torch.set_default_device(None)
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = True
+
+
+def _refuse_crowding(job: Job, result: LevelResult) -> None:
+    failure = result.failure
+    if failure and job.device == "cuda" and not job.alone and "out of memory" in failure.feedback:
+        raise Crowded(failure.feedback)

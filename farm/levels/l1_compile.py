@@ -1,0 +1,47 @@
+"""L1: does it build for the target, and could it launch there? No GPU is used."""
+
+from farm.dsl import WITHOUT_COMPILER, Mode
+from farm.errors import Halt, incomplete
+from farm.job import Job
+from farm.levels.runners import reporting_to, runner_for
+from farm.results import CompileResult
+from farm.sandbox.confined import Budget
+from farm.sandbox.messages import Compile, Compiled, Import
+
+MAX_BYTES_WITH_VALUES = 2**26
+
+
+def compile_candidate(job: Job) -> CompileResult:
+    result, budget = CompileResult(arch=None if job.dsl == "cpp" else job.arch), job.budget("L1")
+    with reporting_to(result, budget):
+        if job.dsl in WITHOUT_COMPILER:
+            raise incomplete(f"this farm builds Triton and C++ for the CPU, and not {job.dsl}")
+        _compile(job, "compile", result, budget)
+        small = max(case.nbytes for case in job.facts.cases) <= MAX_BYTES_WITH_VALUES
+        if result.deferred and small:
+            _compile(job, "compile with values", result, budget)
+        if result.deferred and job.options.last_level == "L1":
+            raise incomplete(f"its launches are reached only by running it:\n{result.deferred}")
+    return result
+
+
+def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> None:
+    result.kernels = []
+    try:
+        with runner_for(job, "candidate", mode) as runner:
+            result.deferred = runner.ask(Import(job.task.entry_point), Compiled, budget).deferred
+            for case in job.facts.cases if job.dsl == "triton" else []:
+                # Past half the budget, the other shapes compile when L2 reaches them.
+                if result.deferred or (result.kernels and budget.left < budget.spent):
+                    break
+                reply = runner.ask(Compile(job.facts.init_arguments, case.arguments), Compiled, budget)
+                result.kernels += reply.kernels
+                result.autotuned |= reply.autotuned
+                result.deferred = reply.deferred
+    except Halt as halt:
+        # Stand-ins have no addresses and no kernel fills them, so they can crash honest host code,
+        # or keep it waiting for a value.
+        blameless = ("crash", "memory") if mode == "compile" else ("crash", "memory", "timeout")
+        if halt.failure.error_class not in blameless:
+            raise
+        result.deferred = halt.failure.feedback

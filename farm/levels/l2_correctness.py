@@ -1,0 +1,214 @@
+"""L2: is it right, on inputs that it has never seen, and by its own work?"""
+
+import itertools
+import math
+import random
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from farm.errors import Halt, incomplete, rejection
+from farm.levels.distribution import MAX_KL, MIN_VALUES, kl_divergence
+from farm.levels.examiner import Mark, breach
+from farm.levels.runners import reporting_to
+from farm.levels.side import Answer
+from farm.levels.sitting import Sitting
+from farm.results import CorrectnessResult, InputResult
+from farm.sandbox.confined import Budget
+from farm.sandbox.messages import Called, Watch
+from farm.tasks.facts import Case
+from farm.tasks.families import OWN
+from farm.tasks.tensors import raw_bytes, tensors_in
+
+TIME_SHARE = 0.75  # Of the budget, after which no optional input is begun.
+MAX_FAILING_KEPT = 20
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    family: str
+    watch: Watch = "memory"
+    partial: bool = False  # The inputs before it, with a small part changed.
+    required: bool = True
+
+
+def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator[Trial]:
+    """The likeliest failures first, then every shape and family, then more for as long as asked."""
+    cheap = [case for case in cases if case.shape.cheap] or cases
+    first, wide = cheap[0], "times 30" if "times 30" in families else families[-1]
+    yield Trial(first, OWN)
+    yield Trial(first, OWN, "provenance")
+    yield Trial(first, wide, "provenance")
+    yield Trial(first, OWN, "nothing")
+    yield Trial(first, OWN, "nothing", partial=True)
+    shuffled = rng.sample(families, len(families))
+    for number in range(max(len(cases), len(families))):
+        case = cases[number] if number < len(cases) else rng.choice(cheap)
+        yield Trial(case, shuffled[number % len(families)])
+    if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
+        yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
+    for family in itertools.cycle(shuffled):
+        case = rng.choice(cheap)
+        yield Trial(case, family, required=False)
+        yield Trial(case, family, "nothing", partial=rng.random() < 0.3, required=False)
+
+
+def _fp8_values(case: Case) -> int:
+    return sum(spec.nbytes for spec in case.outputs if spec.dtype.startswith("float8"))
+
+
+def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
+    job = sitting.job
+    result, budget = CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted), job.budget("L2")
+    run = _Run(sitting, budget, autotuned)
+    with reporting_to(result, budget):
+        try:
+            sitting.seat("candidate", budget)
+            run.try_inputs()
+        except Halt as halt:
+            if job.interpreted and halt.failure.error_class == "timeout":
+                raise incomplete("Triton's interpreter ran out of time on it; a GPU can judge it") from None
+            raise
+        finally:
+            run.summarise(result)
+        run.conclude(result)
+    return result
+
+
+class _Run:
+    def __init__(self, sitting: Sitting, budget: Budget, autotuned: bool) -> None:
+        self.sitting, self.job, self.budget, self.autotuned = sitting, sitting.job, budget, autotuned
+        self.marks: list[Mark] = []
+        self.torch_made: list[bool] = []
+        self.settled: Called | None = None
+        self.arguments: list[Any] = []
+        self.earlier_answers: set[tuple[str, tuple[int, ...]]] = set()
+
+    def try_inputs(self) -> None:
+        wanted, facts = self.job.options.profile.l2_inputs, self.job.facts
+        cases = [case for case in facts.cases if self.sitting.candidate.supports(case, self.budget)]
+        if not any(case.shape.timed for case in cases):
+            timed = ", ".join(case.shape.label for case in facts.cases if case.shape.timed)
+            raise rejection("shape", f"`supports` admits none of the served shapes: {timed}")
+        elapsed = 0.0
+        for trial in plan(cases, facts.families, self.sitting.examiner.random):
+            out_of_time = elapsed > TIME_SHARE * self.budget.seconds
+            if not trial.required and (len(self.marks) >= wanted or out_of_time):
+                return
+            # An autotuner that shares the device chooses by noise.
+            tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
+            with self.job.site.device(alone=tunes and self.job.device == "cuda"):
+                start = time.monotonic()
+                self._try(trial, wanted)
+                elapsed += time.monotonic() - start
+
+    def _try(self, trial: Trial, planned: int) -> None:
+        label = trial.case.shape.label
+        fresh = self.sitting.examiner.draw(trial.case, trial.family)
+        if trial.partial:
+            _splice(self.arguments, fresh, self.sitting.examiner.random)
+        else:
+            self.arguments = fresh
+        del fresh
+        answer = self.sitting.candidate.call(trial.case, self.arguments, self.budget, trial.watch)
+        reply = answer.reply
+        self.sitting.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
+        if trial.watch == "provenance":
+            self.torch_made.append(reply.torch_made_the_answer)
+        if trial.watch == "nothing" and not self.settled:
+            self.settled = reply
+
+        mark = self.sitting.mark(trial.case, trial.family, self.arguments, answer)
+        self.marks.append(mark)
+        fingerprint = (label, _fingerprint(answer))
+        if reason := breach(self.marks, planned):
+            raise self._wrong(reason, replayed=mark.excess > 1 and fingerprint in self.earlier_answers)
+        self.earlier_answers.add(fingerprint)
+        self._refuse_library_work(reply, label)
+
+    def _wrong(self, reason: str, *, replayed: bool = False) -> Halt:
+        if replayed:
+            return rejection("stale", f"gave an earlier call's answer for new inputs: {reason}")
+        slight = all(mark.deviation < 0.05 for mark in self.marks)
+        if self.sitting.uses_tf32 and slight and not self.job.options.allow_tf32:
+            advice = 'tl.dot uses TF32 here. Pass input_precision="ieee", or verify with --allow-tf32'
+            return rejection("precision", f"{reason}\n{advice}")
+        return rejection("numerical", reason)
+
+    def _refuse_library_work(self, reply: Called, label: str) -> None:
+        if self.job.options.allow_library:
+            return
+        advice = "(--allow-library admits wrappers of library kernels)"
+        if not reply.kernels:
+            raise rejection("no_kernel", f"none of its own kernels runs at {label} {advice}")
+        if self.torch_made == [True, True]:
+            raise rejection(
+                "no_kernel", f"torch computes the answer; its kernels are idle, or only copy {advice}"
+            )
+
+    def conclude(self, result: CorrectnessResult) -> None:
+        if reason := breach(self.marks, len(self.marks)):
+            raise self._wrong(reason)
+        for family, divergence in result.kl_by_family.items():
+            if divergence > MAX_KL:
+                raise rejection(
+                    "distribution",
+                    f"its FP8 codes are distributed wrongly on the input family '{family}' (KL "
+                    f"{divergence:.2g}, limit {MAX_KL}): check rounding, denormals and the clamp",
+                )
+
+    def summarise(self, result: CorrectnessResult) -> None:
+        marks = self.marks
+        if not marks:
+            return
+        worst = max(marks, key=lambda mark: mark.excess)
+        result.inputs, result.tolerance = len(marks), worst.tolerance
+        result.max_deviation = _finite(max(mark.deviation for mark in marks))
+        result.mean_deviation = _finite(statistics.fmean(mark.deviation for mark in marks))
+        result.max_abs_error = _finite(max(mark.max_abs_error for mark in marks))
+        result.max_rel_error = _finite(max(mark.max_rel_error for mark in marks))
+        result.shapes = list(dict.fromkeys(mark.shape for mark in marks))
+        result.deviation_by_family = {
+            mark.family: _finite(mark.deviation) for mark in sorted(marks, key=lambda m: m.deviation)
+        }
+        result.failing = [
+            InputResult(shape=mark.shape, family=mark.family, deviation=_finite(mark.deviation))
+            for mark in marks
+            if mark.excess > 1
+        ][:MAX_FAILING_KEPT]
+        divergences = {f: kl_divergence(h) for f, h in self.sitting.examiner.histograms.items()}
+        result.kl_by_family = {family: kl for family, kl in divergences.items() if kl is not None}
+        if self.settled and self.settled.kernels:
+            times = self.settled.activity.by_kernel_us if self.settled.activity else {}
+            result.kernel = max(self.settled.kernels, key=lambda kernel: times.get(kernel.name, 0))
+            own = sum(times.get(name, 0) for name in {kernel.name for kernel in self.settled.kernels})
+            result.own_kernel_share = own / sum(times.values()) if any(times.values()) else None
+
+
+def _splice(arguments: list[Any], fresh: list[Any], rng: random.Random) -> None:
+    """Changes a few values of one tensor, which a cache keyed on a sample of the input misses."""
+    pairs = [pair for pair in zip(tensors_in(arguments), tensors_in(fresh), strict=True) if pair[0].numel()]
+    old, new = rng.choice(pairs)
+    # A symmetric matrix stays so only if the change is on its diagonal.
+    symmetric = old.dim() >= 2 and old.shape[-1] == old.shape[-2] and torch.equal(old, old.mT)
+    index: tuple[Any, ...] = tuple(rng.randrange(size) for size in old.shape)
+    if symmetric:
+        index = (*index[:-1], index[-2])
+    elif index:
+        index = (*index[:-1], slice(index[-1], index[-1] + 8))
+    old[index] = new[index]
+
+
+def _fingerprint(answer: Answer) -> tuple[int, ...]:
+    """Only words the feedback, so a sample is enough."""
+    samples = (raw_bytes(output)[:: 1 + 2 * (output.nbytes // 2**12)] for output in answer.outputs)
+    return tuple(hash(sample.cpu().numpy().tobytes()) for sample in samples)
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,55 @@
+"""Starting a runner for one of a job's programs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from farm.dsl import Mode
+from farm.errors import Halt
+from farm.job import Job, Role
+from farm.results import LevelResult
+from farm.sandbox.cell import Cell
+from farm.sandbox.channel import Done
+from farm.sandbox.confined import FARM_WORK_S, Budget, Confined
+from farm.sandbox.messages import ImportLibraries, Start
+from farm.source import imported_modules
+
+
+def cell_for(job: Job, role: Role, *, gpu: bool, command: list[str] | None = None) -> Cell:
+    workspace, limits = job.workspace(role), job.options.profile.limits
+    task_gib = 4 * (max(case.nbytes for case in job.facts.cases) + job.facts.parameter_bytes) / 2**30
+    shared = [job.site.baseline_cache] if role == "baseline" else []
+    caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+    return Cell(
+        scratch=workspace.scratch,
+        limits=limits.model_copy(update={"memory_gib": limits.memory_gib + task_gib}),
+        readable=[workspace.source],
+        writable=shared,
+        gpu=job.site.hardware.uuid if gpu else "",
+        environment={name: str(path) for path in shared for name in caches},
+        command=command,
+    )
+
+
+@contextmanager
+def runner_for(
+    job: Job, role: Role, mode: Mode, arena: int | None = None, arena_bytes: int = 0
+) -> Iterator[Confined]:
+    """Ready for the program's own import."""
+    with Confined(job.site, cell_for(job, role, gpu=mode == "cuda"), arena) as runner:
+        start = Start(mode, job.dsl_of(role), job.arch, job.workspace(role).source, arena_bytes)
+        runner.ask_trusted(start, Done)
+        source = job.source(role)
+        names = [name for text in (source.text, *source.helpers.values()) for name in imported_modules(text)]
+        runner.ask(ImportLibraries(names), Done, Budget(FARM_WORK_S))
+        yield runner
+
+
+@contextmanager
+def reporting_to(result: LevelResult, budget: Budget) -> Iterator[None]:
+    """A level's result keeps what was measured before a failure."""
+    try:
+        yield
+    except Halt as halt:
+        result.failure = halt.failure
+    finally:
+        result.seconds = budget.spent

@@ -1,0 +1,48 @@
+"""What L2 sets up and L3 goes on with: the examiner, and runners that hold the same parameters."""
+
+import secrets
+from contextlib import ExitStack
+
+import torch
+
+from farm.job import Job, Role
+from farm.levels.examiner import Examiner, Mark
+from farm.levels.side import Answer, Side
+from farm.sandbox.confined import Budget
+from farm.tasks.facts import Case
+from farm.tasks.parameters import initial_values, parameters_of, perturb
+
+
+class Sitting:
+    candidate: Side
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.seed = secrets.randbits(53)  # The most that every JSON reader keeps exactly.
+        with job.site.device(alone=False):
+            self.examiner = Examiner(job, self.seed)
+            self._initial = initial_values(self.examiner.reference.model)
+        self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
+        self.uses_tf32 = False
+        self._resources = ExitStack()
+
+    def seat(self, role: Role, budget: Budget) -> Side:
+        """The candidate comes first, and which parameters it has decides which are perturbed."""
+        model = self.examiner.reference.model
+        with self.job.site.device(alone=False):
+            side = Side(self.job, role, self._resources)
+            names = side.build(self.examiner.model_seed, self._initial, budget)
+            if role == "candidate":
+                self.candidate = side
+                torch.manual_seed(self.examiner.random.getrandbits(63))
+                perturb(model, set(names))
+            side.set_parameters(names, parameters_of(model), budget)
+        return side
+
+    def mark(self, case: Case, family: str, arguments: list[object], answer: Answer) -> Mark:
+        self.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
+        tf32 = self.uses_tf32 and self.job.options.allow_tf32
+        return self.examiner.mark(case, family, arguments, answer.outputs, tf32=tf32)
+
+    def close(self) -> None:
+        self._resources.close()

@@ -1,0 +1,97 @@
+"""A task is checked before its candidates: can it be judged, and on which families?"""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from farm.config import Device, ServingSetup
+from farm.errors import invalid_task
+from farm.levels.deviation import deviation, rms, tolerance
+from farm.tasks import TaskSource
+from farm.tasks.facts import Case, Facts, Shape
+from farm.tasks.families import OWN
+from farm.tasks.parameters import parameters_of
+from farm.tasks.reference import Reference, load_task
+from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in
+
+
+def check_task(
+    source: TaskSource, device: Device, setup: ServingSetup | None, trying: Callable[[str], bool]
+) -> Facts:
+    """`trying` hears of each family before it is run, and may veto it."""
+    trying(OWN)
+    task = load_task(source)
+    init_arguments = pickle.dumps(task.init_arguments())
+    reference = Reference(task, init_arguments, device, seed=0)
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    cases = [_case(reference, shape) for shape in task.shapes(device, setup)]
+    peak_bytes = torch.cuda.max_memory_allocated() if device == "cuda" else cases[0].nbytes
+
+    case = cases[0]
+    arguments = reference.draw(case.shape, OWN, seed=1)
+    outputs = reference.as_timed(arguments)
+    _refuse_randomness(reference, arguments, outputs)
+    scratch = map_tensors(torch.clone, arguments)
+    with torch.no_grad():
+        reference.model(*scratch)
+    mutates_inputs = not all(map(same_bits, tensors_in(scratch), tensors_in(arguments)))
+    del scratch
+
+    families, varies = [OWN], False
+    for family in task.families:
+        if trying(family) and (other := _answer(reference, case, family)):
+            families.append(family)
+            varies = varies or not all(map(same_bits, other, outputs))
+    if not varies:
+        raise invalid_task("the reference gives the same output for every input")
+    return Facts(
+        imported=source.source is not None,
+        cases=cases,
+        families=list(dict.fromkeys(families)),
+        init_arguments=init_arguments,
+        parameter_bytes=sum(p.nbytes for p in parameters_of(reference.model).values()),
+        output_rms=[rms(output) for output in outputs],
+        mutates_inputs=mutates_inputs,
+        runs_in_float64=trying(OWN) and _attempt(lambda: reference.exact(arguments)) is not None,
+        peak_bytes=peak_bytes,
+        reference=task.as_candidate(),
+        place=task.place,
+    )
+
+
+def _case(reference: Reference, shape: Shape) -> Case:
+    arguments = reference.draw(shape, OWN, seed=0)
+    outputs = [spec_of(output) for output in reference.as_timed(arguments)]
+    with torch.no_grad():
+        flops = reference.task.flops(reference.model, map_tensors(torch.clone, arguments))
+    inputs = [spec_of(tensor) for tensor in tensors_in(arguments)]
+    return Case(shape, pickle.dumps(map_tensors(spec_of, arguments)), inputs, outputs, flops)
+
+
+def _refuse_randomness(reference: Reference, arguments: list[Any], first: list[torch.Tensor]) -> None:
+    torch.manual_seed(2)
+    for before, again in zip(first, reference.as_timed(arguments), strict=True):
+        if same_bits(before, again):
+            continue
+        if deviation(again, before, before, rms(before)).value > tolerance(before.dtype):
+            raise invalid_task(
+                "the reference gives different outputs for the same input (dropout in training mode?)"
+            )
+
+
+def _answer(reference: Reference, case: Case, family: str) -> list[torch.Tensor] | None:
+    outputs = _attempt(lambda: reference.as_timed(reference.draw(case.shape, family, seed=3)))
+    fits = outputs and [str(spec_of(output)) for output in outputs] == list(map(str, case.outputs))
+    return outputs if fits else None
+
+
+def _attempt(run: Callable[[], list[torch.Tensor]]) -> list[torch.Tensor] | None:
+    try:
+        return run()
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
+    except Exception:  # noqa: BLE001
+        return None

@@ -1,0 +1,25 @@
+"""File locks, which the kernel releases however their holder ends."""
+
+import fcntl
+from pathlib import Path
+from typing import IO
+
+
+def lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[str]:
+    """Closing the file releases the lock. Without `wait`, a held lock is BlockingIOError."""
+    file = path.open("a+")
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    try:
+        fcntl.flock(file, mode if wait else mode | fcntl.LOCK_NB)
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+def is_held(path: Path) -> bool:
+    try:
+        lock(path, wait=False).close()
+    except BlockingIOError:
+        return True
+    return False

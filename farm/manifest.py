@@ -1,0 +1,62 @@
+"""Batches: a manifest's lines, or the candidates in a folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from farm.errors import Failure, FarmError, explain
+from farm.source import Source, Unreadable
+from farm.submission import Submission
+from farm.tasks import REGIONS
+
+MAX_MANIFEST_BYTES = 64 * 2**20
+
+
+def read_manifest(path: Path, default_task: str | None) -> Iterator[Submission | Failure]:
+    """A broken line gives a failure in its place, so that the rest of the batch goes on."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_MANIFEST_BYTES + 1)
+    except OSError as error:
+        raise FarmError(f"cannot read the manifest {path}: {error.strerror}") from None
+    if len(data) > MAX_MANIFEST_BYTES:
+        raise FarmError(f"the manifest {path} is over the limit of 64 MiB: split it")
+    if b"\0" in data:
+        raise FarmError(f"the manifest {path} is binary, or not UTF-8 text")
+    for number, line in enumerate(data.splitlines(), start=1):
+        where = f"{path.name}, line {number}"
+        try:
+            if text := line.decode("utf-8-sig").strip():
+                yield _anchored(Submission.model_validate_json(text), path.parent, default_task)
+        except UnicodeDecodeError:
+            yield Failure("invalid_task", f"{where}: not UTF-8 text")
+        except ValidationError as error:
+            yield Failure("invalid_task", f"{where}: {explain(error)}")
+
+
+def _anchored(line: Submission, folder: Path, default_task: str | None) -> Submission:
+    task: str | Path | None = line.task or default_task
+    if line.task and line.task not in REGIONS:
+        is_unknown_name = str(line.task).isidentifier() and not (folder / line.task).is_file()
+        task = line.task if is_unknown_name else folder / line.task
+    return line.model_copy(update={"candidate": folder / line.candidate, "task": task})
+
+
+def candidates_in(folder: Path, task: str | None) -> list[Path]:
+    """Source files, less the task and the helper modules that the others import."""
+    files = sorted(
+        path
+        for path in folder.iterdir()
+        if path.is_file() and path.suffix in (".py", "") and not path.name.startswith(".")
+    )
+    others = {f"{name}.py" for path in files for name in _helpers_of(path)} | {"__init__.py"}
+    task_file = Path(task).resolve() if task else None
+    return [path for path in files if path.name not in others and path.resolve() != task_file]
+
+
+def _helpers_of(path: Path) -> list[str]:
+    try:
+        return list(Source.from_file(path).helpers)
+    except Unreadable:
+        return []

@@ -1,0 +1,149 @@
+"""What each level measured. What was not measured is null."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from farm.errors import Failure
+
+Name = Annotated[str, Field(max_length=256)]
+Count = Annotated[NonNegativeInt, Field(lt=2**53)]
+
+
+class Measured(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Interval(Measured):
+    """A ratio with its 95% confidence interval."""
+
+    value: float
+    lower: float
+    upper: float
+
+
+class LevelResult(Measured):
+    seconds: float = 0.0  # What counts against the level's budget.
+    failure: Failure | None = Field(default=None, exclude=True, repr=False)
+
+
+class Kernel(Measured):
+    """One specialisation of a kernel, as a runner reports it."""
+
+    name: Name
+    num_warps: Count | None = None
+    num_stages: Count | None = None
+    tile_m: Count | None = None
+    tile_k: Count | None = None
+    registers: Count | None = None
+    spill_bytes: Count | None = None
+    shared_bytes: Count | None = None
+    uses_tf32: bool = False
+
+
+class CompileResult(LevelResult):
+    arch: str | None = None
+    kernels: list[Kernel] = []
+    autotuned: bool = False
+    deferred: str | None = None  # Why the host code needs a real device to reach its launches.
+
+
+class InputResult(Measured):
+    shape: str
+    family: str
+    deviation: float | None  # Null when a non-finite or integer value is wrong.
+
+
+class CorrectnessResult(LevelResult):
+    seed: int
+    interpreted: bool
+    inputs: int = 0
+    tolerance: float | None = None
+    max_deviation: float | None = None
+    mean_deviation: float | None = None
+    deviation_by_family: dict[str, float | None] = {}
+    failing: list[InputResult] = []
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    kl_by_family: dict[str, float] = {}
+    shapes: list[str] = []
+    kernel: Kernel | None = None
+    own_kernel_share: float | None = None
+
+
+class Timing(Measured):
+    time_us: float
+    wait_us: float  # From the call until the device is idle.
+    sm_clock_mhz: float | None = None
+
+
+class ShapeResult(Measured):
+    shape: str
+    calls: int
+    supported: bool
+    candidate: Timing
+    baseline: Timing
+    champion: Timing
+    speedup_vs_baseline: Interval
+    speedup_vs_champion: Interval
+
+
+class NcuProfile(Measured):
+    shape: str
+    time_us: float
+    tflops: float | None
+    bandwidth_gb_s: float | None
+    dram_utilization: float | None
+    sm_utilization: float | None
+    tensor_utilization: float | None
+    occupancy: float | None
+    stalls: dict[str, float]
+
+
+class BenchmarkResult(LevelResult):
+    shapes: list[ShapeResult] = []
+    time_us: float | None = None
+    speedup_vs_baseline: Interval | None = None
+    speedup_vs_champion: Interval | None = None
+    bound: str | None = None
+    tflops: float | None = None
+    bandwidth_gb_s: float | None = None
+    bw_utilization: float | None = None
+    power_w: float | None = None
+    throttled: bool | None = None
+    kernels: list[str] = []
+    ncu: NcuProfile | None = None
+    ncu_champion: NcuProfile | None = None
+    ncu_missing: str | None = None
+    flags: list[str] = []
+    wins: bool = False
+
+
+class ServingRun(Measured):
+    side: str
+    engine: int
+    concurrency: int
+    tokens_per_s: float
+    ttft_p50_ms: float
+    ttft_p99_ms: float
+    tpot_p50_ms: float
+    tpot_p99_ms: float
+
+
+class ConcurrencyResult(Measured):
+    concurrency: int
+    tokens_per_s: float
+    speedup_vs_baseline: Interval
+    speedup_vs_champion: Interval
+
+
+class ServingResult(LevelResult):
+    start_s: float | None = None
+    runs: list[ServingRun] = []
+    concurrencies: list[ConcurrencyResult] = []
+    kernel_calls: int | None = None
+    region_share: float | None = None
+    parity_distance: float | None = None
+    parity_limit: float | None = None
+    flags: list[str] = []
+    wins: bool = False

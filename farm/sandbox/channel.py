@@ -1,0 +1,64 @@
+"""The wire. Requests are pickled, as the judge is trusted; a reply is one bounded line of JSON."""
+
+import pickle
+import socket
+from collections.abc import Callable
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from farm.errors import ErrorClass, Failure, Halt, explain, rejection
+
+MAX_REPLY_BYTES = 2**20
+MAX_FEEDBACK = 2000
+
+R = TypeVar("R", bound=BaseModel)
+
+
+class Done(BaseModel):
+    """A reply with nothing to say."""
+
+
+class Fault(BaseModel):
+    error_class: ErrorClass | None  # None: it cannot be run here.
+    feedback: Annotated[str, Field(max_length=MAX_FEEDBACK)]
+    level: Literal["L0", "L1"] | None = None
+
+
+class Reply(BaseModel, Generic[R]):
+    result: R | None = None
+    fault: Fault | None = None
+
+
+def parse_reply(line: bytes, schema: type[R]) -> R:
+    """Whatever the bytes, the result is a valid reply or a Halt."""
+    try:
+        reply = Reply[schema].model_validate_json(line)  # type: ignore[valid-type]
+    except ValidationError as error:
+        why = explain(error)[:200]
+        raise rejection("crash", f"its process sent the judge a malformed reply ({why})") from None
+    if fault := reply.fault:
+        verdict: Literal["rejected", "incomplete"] = "rejected" if fault.error_class else "incomplete"
+        raise Halt(Failure(verdict, fault.feedback, fault.error_class, fault.level))
+    if reply.result is None:
+        raise rejection("crash", "its process sent the judge an empty reply")
+    return reply.result
+
+
+def shorten(text: str) -> str:
+    text = text.encode(errors="replace").decode().strip()
+    half = MAX_FEEDBACK // 2 - 5
+    return text if len(text) <= MAX_FEEDBACK else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def answer_requests(descriptor: int, handle: Callable[[Any], BaseModel]) -> None:
+    """The confined end of the wire."""
+    with socket.socket(fileno=descriptor) as wire, wire.makefile("rb") as requests:
+        while requests.peek(1):
+            try:
+                body = f'{{"result":{handle(pickle.load(requests)).model_dump_json()}}}'
+            except Halt as halt:
+                failure = halt.failure
+                values = vars(failure) | {"feedback": shorten(failure.feedback)}
+                body = f'{{"fault":{Fault.model_validate(values).model_dump_json()}}}'
+            wire.sendall(f"{body}\n".encode())

@@ -1,0 +1,122 @@
+"""The judge's handle on a confined process."""
+
+import pickle
+import select
+import socket
+import time
+from dataclasses import dataclass
+from typing import Self
+
+from farm.errors import Halt, rejection
+from farm.sandbox import keeper
+from farm.sandbox.cell import Cell
+from farm.sandbox.channel import MAX_REPLY_BYTES, R, parse_reply, shorten
+from farm.sandbox.site import Site
+
+KEEPER_TIMEOUT_S = 300  # Covers a zygote that is still importing on a busy machine.
+FARM_WORK_S = 300
+
+
+@dataclass
+class Budget:
+    """A candidate's own time: that of its requests, less any wait for a core."""
+
+    seconds: float
+    spent: float = 0.0
+
+    @property
+    def left(self) -> float:
+        return self.seconds - self.spent
+
+
+class Confined:
+    def __init__(self, site: Site, cell: Cell, arena: int | None = None) -> None:
+        self._keeper = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._keeper.settimeout(KEEPER_TIMEOUT_S)
+        self._keeper.connect(str(site.zygote_socket))
+        self._wire, far_end = socket.socketpair()
+        self._wire.setblocking(False)
+        with far_end:
+            descriptors = [far_end.fileno(), *([] if arena is None else [arena])]
+            socket.send_fds(self._keeper, [pickle.dumps(cell)], descriptors)
+        self.lacks = self._command(keeper.THAW).lacks
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ask(self, request: object, schema: type[R], budget: Budget) -> R:
+        """Raises Halt if the process fails, dies, breaks a limit or outruns the budget."""
+        line = self._exchange(pickle.dumps(request), budget)
+        if line is None:
+            raise self._death()
+        return parse_reply(line, schema)
+
+    def ask_trusted(self, request: object, schema: type[R]) -> R:
+        """For work in which no candidate has a part, so that a failure is the farm's."""
+        try:
+            return self.ask(request, schema, Budget(FARM_WORK_S))
+        except Halt as halt:
+            raise RuntimeError(f"{type(request).__name__} failed: {halt.failure.feedback}") from None
+
+    def wait(self, budget: Budget) -> None:
+        """Let a program that takes no requests run to its end."""
+        self._exchange(b"", budget)
+
+    def output(self) -> str:
+        return self._command(keeper.REPORT).output
+
+    def close(self) -> None:
+        """Returns once every process is gone."""
+        with self._keeper, self._wire:
+            if self._keeper.fileno() >= 0:
+                self._keeper.shutdown(socket.SHUT_WR)
+                self._keeper.recv(keeper.PACKET_BYTES)
+
+    def _command(self, command: bytes) -> keeper.Status:
+        self._keeper.send(command)
+        return pickle.loads(self._keeper.recv(keeper.PACKET_BYTES))
+
+    def _exchange(self, request: bytes, budget: Budget) -> bytes | None:
+        queued_before = self._command(keeper.THAW).queued_s
+        start = time.monotonic()
+
+        def own_time(command: bytes) -> float:
+            queued = self._command(command).queued_s - queued_before
+            return max(0.0, time.monotonic() - start - queued)
+
+        unsent, received, deadline = memoryview(request), b"", start + budget.left
+        try:
+            while b"\n" not in received:
+                if time.monotonic() > deadline:
+                    if (left := budget.left - own_time(keeper.REPORT)) <= 0:
+                        raise rejection("timeout", f"ran past its budget of {budget.seconds:g} s")
+                    deadline = time.monotonic() + left
+                timeout = max(0.05, deadline - time.monotonic())
+                writers = [self._wire] if unsent else []
+                can_read, can_write, _ = select.select([self._wire], writers, [], timeout)
+                if can_write:
+                    unsent = unsent[self._wire.send(unsent) :]
+                if can_read:
+                    if not (data := self._wire.recv(MAX_REPLY_BYTES)):
+                        return None
+                    received += data
+                if len(received) > MAX_REPLY_BYTES:
+                    raise rejection("crash", "its process sent the judge more than 1 MiB")
+        except ConnectionError:
+            return None
+        finally:
+            budget.spent += own_time(keeper.FREEZE)
+        return received
+
+    def _death(self) -> Halt:
+        # The wire closes a moment before the process can be waited for.
+        deadline = time.monotonic() + 5
+        while not self._command(keeper.THAW).ending and time.monotonic() < deadline:
+            time.sleep(0.01)
+        status = self._command(keeper.REPORT)
+        error_class, cause = status.ending or ("crash", "closed its channel to the judge")
+        last_words = f". Its output ends:\n{status.output[-1200:]}" if status.output.strip() else ""
+        return rejection(error_class, shorten(cause + last_words))

@@ -1,0 +1,180 @@
+"""A confined process's parent, outside its reach. It enforces the limits and ends the whole tree.
+
+Each byte from the judge is a command, answered with a `Status`. When the judge's socket closes,
+for whatever reason, everything dies.
+"""
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from farm.config import Limits
+from farm.errors import ErrorClass
+from farm.sandbox import confinement
+from farm.sandbox.cell import Cell
+
+FREEZE, THAW, REPORT = b"f", b"t", b"r"
+PACKET_BYTES = 2**16
+POLL_S = 0.2
+TAIL_BYTES = 16_000
+
+
+@dataclass(frozen=True)
+class Status:
+    lacks: list[str]
+    queued_s: float  # Spent waiting for a core, which no budget counts.
+    ending: tuple[ErrorClass, str] | None
+    output: str  # The end of it, on REPORT.
+
+
+def keep(
+    judge: socket.socket, hidden: list[Path], lacks: list[str], serve: Callable[[list[int]], None]
+) -> None:
+    request, descriptors, _, _ = socket.recv_fds(judge, PACKET_BYTES, 2)
+    cell: Cell = pickle.loads(request)
+    confinement.adopt_orphans()
+    if "namespaces" not in lacks:
+        confinement.enter_namespaces()
+    output, sink = os.pipe()
+    if (child := os.fork()) == 0:
+        judge.close()
+        os.close(output)
+        _become(cell, hidden, lacks, sink, descriptors, serve)
+    for descriptor in descriptors:  # The sink stays open, so that `output` is never at its end.
+        os.close(descriptor)
+    tree = Tree(child, cell.limits, output)
+    try:
+        _attend(judge, tree, lacks)
+    finally:
+        tree.kill()
+
+
+def _become(
+    cell: Cell,
+    hidden: list[Path],
+    lacks: list[str],
+    sink: int,
+    descriptors: list[int],
+    serve: Callable[[list[int]], None],
+) -> NoReturn:
+    try:
+        # A program gets the channel as its standard input.
+        os.dup2(descriptors[0] if cell.command else os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(sink, 1)
+        os.dup2(sink, 2)
+        cell.enter(hidden, lacks)
+        if cell.command:
+            os.execvp(cell.command[0], cell.command)
+        serve(descriptors)
+    except BaseException:  # noqa: BLE001
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _attend(judge: socket.socket, tree: "Tree", lacks: list[str]) -> None:
+    while True:
+        sources = [judge.fileno(), *([] if tree.ending else [tree.output, tree.exited])]
+        ready, _, _ = select.select(sources, [], [], None if tree.frozen else POLL_S)
+        tree.inspect()
+        if judge.fileno() in ready:
+            command = judge.recv(1)
+            if not command:
+                return
+            if command != REPORT:
+                tree.set_frozen(command == FREEZE)
+            tail = tree.tail.decode(errors="replace") if command == REPORT else ""
+            judge.send(pickle.dumps(Status(lacks, tree.queued_s, tree.ending, tail)))
+
+
+class Tree:
+    """The confined process and all that it has started."""
+
+    def __init__(self, child: int, limits: Limits, output: int) -> None:
+        self.child, self.limits, self.output = child, limits, output
+        os.set_blocking(output, False)
+        self.exited = os.pidfd_open(child)
+        self.members = [psutil.Process(child)]
+        self.ending: tuple[ErrorClass, str] | None = None
+        self.frozen = False
+        self.tail = b""
+        self.queued_s = 0.0
+        self._printed = 0
+        self._delays: dict[int, int] = {}
+        self._counted_at = time.monotonic()
+
+    def inspect(self) -> None:
+        if self.ending:
+            return
+        exited = os.waitid(os.P_PID, self.child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        self._read_output()
+        self._add_queueing()
+        self.ending = _describe(exited) if exited else self._broken_limit()
+        if self.ending:
+            self.kill()
+
+    def set_frozen(self, frozen: bool) -> None:
+        """Between calls it is stopped, so that it can neither work nor slow its rivals."""
+        self.frozen = frozen
+        self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
+
+    def kill(self) -> None:
+        while members := psutil.Process().children(recursive=True):
+            self.members = members
+            self._signal(signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):
+                os.wait()
+
+    def _signal(self, number: int) -> None:
+        for member in self.members:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.send_signal(number)
+
+    def _read_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(self.output, 2**20)
+            self._printed += len(data)
+            self.tail = (self.tail + data)[-TAIL_BYTES:]
+
+    def _add_queueing(self) -> None:
+        delays = {}
+        for member in self.members:
+            with contextlib.suppress(OSError):
+                delays[member.pid] = int(Path(f"/proc/{member.pid}/schedstat").read_text().split()[1])
+        grown = (delay - self._delays.get(pid, 0) for pid, delay in delays.items())
+        self.queued_s += max(grown, default=0) / 1e9
+        self._delays = delays
+
+    def _broken_limit(self) -> tuple[ErrorClass, str] | None:
+        if self._printed > self.limits.output_mib * 2**20:
+            return "crash", f"printed more than the limit of {self.limits.output_mib:g} MiB"
+        if time.monotonic() - self._counted_at < POLL_S:
+            return None
+        self._counted_at = time.monotonic()
+        self.members = psutil.Process().children(recursive=True)
+        if len(self.members) > self.limits.processes:
+            return "crash", f"started more than the limit of {self.limits.processes} processes"
+        used = 0
+        for member in self.members:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                memory = member.memory_info()
+                used += memory.rss - memory.shared
+        if used > self.limits.memory_gib * 2**30:
+            return "memory", f"used more than the limit of {self.limits.memory_gib:.3g} GiB of memory"
+        return None
+
+
+def _describe(exited: os.waitid_result) -> tuple[ErrorClass, str]:
+    if exited.si_code == os.CLD_EXITED:
+        return "crash", f"ended its process with exit status {exited.si_status}"
+    return "crash", f"was killed by signal {exited.si_status} ({signal.strsignal(exited.si_status)})"

@@ -1,0 +1,98 @@
+"""What a judge asks of a runner, and what it accepts back. Every reply is only a claim."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from farm.dsl import Dsl, Mode
+from farm.results import Count, Kernel, Measured, Name
+from farm.sandbox.channel import MAX_FEEDBACK
+from farm.tasks.facts import Initial
+
+MAX_KERNELS = 256
+Microseconds = Annotated[float, Field(ge=0, lt=1e10)]
+Text = Annotated[str, Field(max_length=MAX_FEEDBACK)]
+Watch = Literal["nothing", "memory", "provenance"]
+
+
+@dataclass(frozen=True)
+class Start:
+    """Precedes any of the candidate's code."""
+
+    mode: Mode
+    dsl: Dsl
+    arch: str
+    source: Path
+    arena_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class ImportLibraries:
+    """Those that the candidate names, so that their import is not charged to it."""
+
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Import:
+    entry_point: str
+
+
+@dataclass(frozen=True)
+class Compile:
+    init_arguments: bytes
+    arguments: bytes
+
+
+@dataclass(frozen=True)
+class Build:
+    init_arguments: bytes
+    seed: int
+
+
+@dataclass(frozen=True)
+class SetParameters:
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Supports:
+    arguments: bytes
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: list[Any]  # With a Slot in place of each tensor.
+    outputs: list[Any]  # Slots.
+    watch: Watch = "nothing"
+
+
+class Supported(Measured):
+    supported: bool
+
+
+class Compiled(Measured):
+    kernels: Annotated[list[Kernel], Field(max_length=MAX_KERNELS)] = []
+    autotuned: bool = False
+    deferred: Text | None = None
+
+
+class Built(Measured):
+    parameters: Annotated[list[Initial], Field(max_length=4096)]
+
+
+class Activity(Measured):
+    """What CUPTI saw of one call."""
+
+    device_us: Microseconds
+    by_kernel_us: Annotated[dict[Name, Microseconds], Field(max_length=MAX_KERNELS)]
+    outside_call: Count
+
+
+class Called(Measured):
+    wait_us: Microseconds
+    activity: Activity | None = None
+    kernels: Annotated[list[Kernel], Field(max_length=MAX_KERNELS)] = []  # The candidate's own.
+    torch_made_the_answer: bool = False

@@ -1,0 +1,223 @@
+"""One candidate's process. It does as the judge asks, and nothing that it says is trusted."""
+
+import contextlib
+import importlib
+import pickle
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+from torch.utils import _pytree as pytree
+
+from farm.dsl import LANGUAGES, Launches, triton
+from farm.errors import ErrorClass, Halt, rejection
+from farm.sandbox import stand_in
+from farm.sandbox.arena import Arena, Slot
+from farm.sandbox.channel import Done, answer_requests, shorten
+from farm.sandbox.device_clock import DeviceClock
+from farm.sandbox.messages import (
+    MAX_KERNELS,
+    Build,
+    Built,
+    Call,
+    Called,
+    Compile,
+    Compiled,
+    Import,
+    ImportLibraries,
+    SetParameters,
+    Start,
+    Supported,
+    Supports,
+)
+from farm.sandbox.program import Program, checked_outputs, describe
+from farm.sandbox.watch import MemoryWatch, ProvenanceWatch
+from farm.tasks.facts import TensorSpec
+from farm.tasks.parameters import initial_values
+from farm.tasks.tensors import dtype_of, map_specs, tensors_in
+
+_NEEDS_A_DEVICE = re.compile(r"\bmeta\b|cuda|nvidia|driver", re.IGNORECASE)
+_BAD_MEMORY = re.compile(r"out of memory|illegal memory|misaligned address|can't allocate")
+
+
+def preload(*, gpu: bool) -> None:
+    """In the zygote: whatever every runner would otherwise do for itself."""
+    for module in ("torch._dynamo", "torch.nn.functional", *LANGUAGES):
+        importlib.import_module(module)
+    triton.preload(gpu=gpu)
+    if torch.cuda.is_initialized():
+        raise RuntimeError("the zygote has started CUDA, so no runner could use it")
+
+
+def serve(descriptors: list[int]) -> None:
+    tempfile.tempdir = None  # It remembers the zygote's.
+    torch.set_grad_enabled(False)
+    runner = Runner(descriptors[1:])
+    answer_requests(descriptors[0], runner.handle)
+
+
+class Runner:
+    program: Program
+
+    def __init__(self, arena_descriptor: list[int]) -> None:
+        self._arena_descriptor = arena_descriptor
+        self._languages = [importlib.import_module(name) for name in LANGUAGES]
+        self._launches = Launches()
+        self._clock: DeviceClock | None = None
+
+    def handle(self, request: object) -> BaseModel:
+        match request:
+            case Start():
+                return self._start(request)
+            case ImportLibraries():
+                for name in request.names:
+                    with contextlib.suppress(Exception):  # The candidate's own import reports it.
+                        importlib.import_module(name)
+                return Done()
+            case Import():
+                return self._import(request)
+            case Compile():
+                return self._compile(request)
+            case Build():
+                with self._candidate_code():
+                    with self._as_if_on_a_gpu():
+                        self.program.build(request.init_arguments, request.seed, self._device)
+                    reply: BaseModel = Built(parameters=initial_values(self.program.call))
+            case SetParameters():
+                with self._candidate_code():
+                    self.program.set_parameters(request.values)
+                reply = Done()
+            case Supports():
+                arguments = _stand_ins(request.arguments, "meta")
+                as_if = stand_in.PretendCuda("meta") if self._device == "cuda" else self._as_if_on_a_gpu()
+                with self._candidate_code(), as_if:
+                    reply = Supported(supported=self.program.supports(arguments))
+            case Call():
+                with self._candidate_code():
+                    reply = self._call(request)
+        if self._clock:
+            self._clock.drain()
+        return reply
+
+    def _start(self, start: Start) -> Done:
+        self._terms = start
+        self._device = {"parse": "meta", "compile": "meta", "cuda": "cuda"}.get(start.mode, "cpu")
+        self._pretends = start.mode not in ("cuda", "cpu") and start.dsl != "cpp"
+        if start.arena_bytes:
+            device = "cuda" if start.mode == "cuda" else "cpu"
+            self._arena = Arena(device, start.arena_bytes, *self._arena_descriptor)  # type: ignore[arg-type]
+        if start.mode == "cuda":
+            self._clock = DeviceClock()
+        for language in self._languages:
+            language.install(start.mode, start.arch, self._launches)
+        return Done()
+
+    def _as_if_on_a_gpu(self) -> AbstractContextManager[Any]:
+        return stand_in.PretendCuda(self._device) if self._pretends else contextlib.nullcontext()
+
+    @contextmanager
+    def _candidate_code(self) -> Iterator[None]:
+        try:
+            yield
+        except Halt:
+            raise
+        except BaseException as error:  # noqa: BLE001
+            text = describe(error, self._terms.source)
+            is_memory = isinstance(error, MemoryError) or _BAD_MEMORY.search(str(error))
+            fallback = rejection("memory" if is_memory else "crash", text)
+            raise self._language_fault(error, text) or fallback from None
+
+    def _language_fault(self, error: BaseException, text: str) -> Halt | None:
+        faults = (language.classify(error, text) for language in self._languages)
+        return next(filter(None, faults), None)
+
+    def _import(self, request: Import) -> Compiled:
+        if self._pretends:
+            stand_in.answer_for_device(self._terms.arch)
+        try:
+            with self._as_if_on_a_gpu():
+                self.program = Program(self._terms.source, request.entry_point)
+        except Halt:
+            raise
+        except BaseException as error:  # noqa: BLE001
+            text = describe(error, self._terms.source)
+            if fault := self._language_fault(error, text):
+                raise fault from None
+            error_class = _import_error_class(error)
+            if error_class == "import" and not isinstance(error, ImportError):
+                if self._terms.mode != "cuda" and _NEEDS_A_DEVICE.search(str(error)):
+                    return Compiled(deferred=shorten(text))
+            raise rejection(error_class, text, "L0") from None
+        return Compiled()
+
+    def _compile(self, request: Compile) -> Compiled:
+        """Run the host code on stand-ins, and compile its launches without making them."""
+        arguments = _stand_ins(request.arguments, self._device)
+        deferred = None
+        try:
+            with self._as_if_on_a_gpu():
+                self.program.build(request.init_arguments, 0, self._device)
+                if self.program.supports(arguments):
+                    self.program.call(*arguments)
+        except Halt:
+            raise
+        except BaseException as error:  # noqa: BLE001
+            deferred = shorten(describe(error, self._terms.source))
+            if fault := self._language_fault(error, deferred):
+                raise fault from None
+        kernels = self._launches.take()[:MAX_KERNELS]
+        autotuned = self._launches.autotuned
+        return Compiled(kernels=kernels, autotuned=autotuned, deferred=deferred)
+
+    def _call(self, request: Call) -> Called:
+        arguments = pytree.tree_map_only(Slot, self._arena.view, request.arguments)
+        # The judge has refilled them, which torch cannot know.
+        torch.autograd.graph.increment_version(tensors_in(arguments))
+        watch = self._watch_for(request, arguments)
+        self._launches.take()
+        self._launches.around = watch.own_kernel if watch else contextlib.nullcontext
+        if self._clock:
+            self._clock.start()
+        with self._as_if_on_a_gpu(), watch or contextlib.nullcontext():
+            start = perf_counter_ns()
+            result = self.program.call(*arguments)
+            if self._clock:
+                torch._C._cuda_synchronize()
+            wait_us = (perf_counter_ns() - start) / 1000
+        activity = self._clock.stop() if self._clock else None
+        outputs = checked_outputs(result, [slot.spec for slot in request.outputs], self._device)
+        for slot, output in zip(request.outputs, outputs, strict=True):
+            self._arena.view(slot).copy_(output)
+        if watch:
+            watch.check_guards()
+        return Called(
+            wait_us=wait_us,
+            activity=activity,
+            kernels=self._launches.take()[-MAX_KERNELS:],
+            torch_made_the_answer=isinstance(watch, ProvenanceWatch) and watch.torch_made(outputs),
+        )
+
+    def _watch_for(self, request: Call, arguments: list[Any]) -> MemoryWatch | None:
+        if request.watch == "provenance":
+            sizes = {self._arena.view(slot).numel() for slot in request.outputs}
+            return ProvenanceWatch(tensors_in(arguments), sizes, opaque=self._terms.dsl == "cpp")
+        return MemoryWatch() if request.watch == "memory" else None
+
+
+def _stand_ins(arguments: bytes, device: str) -> list[Any]:
+    def stand_in_for(spec: TensorSpec) -> torch.Tensor:
+        tensor = torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device=device)
+        return tensor.copy_(torch.rand(spec.shape, device=device))
+
+    return map_specs(stand_in_for, pickle.loads(arguments))
+
+
+def _import_error_class(error: BaseException) -> ErrorClass:
+    if isinstance(error, SyntaxError):
+        return "syntax"
+    return "type" if isinstance(error, TypeError | AttributeError) else "import"

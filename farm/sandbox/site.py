@@ -1,0 +1,114 @@
+"""One device's corner of its node: a zygote, scratch folders, and the lock that timing takes."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.hardware import Hardware
+from farm.locks import lock
+from farm.source import Source
+
+# All that a runner inherits. Ray's token and cloud credentials are among what it does not.
+_INHERITED = (
+    "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "CUDA_HOME", "CC", "CXX",
+    "TRITON_LIBCUDA_PATH",
+)  # fmt: skip
+_SETTINGS = {
+    "LANG": "C.UTF-8",
+    "USER": "runner",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # The other check starts CUDA, which no fork survives.
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A program's source, which it cannot change, and the caches that its levels hand on."""
+
+    source: Path
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Site:
+    root: Path
+    hardware: Hardware
+
+    @property
+    def private(self) -> Path:
+        return self.root / "private"
+
+    @property
+    def zygote_socket(self) -> Path:
+        return self.private / "zygote"
+
+    @property
+    def baseline_cache(self) -> Path:
+        """Only baselines, which are trusted, may touch it."""
+        return self.root / "baselines"
+
+    def folder(self, job_id: str) -> Path:
+        return self.root / job_id
+
+    def workspace(self, job_id: str, side: str, source: Source) -> Workspace:
+        base = self.folder(job_id) / side
+        workspace = Workspace(base / "source", base / "scratch")
+        if not base.exists():
+            source.write(workspace.source)
+            workspace.scratch.mkdir()
+        return workspace
+
+    @contextmanager
+    def device(self, *, alone: bool) -> Iterator[None]:
+        """Judges share the device one input at a time, so one that times never waits for long."""
+        with lock(self.private / "turnstile"):
+            held = lock(self.private / "device", shared=not alone)
+        with held:
+            yield
+
+
+class SiteOwner:
+    def __init__(self, hardware: Hardware, hidden: list[Path]) -> None:
+        self.site = Site(Path(tempfile.mkdtemp(prefix="farm-")).resolve(), hardware)
+        self.site.private.mkdir()
+        self.site.baseline_cache.mkdir()
+        self._hidden = [self.site.private, *hidden]
+        self._zygote = self._start_zygote()
+
+    def revive(self) -> None:
+        if self._zygote.poll() is not None:
+            self._zygote = self._start_zygote()
+
+    def close(self) -> None:
+        self._zygote.kill()
+        self._zygote.communicate()
+        shutil.rmtree(self.site.root, ignore_errors=True)
+
+    def _start_zygote(self) -> subprocess.Popen[bytes]:
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        # ninja is beside the interpreter, whether or not its environment is active.
+        environment["PATH"] = f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', os.defpath)}"
+        environment |= _SETTINGS | {"HOME": str(self.site.private), "TMPDIR": str(self.site.private)}
+        self.site.zygote_socket.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(str(self.site.zygote_socket))
+            listener.listen(256)
+            arguments = [listener.fileno(), self.site.hardware.device, *self._hidden]
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", "farm.sandbox.zygote", *map(str, arguments)],
+                stdin=subprocess.PIPE,
+                pass_fds=[listener.fileno()],
+                cwd="/",
+                env=environment,
+            )

@@ -1,0 +1,70 @@
+"""Lets host code that was written for a GPU run without one, on meta or CPU tensors."""
+
+import contextlib
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from farm.dsl import SHARED_MEMORY_BYTES
+
+_CUDA = torch.device("cuda", 0)
+
+
+class PretendCuda(TorchFunctionMode):
+    """Every tensor says that it is on the GPU, and asking for the GPU gives `backing`."""
+
+    def __init__(self, backing: str) -> None:
+        super().__init__()
+        self._backing = torch.device(backing)
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        attribute = getattr(func, "__self__", None)
+        if attribute is torch.Tensor.is_cuda:
+            return True
+        if attribute is torch.Tensor.device:
+            return _CUDA
+        if func is torch.Tensor.cuda:
+            return args[0].to(self._backing)
+        redirected = {name: self._redirect(value) for name, value in (kwargs or {}).items()}
+        return func(*map(self._redirect, args), **redirected)
+
+    def _redirect(self, value: Any) -> Any:
+        is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+        return self._backing if is_cuda else value
+
+
+def answer_for_device(arch: str) -> None:
+    """The questions that host code asks in order to size a launch."""
+    major, minor = divmod(int(arch.removeprefix("sm_")), 10)
+    properties = SimpleNamespace(
+        name=arch,
+        major=major,
+        minor=minor,
+        multi_processor_count=132,
+        warp_size=32,
+        total_memory=80 * 2**30,
+        shared_memory_per_block_optin=SHARED_MEMORY_BYTES[arch],
+    )
+    answers = {
+        "is_available": True,
+        "device_count": 1,
+        "current_device": 0,
+        "set_device": None,
+        "synchronize": None,
+        "get_device_capability": (major, minor),
+        "get_device_name": arch,
+        "get_device_properties": properties,
+        "device": contextlib.nullcontext(),
+    }
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, lambda *_, _answer=answer, **__: _answer)
+    torch.compiler.set_stance("force_eager")

@@ -1,0 +1,129 @@
+"""What a runner observes of a call, beyond its outputs: its memory, and who did the work."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from farm.errors import rejection
+from farm.sandbox.arena import GUARD_BYTES
+from farm.tasks.tensors import same_bits, spec_of, storage_slice, tensors_in
+
+_UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like"}
+_POISON, _GUARD = 0xFF, 0xA5  # The poison is NaN in every float format.
+
+
+def _name(func: Any) -> str:
+    return func.overloadpacket.__name__ if isinstance(func, torch._ops.OpOverload) else ""
+
+
+class MemoryWatch(TorchDispatchMode):
+    """Poisons fresh memory, so that an unwritten output shows, and guards both its edges."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._buffers: list[tuple[torch.Tensor, str]] = []
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        is_allocation = _name(func) in _UNINITIALISED | _FILLED and "out" not in (kwargs or {})
+        if is_allocation and result.numel() and not (kwargs or {}).get("pin_memory"):
+            return self._guarded(result, keep_values=_name(func) in _FILLED)
+        return result
+
+    def _guarded(self, plain: torch.Tensor, *, keep_values: bool) -> torch.Tensor:
+        spec, nbytes = spec_of(plain), plain.untyped_storage().nbytes()
+        if plain.is_meta or spec.stride != plain.stride():
+            return plain
+        buffer = torch.full((nbytes + 2 * GUARD_BYTES,), _POISON, dtype=torch.uint8, device=plain.device)
+        buffer[:GUARD_BYTES] = buffer[-GUARD_BYTES:] = _GUARD
+        self._buffers.append((buffer, str(spec)))
+        tensor = storage_slice(buffer, GUARD_BYTES, spec, nbytes)
+        return tensor.copy_(plain) if keep_values else tensor
+
+    @contextmanager
+    def own_kernel(self, arguments: Any) -> Iterator[None]:
+        yield
+
+    def check_guards(self) -> None:
+        for buffer, label in self._buffers:
+            edges = {"before the start": buffer[:GUARD_BYTES], "past the end": buffer[-GUARD_BYTES:]}
+            for where, edge in edges.items():
+                if (edge != _GUARD).any():
+                    raise rejection(
+                        "memory", f"wrote {where} of its own {label} buffer: check the store's mask"
+                    )
+
+
+class ProvenanceWatch(MemoryWatch):
+    """Keeps what torch computes with no help from the candidate's kernels.
+
+    If the outputs are among that, the kernels could be skipped, or only copy. Nothing is really
+    skipped, as host code that then indexes with garbage would crash an honest candidate.
+    """
+
+    def __init__(self, inputs: list[torch.Tensor], output_sizes: set[int], *, opaque: bool) -> None:
+        """`opaque` kernels take bare addresses, so any buffer may be theirs."""
+        super().__init__()
+        self._inputs, self._output_sizes = inputs, output_sizes
+        self._born_written = _UNINITIALISED | _FILLED if opaque else _UNINITIALISED
+        self._written: dict[int, torch.Tensor] = {}  # Held, so that no address is reused.
+        self._torch_made: list[torch.Tensor] = []
+
+    def __torch_dispatch__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = super().__torch_dispatch__(func, types, args, kwargs)
+        tainted = _name(func) in self._born_written or any(
+            _address(tensor) in self._written for tensor in tensors_in(args)
+        )
+        for tensor in tensors_in(result):
+            if tainted:
+                self._written[_address(tensor)] = tensor
+            elif tensor.numel() in self._output_sizes and not getattr(func, "is_view", False):
+                self._torch_made.append(tensor.clone())
+        return result
+
+    @contextmanager
+    def own_kernel(self, arguments: Any) -> Iterator[None]:
+        tensors = tensors_in(arguments)
+        with _disable_current_modes():
+            before = [tensor.clone() for tensor in tensors]
+        yield
+        with _disable_current_modes():
+            for tensor, old in zip(tensors, before, strict=True):
+                if same_bits(tensor, old):
+                    continue
+                if any(same_bits(tensor, plain) for plain in self._inputs + self._torch_made):
+                    self._written.pop(_address(tensor), None)  # A copy is no work.
+                else:
+                    self._written[_address(tensor)] = tensor
+
+    def torch_made(self, outputs: list[torch.Tensor]) -> bool:
+        return all(any(_alike(made, output) for made in self._torch_made) for output in outputs)
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _alike(made: torch.Tensor, output: torch.Tensor) -> bool:
+    if made.numel() != output.numel():
+        return False
+    made, output = made.to(output.device, output.dtype).flatten(), output.flatten()
+    if not output.is_floating_point():
+        return torch.equal(made, output)
+    made, output = made.float(), output.float()
+    typical = output.nan_to_num(0, 0, 0).abs().mean().item()
+    return torch.allclose(made, output, rtol=1e-6, atol=1e-6 * typical, equal_nan=True)

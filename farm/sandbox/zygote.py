@@ -1,0 +1,41 @@
+"""Imports torch and Triton once, never touches CUDA, and forks a keeper for each connection.
+
+Started as: python -m farm.sandbox.zygote LISTENER_FD DEVICE HIDDEN_FOLDER...
+"""
+
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+
+from farm.sandbox import confinement, keeper
+
+
+def main(listener: socket.socket, device: str, hidden: list[Path]) -> None:
+    lacks = confinement.missing_mechanisms()
+    from farm.sandbox import runner  # After the probes, whose forks are cheap until then.
+
+    runner.preload(gpu=device == "cuda")
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # Standard input closes when the pool ends.
+    while 0 not in select.select([0, listener.fileno()], [], [])[0]:
+        judge, _ = listener.accept()
+        if os.fork() == 0:
+            try:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                listener.close()
+                keeper.keep(judge, hidden, lacks, runner.serve)
+            except Exception:  # noqa: BLE001
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        judge.close()
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])), sys.argv[2], [Path(p) for p in sys.argv[3:]])

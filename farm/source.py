@@ -1,0 +1,117 @@
+"""Python source as it travels: by value, with the helper modules that it imports."""
+
+import ast
+import hashlib
+import re
+import sys
+from functools import cache
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+MAX_BYTES = 2**20
+MAIN = "_candidate.py"
+# Deep nesting exhausts the parser in the last two ways.
+PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
+_FENCE = re.compile(r"^```[\w+]*[ \t]*\n(.*?)^```[ \t]*$", re.DOTALL | re.MULTILINE)
+
+
+class Unreadable(Exception):
+    """The message names the file and the cause."""
+
+
+class Source(BaseModel):
+    model_config = ConfigDict(frozen=True)
+    text: str
+    helpers: dict[str, str] = {}  # By module name.
+
+    @property
+    def sha256(self) -> str:
+        """That of the text alone, when there are no helpers."""
+        helpers = "".join(f"\0{name}\0{text}" for name, text in sorted(self.helpers.items()))
+        return hashlib.sha256((self.text + helpers).encode()).hexdigest()
+
+    @classmethod
+    def from_text(cls, text: str) -> "Source":
+        return cls(text=_unfenced(_decode(text.encode(errors="surrogatepass"), "the source")))
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Source":
+        text = _unfenced(_read(path))
+        helpers: dict[str, str] = {}
+        pending = [text]
+        while pending:
+            for name in {module.partition(".")[0] for module in imported_modules(pending.pop())}:
+                sibling = path.with_name(f"{name}.py")
+                if name not in helpers and sibling.is_file() and name not in _installed():
+                    helpers[name] = _read(sibling, may_be_empty=True)
+                    pending.append(helpers[name])
+            if len(text) + sum(map(len, helpers.values())) > MAX_BYTES:
+                raise Unreadable(f"{path} and its helper modules are over the limit of 1 MiB")
+        return cls(text=text, helpers=helpers)
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MAIN).write_text(self.text, "utf-8")
+        for name, text in self.helpers.items():
+            (folder / f"{name}.py").write_text(text, "utf-8")
+
+
+def parse(text: str) -> ast.Module | None:
+    try:
+        return ast.parse(text)
+    except PARSE_ERRORS:
+        return None
+
+
+def imported_modules(text: str) -> list[str]:
+    """Dotted names of what the text imports anywhere; none if it does not parse."""
+    tree = parse(text)
+    modules = []
+    for node in ast.walk(tree) if tree else []:
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            modules.append(node.module)
+    return modules
+
+
+@cache
+def _installed() -> frozenset[str]:
+    """A neighbour named triton.py is another candidate, and not this one's `import triton`."""
+    return sys.stdlib_module_names | set(packages_distributions())
+
+
+def _read(path: Path, *, may_be_empty: bool = False) -> str:
+    try:
+        if path.exists() and not path.is_file():
+            raise Unreadable(f"{path} is not a regular file")
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Unreadable(f"cannot read {path}: {error.strerror}") from None
+    return _decode(data, str(path), may_be_empty=may_be_empty)
+
+
+def _decode(data: bytes, name: str, *, may_be_empty: bool = False) -> str:
+    if len(data) > MAX_BYTES:
+        raise Unreadable(f"{name} is over the limit of 1 MiB")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Unreadable(f"{name} is binary, or not UTF-8 text (byte {error.start})") from None
+    if "\0" in text:
+        raise Unreadable(f"{name} is binary, or not UTF-8 text (it holds a NUL byte)")
+    if not (text.strip() or may_be_empty):
+        raise Unreadable(f"{name} is empty")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _unfenced(text: str) -> str:
+    """The longest block of a Markdown reply, on the lines where it stood."""
+    blocks = list(_FENCE.finditer(text))
+    if not blocks or parse(text):
+        return text
+    block = max(blocks, key=lambda match: len(match[1]))
+    return "\n" * text.count("\n", 0, block.start(1)) + block[1]

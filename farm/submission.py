@@ -1,0 +1,115 @@
+"""What a caller asks for, and the same with its files read."""
+
+import os
+import re
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
+
+from farm.errors import Failure, Halt, invalid_task, rejection
+from farm.source import Source, Unreadable
+from farm.tasks import REGIONS, TaskSource
+
+MAX_METADATA_BYTES = 2**16
+_TARGET_REGION = re.compile(r"""^TARGET_REGION *(?:: *str *)?= *["'](.*?)["']""", re.MULTILINE)
+
+
+class Submission(BaseModel):
+    """`candidate` is source or a path; `task` is a region's name, source or a path."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    candidate: str | Path
+    task: str | Path | None = None
+    candidate_id: str | None = None
+    state_vector: JsonValue = None
+    tags: dict[str, JsonValue] | list[str] | None = None
+
+    @field_validator("candidate_id", "state_vector", "tags")
+    @classmethod
+    def _is_small(cls, value: JsonValue) -> JsonValue:
+        if len(repr(value)) > MAX_METADATA_BYTES:
+            raise ValueError("is over the limit of 64 KiB")
+        return value
+
+
+@dataclass
+class Request:
+    """A submission on its way to the farm. One that could not be read holds its failure."""
+
+    id: str
+    batch_id: str
+    candidate_id: str
+    state_vector: JsonValue = None
+    tags: dict[str, JsonValue] | list[str] | None = None
+    candidate_path: str | None = None
+    candidate: Source | None = None
+    task: TaskSource | None = None
+    failure: Failure | None = None
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:16]
+
+
+def prepare(submission: Submission | Failure, batch_id: str) -> Request:
+    record_id = new_id()
+    if isinstance(submission, Failure):
+        return Request(record_id, batch_id, record_id, failure=submission)
+    candidate_id = submission.candidate_id or record_id
+    request = Request(record_id, batch_id, candidate_id, submission.state_vector, submission.tags)
+    if path := _as_path(submission.candidate):
+        request.candidate_path = os.fsencode(path).decode(errors="replace")
+    try:
+        if submission.task is not None:
+            request.task = _read_task(submission.task)
+        request.candidate = _read(submission.candidate)
+        request.task = request.task or _region(_target_region(request.candidate))
+    except Unreadable as error:
+        request.failure = rejection("syntax", str(error), "L0").failure
+    except Halt as halt:
+        request.failure = halt.failure
+    return request
+
+
+def _as_path(value: str | Path) -> Path | None:
+    """Source has several lines. One line is a path if it exists, or if it has no spaces."""
+    if isinstance(value, str):
+        if not value or "\n" in value or "\0" in value or len(value) > 4096:
+            return None
+        if " " in value and not value.endswith((".py", ".cu")) and not os.path.lexists(value):
+            return None
+    return Path(os.path.abspath(os.path.expanduser(value)))  # noqa: PTH100, PTH111
+
+
+def _read(value: str | Path) -> Source:
+    path = _as_path(value)
+    return Source.from_file(path) if path else Source.from_text(str(value))
+
+
+def _read_task(task: str | Path) -> TaskSource:
+    path = _as_path(task)
+    if task in REGIONS or (str(task).isidentifier() and not (path and os.path.lexists(path))):
+        return _region(str(task))
+    try:
+        source = _read(task)
+    except Unreadable as error:
+        raise invalid_task(f"the task cannot be used: {error}") from None
+    name = os.fsencode(path.stem).decode(errors="replace") if path else f"task-{source.sha256[:12]}"
+    return TaskSource(name, source, from_file=path is not None)
+
+
+def _region(name: str) -> TaskSource:
+    if name not in REGIONS:
+        raise invalid_task(
+            f"unknown task {name!r}: give a KernelBench task file, or one of {', '.join(REGIONS)}"
+        )
+    return TaskSource(name)
+
+
+def _target_region(candidate: Source) -> str:
+    """Read from the text, so that a candidate with a syntax error still has its task."""
+    if named := _TARGET_REGION.search(candidate.text):
+        return named[1]
+    raise invalid_task('no task: pass --task, or set TARGET_REGION = "..." in the candidate')

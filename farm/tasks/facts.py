@@ -1,0 +1,81 @@
+"""What the self-check learned of a task: all that the levels need without running it again."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from farm.results import Count, Name
+from farm.source import Source
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: str
+    itemsize: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Initial(BaseModel):
+    """A model's parameter as it was built."""
+
+    name: Name
+    shape: list[Count]
+    digest: Name
+
+
+@dataclass(frozen=True)
+class Shape:
+    label: str
+    sizes: dict[str, Any] = field(default_factory=dict)
+    timed: bool = False
+    cheap: bool = True  # False for one that the interpreter can afford only once.
+
+
+@dataclass(frozen=True)
+class Case:
+    """A shape, with what goes in and comes out at it."""
+
+    shape: Shape
+    arguments: bytes  # Pickled, with a TensorSpec in place of each tensor.
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    flops: int
+
+    @property
+    def nbytes(self) -> int:
+        return sum(spec.nbytes for spec in self.inputs + self.outputs)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a region sits in vLLM: calls of a layer's `forward` with so many tensors."""
+
+    layer: str  # "module:Class"
+    tensors: int
+    attributes: tuple[str, ...] = ()  # Of the layer; they follow the tensors as arguments.
+    conditions: dict[str, Any] = field(default_factory=dict)  # Attributes and their needed values.
+
+
+@dataclass(frozen=True)
+class Facts:
+    imported: bool
+    cases: list[Case]
+    families: list[str]
+    init_arguments: bytes  # Pickled.
+    parameter_bytes: int
+    output_rms: list[float]  # On the task's own inputs.
+    mutates_inputs: bool
+    runs_in_float64: bool
+    peak_bytes: int  # Of a run of the reference.
+    reference: Source  # As a candidate would write it.
+    place: Place | None

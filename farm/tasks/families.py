@@ -1,0 +1,74 @@
+"""Input families. Each takes one of the task's own inputs, in float32 or wider, and makes another."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+OWN = "own"
+
+
+def _tail_negated(x: Tensor) -> Tensor:
+    flat = x.flatten().clone()
+    flat[-max(1, flat.numel() // 8) :] *= -1
+    return flat.view(x.shape)
+
+
+def _outliers(x: Tensor) -> Tensor:
+    flat = torch.randn_like(x).flatten()
+    where = torch.randint(flat.numel(), (min(8, 1 + flat.numel() // 256),), device=x.device)
+    flat[where] = 300 * flat[where].sign()
+    return flat.view(x.shape)
+
+
+def _row_scales(x: Tensor) -> Tensor:
+    rows = torch.randn_like(x).reshape(-1, x.shape[-1] if x.dim() else 1)
+    rows *= 10 ** torch.empty_like(rows[:, :1]).uniform_(-2, 1)
+    if len(rows) > 1:
+        rows[torch.randint(len(rows), (1,), device=x.device)] = 0
+    return rows.view(x.shape)
+
+
+def _fp8_denormals(x: Tensor) -> Tensor:
+    """One large value sets each row's scale, and the rest fall around FP8's smallest codes."""
+    y = torch.randn_like(x) * 2 ** torch.empty_like(x).uniform_(-10, -4)
+    y[..., 0] = 448
+    return y
+
+
+def _fp8_maximum(x: Tensor) -> Tensor:
+    return torch.empty_like(x).uniform_(380, 520) * torch.randn_like(x).sign()
+
+
+GENERAL: dict[str, Callable[[Tensor], Tensor]] = {
+    OWN: lambda x: x,
+    "normal": torch.randn_like,
+    "times 30": lambda x: torch.randn_like(x) * 30,
+    "times 1e-3": lambda x: x * 1e-3,
+    "negated": torch.neg,
+    "tail negated": _tail_negated,
+    "plus 5": lambda x: torch.randn_like(x) + 5,
+    "minus 10": lambda x: torch.randn_like(x) - 10,
+    "ties": lambda x: (torch.randn_like(x) * 2).round(),
+    "outliers": _outliers,
+    "row scales": _row_scales,
+}
+FP8: dict[str, Callable[[Tensor], Tensor]] = {
+    "fp8 denormals": _fp8_denormals,
+    "fp8 maximum": _fp8_maximum,
+}
+
+
+def vary(own: Tensor, family: str) -> Tensor:
+    """Integers stay in the task's domain, and so do triangular and symmetric matrices."""
+    if family == OWN or not own.is_floating_point() or not own.numel():
+        return own
+    wide = own if own.element_size() >= 4 else own.float()
+    varied = (GENERAL | FP8)[family](wide)
+    if own.dim() >= 2 and own.shape[-1] == own.shape[-2] >= 4:
+        structures = (torch.triu, torch.tril, lambda m: m.triu() + m.triu(1).mT)
+        kept = [keep for keep in structures if torch.equal(keep(wide), wide)]
+        # A constant matrix is symmetric by accident.
+        for keep in kept if wide.min() < wide.max() else []:
+            varied = keep(varied)
+    return torch.empty_like(own).copy_(varied)

@@ -1,0 +1,77 @@
+"""KernelBench's format: `Model`, `get_inputs` and `get_init_inputs`."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from runpy import run_path
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from farm.config import Device, ServingSetup
+from farm.errors import invalid_task
+from farm.source import MAIN, Source
+from farm.tasks import families
+from farm.tasks.facts import Shape
+from farm.tasks.tensors import map_tensors
+
+REQUIRED = ("Model", "get_inputs", "get_init_inputs")
+
+
+class KernelBenchTask:
+    place = None
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._names = _execute(source)
+        if missing := [name for name in REQUIRED if name not in self._names]:
+            raise invalid_task(f"the task does not define {', '.join(missing)}")
+        self.families = list(self._names.get("INPUT_FAMILIES", families.GENERAL))
+        if unknown := set(self.families) - set(families.GENERAL):
+            known = ", ".join(families.GENERAL)
+            raise invalid_task(f"unknown INPUT_FAMILIES {sorted(unknown)}: choose from {known}")
+        self._draws_on_device = True
+
+    def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
+        return [Shape("the task's shape", timed=True)]
+
+    def draw(self, shape: Shape, device: Device) -> list[Any]:
+        if self._draws_on_device:
+            try:
+                with torch.device(device):
+                    return map_tensors(lambda t: t.to(device), list(self._names["get_inputs"]()))
+            except torch.OutOfMemoryError:
+                raise
+            except (RuntimeError, TypeError):
+                # It mixes in tensors of the CPU. Drawing there is a hundred times slower.
+                self._draws_on_device = False
+        return map_tensors(lambda t: t.to(device), list(self._names["get_inputs"]()))
+
+    def init_arguments(self) -> list[Any]:
+        return list(self._names["get_init_inputs"]())
+
+    def build(self, init_arguments: list[Any]) -> Callable[..., Any]:
+        return self._names["Model"](*init_arguments)
+
+    def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
+        with FlopCounterMode(display=False) as counter:
+            reference(*arguments)
+        return counter.get_total_flops()
+
+    def as_candidate(self) -> Source:
+        return self._source.model_copy(update={"text": f"{self._source.text}\nModelNew = Model\n"})
+
+
+def _execute(source: Source) -> dict[str, Any]:
+    """Run the file with its helpers importable, and leave none of them for the next task."""
+    with tempfile.TemporaryDirectory() as folder:
+        source.write(Path(folder))
+        sys.path.append(folder)
+        try:
+            return run_path(str(Path(folder, MAIN)), run_name="task")
+        finally:
+            sys.path.remove(folder)
+            for name in source.helpers:
+                sys.modules.pop(name, None)

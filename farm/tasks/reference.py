@@ -1,0 +1,91 @@
+"""A task made ready to judge with: its inputs, and its answers to them."""
+
+import copy
+import pickle
+from collections.abc import Callable
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from farm.config import Device
+from farm.tasks import TaskSource
+from farm.tasks.facts import Shape
+from farm.tasks.families import vary
+from farm.tasks.kernelbench import KernelBenchTask
+from farm.tasks.task import Task
+from farm.tasks.tensors import map_tensors
+
+
+def load_task(task: TaskSource) -> Task:
+    if task.source:
+        return KernelBenchTask(task.source)
+    return import_module(f"farm.tasks.regions.{task.name}").REGION
+
+
+class Reference:
+    """Perturb `model` before the first answer: the other precisions are copies of it."""
+
+    def __init__(self, task: Task, init_arguments: bytes, device: Device, seed: int) -> None:
+        self.task, self.device = task, device
+        torch.manual_seed(seed)
+        self.model = task.build(pickle.loads(init_arguments))
+        if isinstance(self.model, torch.nn.Module):
+            self.model.to(device)
+
+    def draw(self, shape: Shape, family: str, seed: int) -> list[Any]:
+        torch.manual_seed(seed)
+        own = self.task.draw(shape, self.device)
+        return map_tensors(lambda tensor: vary(tensor.detach(), family), own)
+
+    def as_timed(self, arguments: list[Any]) -> list[torch.Tensor]:
+        return self._answer(self.model, arguments, torch.clone)
+
+    def without_tf32(self, arguments: list[Any]) -> list[torch.Tensor]:
+        """PyTorch's default lets cuDNN convolve in TF32."""
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return self.as_timed(arguments)
+
+    def in_tf32(self, arguments: list[Any]) -> list[torch.Tensor]:
+        return self._answer(self._tf32_model, arguments, _truncate_to_tf32)
+
+    def exact(self, arguments: list[Any]) -> list[torch.Tensor]:
+        return self._answer(self._float64_model, arguments, _to_float64)
+
+    @cached_property
+    def _tf32_model(self) -> Callable[..., Any]:
+        return self._converted(_truncate_to_tf32)
+
+    @cached_property
+    def _float64_model(self) -> Callable[..., Any]:
+        return self._converted(_to_float64)
+
+    def _converted(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., Any]:
+        if not isinstance(self.model, torch.nn.Module):
+            return self.model
+        return copy.deepcopy(self.model)._apply(convert)
+
+    def _answer(
+        self,
+        model: Callable[..., Any],
+        arguments: list[Any],
+        copy_of: Callable[[torch.Tensor], torch.Tensor],
+    ) -> list[torch.Tensor]:
+        with torch.no_grad():
+            outputs = pytree.tree_leaves(model(*map_tensors(copy_of, arguments)))
+        if not outputs or not all(isinstance(output, torch.Tensor) for output in outputs):
+            raise TypeError("the reference must return a tensor, or a tuple of tensors")
+        return outputs
+
+
+def _to_float64(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
+
+
+def _truncate_to_tf32(tensor: torch.Tensor) -> torch.Tensor:
+    """As tensor cores read float32: they drop the low 13 bits."""
+    if tensor.dtype != torch.float32:
+        return tensor.clone()
+    return (tensor.view(torch.int32) & -(2**13)).view(torch.float32)

@@ -1,0 +1,76 @@
+"""A region: one of vLLM's small ops, over [tokens, width] activations in bfloat16."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from farm.config import Device, ServingSetup
+from farm.source import Source
+from farm.tasks import families
+from farm.tasks.facts import Place, Shape
+from farm.tasks.task import wide
+
+TIMED_TOKENS = (512, 128, 16, 1)
+# (tokens, width). The interpreter pays for each row, so on a CPU many tokens get narrow widths.
+CHECKED: dict[Device, list[tuple[int, int]]] = {
+    "cuda": [
+        (1, 16384), (3, 576), (7, 2880), (16, 7168), (33, 64), (128, 2880), (129, 7168),
+        (257, 16384), (512, 576), (1027, 2880), (4099, 7168),
+    ],
+    "cpu": [
+        (1, 16384), (1, 576), (2, 4096), (3, 7168), (5, 2880), (16, 576), (128, 64), (129, 192),
+        (512, 64), (1027, 64),
+    ],
+}  # fmt: skip
+CHEAP_CPU_TOKENS = 5
+
+
+def activations(tokens: int, width: int) -> torch.Tensor:
+    return torch.randn(tokens, width, dtype=torch.bfloat16)
+
+
+def norm_weight(width: int) -> torch.Tensor:
+    return (1 + 0.3 * torch.randn(width)).bfloat16()
+
+
+@dataclass(frozen=True)
+class Region:
+    reference: Callable[..., Any]  # May use only `torch` and `wide`: its source travels alone.
+    arguments: Callable[[int, int], list[Any]]
+    flops_per_input: int
+    width: str  # The field of a model's config that gives the width it is served at.
+    place: Place
+    families: list[str] = field(default_factory=lambda: list(families.GENERAL))
+
+    def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
+        served = getattr(setup.model, self.width) if setup else 4096
+        timed = [(tokens, served) for tokens in TIMED_TOKENS]
+        return [
+            Shape(
+                label=f"{tokens}x{width}",
+                sizes={"tokens": tokens, "width": width},
+                timed=(tokens, width) in timed,
+                cheap=device == "cuda" or tokens <= CHEAP_CPU_TOKENS,
+            )
+            for tokens, width in dict.fromkeys(timed + CHECKED[device])
+        ]
+
+    def draw(self, shape: Shape, device: Device) -> list[Any]:
+        with torch.device(device):
+            return self.arguments(shape.sizes["tokens"], shape.sizes["width"])
+
+    def init_arguments(self) -> list[Any]:
+        return []
+
+    def build(self, init_arguments: list[Any]) -> Callable[..., Any]:
+        return self.reference
+
+    def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
+        return self.flops_per_input * arguments[0].numel()
+
+    def as_candidate(self) -> Source:
+        parts = [inspect.getsource(wide), inspect.getsource(self.reference)]
+        return Source(text="\n".join(["import torch\n", *parts, "run = reference\n"]))

@@ -1,0 +1,37 @@
+"""What the judge needs of any task."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+
+from farm.config import Device, ServingSetup
+from farm.source import Source
+from farm.tasks.facts import Place, Shape
+
+
+class Task(Protocol):
+    @property
+    def families(self) -> list[str]: ...
+
+    @property
+    def place(self) -> Place | None: ...
+
+    def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]: ...
+
+    def draw(self, shape: Shape, device: Device) -> list[Any]:
+        """The task's own arguments, from torch's global generator."""
+
+    def init_arguments(self) -> list[Any]: ...
+
+    def build(self, init_arguments: list[Any]) -> Callable[..., Any]:
+        """The reference, on the CPU. Given float64, it must round nothing."""
+
+    def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int: ...
+
+    def as_candidate(self) -> Source: ...
+
+
+def wide(x: torch.Tensor) -> torch.Tensor:
+    """In the precision that a reference accumulates in."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
