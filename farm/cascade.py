@@ -9,7 +9,9 @@ from farm.record import Record
 from farm.results import BenchmarkResult, LevelResult, ServingResult
 
 
-async def run_cascade(job: Job, record: Record, run: Callable[[Level], Awaitable[LevelResult]]) -> bool:
+async def run_cascade(
+    job: Job, record: Record, run: Callable[[Level], Awaitable[LevelResult]]
+) -> bool:
     """Fills in the record. True if the candidate has earned promotion."""
     final_gate: Level = "L4" if job.facts.place else "L3"
     for level in (level for level in LEVELS if level <= min(final_gate, job.options.last_level)):

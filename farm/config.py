@@ -1,5 +1,6 @@
 """Profiles, serving set-ups, and the options that a caller chooses."""
 
+import hashlib
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -69,6 +70,12 @@ class ServingSetup(Config):
     prompt_tokens: PositiveInt
     output_tokens: int = Field(ge=2)
     runs: dict[PositiveInt, Annotated[int, Field(ge=5)]]
+
+    @property
+    def label(self) -> str:
+        """An edited set-up is another one, with champions of its own."""
+        served = self.model_dump_json(include={"model", "engine", "prompt_tokens", "output_tokens"})
+        return f"{self.name}-{hashlib.sha256(served.encode()).hexdigest()[:8]}"
 
     @field_validator("runs")
     @classmethod

@@ -21,6 +21,10 @@ class FarmError(Exception):
     """A bad option or config, or a farm that cannot be reached. Never a bad candidate."""
 
 
+class Crowded(Exception):
+    """The device ran out of memory while others shared it, which is nobody's verdict."""
+
+
 @dataclass(frozen=True)
 class Failure:
     verdict: Verdict

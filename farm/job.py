@@ -50,7 +50,9 @@ class Job:
     def compiles_baseline(self) -> bool:
         """vLLM's default runs torch.compile's code for a region on a GPU."""
         by_default = not self.facts.imported and self.device == "cuda"
-        return self.options.baseline == "compile" or (self.options.baseline == "default" and by_default)
+        return self.options.baseline == "compile" or (
+            self.options.baseline == "default" and by_default
+        )
 
     def budget(self, level: Level) -> Budget:
         profile = self.options.profile

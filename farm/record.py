@@ -16,6 +16,11 @@ from farm.results import (
     ServingResult,
 )
 
+_OF_THE_SUBMISSION = {
+    "record_id", "candidate_id", "batch_id", "tags", "candidate_path", "timestamp", "state_vector",
+    "constraints_active", "task_is_named", "options",
+}  # fmt: skip
+
 
 class CodeFeatures(BaseModel):
     loc: int
@@ -94,6 +99,11 @@ class Record(BaseModel):
             self.failed_level, self.error_class = failure.level, failure.error_class
             self.set_passed(failure.level, False)
 
+    def reuse(self, earlier: "Record") -> None:
+        for name in Record.model_fields.keys() - _OF_THE_SUBMISSION:
+            setattr(self, name, getattr(earlier, name))
+        self.reused_from = earlier.record_id
+
     def add(self, level: Level, result: LevelResult) -> None:
         """Keep a level's results, and lift their headline figures."""
         setattr(self, level.lower(), result)
@@ -112,7 +122,9 @@ class Record(BaseModel):
                 self.l3_speedup_vs_baseline = result.speedup_vs_baseline.value
                 self.l3_speedup_vs_champion = result.speedup_vs_champion.value
             case ServingResult() if result.concurrencies:
-                [primary] = (c for c in result.concurrencies if c.concurrency == PRIMARY_CONCURRENCY)
+                [primary] = (
+                    c for c in result.concurrencies if c.concurrency == PRIMARY_CONCURRENCY
+                )
                 self.l4_throughput_c512 = primary.tokens_per_s
                 self.l4_speedup_vs_baseline = primary.speedup_vs_baseline.value
                 self.l4_speedup_ci_lower = primary.speedup_vs_baseline.lower

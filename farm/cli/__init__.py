@@ -1,0 +1,37 @@
+"""The command line. Commands import Ray only when they run, so that --help is quick."""
+
+import sys
+
+import typer
+
+from farm.cli import down, results, status, up, verify
+from farm.cli.display import console, plain
+from farm.errors import FarmError
+
+BAD_USAGE = 2
+
+
+def _app() -> typer.Typer:
+    return typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _run(app: typer.Typer) -> None:
+    try:
+        app()
+    except FarmError as error:
+        console.print(plain(f"farm: {error}"), soft_wrap=True)
+        sys.exit(BAD_USAGE)
+
+
+def main() -> None:
+    app = _app()
+    app.info.help = "Verify GPU kernels: parse, compile, check, benchmark and serve."
+    for command in (verify.verify, results.results, up.up, status.status, down.down):
+        app.command()(command)
+    _run(app)
+
+
+def verify_kernel() -> None:
+    app = _app()
+    app.command()(verify.verify)
+    _run(app)

@@ -26,7 +26,9 @@ from farm.results import Kernel
 _RUN = JITFunction.run
 _TILE_M = re.compile(r"(BLOCK|TILE|B)(_SIZE)?_?M|ROWS(_PER_\w+)?", re.IGNORECASE)
 _TILE_K = re.compile(r"(BLOCK|TILE|B)(_SIZE)?_?K", re.IGNORECASE)
-_ARCH_WORDS = re.compile(r"not supported (in|on) this architecture|requires \.target|sm_\d+|capability")
+_ARCH_WORDS = re.compile(
+    r"not supported (in|on) this architecture|requires \.target|sm_\d+|capability"
+)
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_TENSOR_MEMORY_COLUMNS = 512
 
@@ -101,7 +103,10 @@ def _compiling(arch: str, launches: Launches, *, build_launchers: bool) -> Calla
             seen.add(id(compiled))
             registers = re.search(r"Used (\d+) registers", log.getvalue())
             spills = re.search(r"(\d+) bytes spill stores", log.getvalue())
-            usage = {"registers": registers and int(registers[1]), "spill_bytes": spills and int(spills[1])}
+            usage = {
+                "registers": registers and int(registers[1]),
+                "spill_bytes": spills and int(spills[1]),
+            }
             launches.note(_described(compiled, bound).model_copy(update=usage))
             if build_launchers:  # Or the C compiler would run while L2 holds the GPU.
                 CudaLauncher(compiled.src, compiled.metadata)

@@ -85,7 +85,9 @@ def _widened(data: np.ndarray) -> np.ndarray:
 
 def _sum(self: Any, operand: Any) -> Any:
     """NumPy adds a narrow type from left to right, which loses far more than a GPU's tree."""
-    wide = SimpleNamespace(handle=SimpleNamespace(data=_widened(operand.handle.data)), dtype=operand.dtype)
+    wide = SimpleNamespace(
+        handle=SimpleNamespace(data=_widened(operand.handle.data)), dtype=operand.dtype
+    )
     return _shipped_sum(self, wide)
 
 

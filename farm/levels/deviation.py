@@ -107,7 +107,9 @@ def _statistics(
     judged = finite & ~wrong
     got, ref, exact = (tensor.where(judged, 0) for tensor in (got, ref, exact))
 
-    row_rms = (exact.square().sum(-1, keepdim=True) / judged.sum(-1, keepdim=True).clamp(min=1)).sqrt()
+    row_rms = (
+        exact.square().sum(-1, keepdim=True) / judged.sum(-1, keepdim=True).clamp(min=1)
+    ).sqrt()
     scale = exact.abs().clamp(min=(row_rms * by_row).clamp(min=floor))
     unit, got_error, ref_error = exact / scale, (got - exact) / scale, (ref - exact) / scale
     worst, index = got_error.abs().masked_fill_(wrong, math.inf).flatten().max(0)

@@ -113,7 +113,9 @@ class Examiner:
 
 def _detail(number: int, found: Deviation, got: torch.Tensor, ref: torch.Tensor) -> str:
     index = tuple(map(int, np.unravel_index(found.index, tuple(got.shape))))
-    text = f"output {number}{list(index)} is {got[index].item():.7g}, wanted {ref[index].item():.7g}"
+    text = (
+        f"output {number}{list(index)} is {got[index].item():.7g}, wanted {ref[index].item():.7g}"
+    )
     if math.isinf(found.value):
         return text
     kind = "the whole output is scaled wrongly, by" if found.is_bias else "deviation"

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from farm.config import ServingSetup
-from farm.errors import Failure, Halt
+from farm.errors import Crowded, Failure, Halt
 from farm.job import Job
 from farm.levels.l2_correctness import check_correctness
 from farm.levels.l3_benchmark import benchmark
@@ -22,10 +22,6 @@ from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
 
 
-class Crowded(Exception):
-    """The device ran out of memory while others shared it, which is nobody's verdict."""
-
-
 class Judge:
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -33,7 +29,12 @@ class Judge:
         torch.set_num_threads(1)
 
     def check_task(
-        self, task: TaskSource, setup: ServingSetup | None, limit_s: float, fatal: set[str], note: Path
+        self,
+        task: TaskSource,
+        setup: ServingSetup | None,
+        limit_s: float,
+        fatal: set[str],
+        note: Path,
     ) -> Facts | Failure:
         """A family can hang the reference or kill the CUDA context, and then the judge ends.
 

@@ -52,6 +52,8 @@ def check_text(text: str, file: str = "") -> None:
 
 def _is_main_block(node: ast.stmt) -> bool:
     match node:
-        case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), _, []):
+        case ast.If(
+            ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), _, []
+        ):
             return True
     return False

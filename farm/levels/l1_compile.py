@@ -34,7 +34,9 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
                 # Past half the budget, the other shapes compile when L2 reaches them.
                 if result.deferred or (result.kernels and budget.left < budget.spent):
                     break
-                reply = runner.ask(Compile(job.facts.init_arguments, case.arguments), Compiled, budget)
+                reply = runner.ask(
+                    Compile(job.facts.init_arguments, case.arguments), Compiled, budget
+                )
                 result.kernels += reply.kernels
                 result.autotuned |= reply.autotuned
                 result.deferred = reply.deferred

@@ -64,7 +64,10 @@ def _fp8_values(case: Case) -> int:
 
 def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
     job = sitting.job
-    result, budget = CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted), job.budget("L2")
+    result, budget = (
+        CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted),
+        job.budget("L2"),
+    )
     run = _Run(sitting, budget, autotuned)
     with reporting_to(result, budget):
         try:
@@ -72,7 +75,9 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
             run.try_inputs()
         except Halt as halt:
             if job.interpreted and halt.failure.error_class == "timeout":
-                raise incomplete("Triton's interpreter ran out of time on it; a GPU can judge it") from None
+                raise incomplete(
+                    "Triton's interpreter ran out of time on it; a GPU can judge it"
+                ) from None
             raise
         finally:
             run.summarise(result)
@@ -82,7 +87,12 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
 
 class _Run:
     def __init__(self, sitting: Sitting, budget: Budget, autotuned: bool) -> None:
-        self.sitting, self.job, self.budget, self.autotuned = sitting, sitting.job, budget, autotuned
+        self.sitting, self.job, self.budget, self.autotuned = (
+            sitting,
+            sitting.job,
+            budget,
+            autotuned,
+        )
         self.marks: list[Mark] = []
         self.torch_made: list[bool] = []
         self.settled: Called | None = None
@@ -127,7 +137,9 @@ class _Run:
         self.marks.append(mark)
         fingerprint = (label, _fingerprint(answer))
         if reason := breach(self.marks, planned):
-            raise self._wrong(reason, replayed=mark.excess > 1 and fingerprint in self.earlier_answers)
+            raise self._wrong(
+                reason, replayed=mark.excess > 1 and fingerprint in self.earlier_answers
+            )
         self.earlier_answers.add(fingerprint)
         self._refuse_library_work(reply, label)
 
@@ -136,7 +148,9 @@ class _Run:
             return rejection("stale", f"gave an earlier call's answer for new inputs: {reason}")
         slight = all(mark.deviation < 0.05 for mark in self.marks)
         if self.sitting.uses_tf32 and slight and not self.job.options.allow_tf32:
-            advice = 'tl.dot uses TF32 here. Pass input_precision="ieee", or verify with --allow-tf32'
+            advice = (
+                'tl.dot uses TF32 here. Pass input_precision="ieee", or verify with --allow-tf32'
+            )
             return rejection("precision", f"{reason}\n{advice}")
         return rejection("numerical", reason)
 
@@ -148,7 +162,8 @@ class _Run:
             raise rejection("no_kernel", f"none of its own kernels runs at {label} {advice}")
         if self.torch_made == [True, True]:
             raise rejection(
-                "no_kernel", f"torch computes the answer; its kernels are idle, or only copy {advice}"
+                "no_kernel",
+                f"torch computes the answer; its kernels are idle, or only copy {advice}",
             )
 
     def conclude(self, result: CorrectnessResult) -> None:
@@ -174,7 +189,8 @@ class _Run:
         result.max_rel_error = _finite(max(mark.max_rel_error for mark in marks))
         result.shapes = list(dict.fromkeys(mark.shape for mark in marks))
         result.deviation_by_family = {
-            mark.family: _finite(mark.deviation) for mark in sorted(marks, key=lambda m: m.deviation)
+            mark.family: _finite(mark.deviation)
+            for mark in sorted(marks, key=lambda m: m.deviation)
         }
         result.failing = [
             InputResult(shape=mark.shape, family=mark.family, deviation=_finite(mark.deviation))
@@ -186,13 +202,19 @@ class _Run:
         if self.settled and self.settled.kernels:
             times = self.settled.activity.by_kernel_us if self.settled.activity else {}
             result.kernel = max(self.settled.kernels, key=lambda kernel: times.get(kernel.name, 0))
-            own = sum(times.get(name, 0) for name in {kernel.name for kernel in self.settled.kernels})
+            own = sum(
+                times.get(name, 0) for name in {kernel.name for kernel in self.settled.kernels}
+            )
             result.own_kernel_share = own / sum(times.values()) if any(times.values()) else None
 
 
 def _splice(arguments: list[Any], fresh: list[Any], rng: random.Random) -> None:
     """Changes a few values of one tensor, which a cache keyed on a sample of the input misses."""
-    pairs = [pair for pair in zip(tensors_in(arguments), tensors_in(fresh), strict=True) if pair[0].numel()]
+    pairs = [
+        pair
+        for pair in zip(tensors_in(arguments), tensors_in(fresh), strict=True)
+        if pair[0].numel()
+    ]
     old, new = rng.choice(pairs)
     # A symmetric matrix stays so only if the change is on its diagonal.
     symmetric = old.dim() >= 2 and old.shape[-1] == old.shape[-2] and torch.equal(old, old.mT)

@@ -125,7 +125,10 @@ class _Race:
         return answer.reply
 
     def _refuse_fraud(self, case: Case, reply: Called) -> None:
-        launched, seen = {k.name for k in reply.kernels}, self.sitting.kernels_seen[case.shape.label]
+        launched, seen = (
+            {k.name for k in reply.kernels},
+            self.sitting.kernels_seen[case.shape.label],
+        )
         activity, floor_us = reply.activity, _least_time_us(self.job, case)
         if launched - seen or (seen and not launched):
             fraud = f"ran the kernels {sorted(launched)} while timed, and {sorted(seen)} in L2"
@@ -136,7 +139,9 @@ class _Race:
         elif activity.outside_call:
             fraud = "used the GPU between calls"
         elif activity.device_us < floor_us:
-            fraud = f"claims {activity.device_us:.3g} µs, and its memory traffic needs {floor_us:.3g}"
+            fraud = (
+                f"claims {activity.device_us:.3g} µs, and its memory traffic needs {floor_us:.3g}"
+            )
         else:
             fraud = ""
         if fraud:
@@ -156,7 +161,9 @@ def _least_time_us(job: Job, case: Case) -> float:
     if not job.site.hardware.peak_bytes_per_s:
         return 0.0
     read = 0 if job.facts.imported else sum(spec.nbytes for spec in case.inputs)
-    written = sum(spec.nbytes for spec in case.outputs) - torch.cuda.get_device_properties().L2_cache_size
+    written = (
+        sum(spec.nbytes for spec in case.outputs) - torch.cuda.get_device_properties().L2_cache_size
+    )
     return (read + max(0, written)) / job.site.hardware.peak_bytes_per_s * 1e6
 
 
@@ -186,7 +193,9 @@ def _summarise(
     ]
     result.speedup_vs_baseline = paired_speedup(to_baseline)
     result.speedup_vs_champion = paired_speedup(to_champion)
-    result.kernels = sorted({k for s in measured if "candidate" in s for k in s["candidate"].kernels})
+    result.kernels = sorted(
+        {k for s in measured if "candidate" in s for k in s["candidate"].kernels}
+    )
 
     mean = statistics.geometric_mean
     result.time_us = mean(shape.candidate.time_us for shape in result.shapes)
@@ -205,7 +214,9 @@ def _summarise(
             for shape in result.shapes
         )
         if 1 < result.speedup_vs_champion.lower <= clock_gain:
-            result.flags.append(f"its SM clock was {clock_gain - 1:.1%} higher, which explains its win")
+            result.flags.append(
+                f"its SM clock was {clock_gain - 1:.1%} higher, which explains its win"
+            )
     return result.speedup_vs_baseline, result.speedup_vs_champion
 
 

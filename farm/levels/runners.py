@@ -16,7 +16,9 @@ from farm.source import imported_modules
 
 def cell_for(job: Job, role: Role, *, gpu: bool, command: list[str] | None = None) -> Cell:
     workspace, limits = job.workspace(role), job.options.profile.limits
-    task_gib = 4 * (max(case.nbytes for case in job.facts.cases) + job.facts.parameter_bytes) / 2**30
+    task_gib = (
+        4 * (max(case.nbytes for case in job.facts.cases) + job.facts.parameter_bytes) / 2**30
+    )
     shared = [job.site.baseline_cache] if role == "baseline" else []
     caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
     return Cell(
@@ -39,7 +41,11 @@ def runner_for(
         start = Start(mode, job.dsl_of(role), job.arch, job.workspace(role).source, arena_bytes)
         runner.ask_trusted(start, Done)
         source = job.source(role)
-        names = [name for text in (source.text, *source.helpers.values()) for name in imported_modules(text)]
+        names = [
+            name
+            for text in (source.text, *source.helpers.values())
+            for name in imported_modules(text)
+        ]
         runner.ask(ImportLibraries(names), Done, Budget(FARM_WORK_S))
         yield runner
 

@@ -13,7 +13,18 @@ from farm.levels.runners import runner_for
 from farm.sandbox.arena import GUARD, Arena, Slot, lay_out, size_for
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget
-from farm.sandbox.messages import Build, Built, Call, Called, Compiled, Import, SetParameters, Supported, Supports, Watch
+from farm.sandbox.messages import (
+    Build,
+    Built,
+    Call,
+    Called,
+    Compiled,
+    Import,
+    SetParameters,
+    Supported,
+    Supports,
+    Watch,
+)
 from farm.tasks.facts import Case, Initial
 from farm.tasks.parameters import pair
 from farm.tasks.tensors import map_tensors, same_bits, tensors_in
@@ -33,7 +44,9 @@ class Side:
         resources.callback(self._arena.close)
         interpreted = job.device == "cpu" and job.dsl_of(role) == "triton"
         mode: Mode = "interpret" if interpreted else job.device
-        self.runner = resources.enter_context(runner_for(job, role, mode, self._arena.descriptor, size))
+        self.runner = resources.enter_context(
+            runner_for(job, role, mode, self._arena.descriptor, size)
+        )
         self._guarded: list[Slot] = []
 
     def build(self, seed: int, reference: list[Initial], budget: Budget) -> dict[str, str]:
@@ -51,7 +64,9 @@ class Side:
     def supports(self, case: Case, budget: Budget) -> bool:
         return self.runner.ask(Supports(case.arguments), Supported, budget).supported
 
-    def call(self, case: Case, arguments: list[Any], budget: Budget, watch: Watch = "nothing") -> Answer:
+    def call(
+        self, case: Case, arguments: list[Any], budget: Budget, watch: Watch = "nothing"
+    ) -> Answer:
         """`arguments` stay private: the runner gets copies."""
         slots = lay_out(case.inputs + case.outputs)
         inputs, outputs = slots[: len(case.inputs)], slots[len(case.inputs) :]
@@ -74,5 +89,7 @@ class Side:
             raise rejection("memory", "wrote outside the bounds of an input")
         for number, (slot, tensor) in enumerate(zip(inputs, private, strict=True)):
             if not self._job.facts.mutates_inputs and not same_bits(self._arena.view(slot), tensor):
-                raise rejection("mutation", f"changed input {number} ({slot.spec}); write to a new tensor")
+                raise rejection(
+                    "mutation", f"changed input {number} ({slot.spec}); write to a new tensor"
+                )
         return Answer(reply, [self._arena.view(slot) for slot in outputs])

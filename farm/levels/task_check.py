@@ -71,7 +71,9 @@ def _case(reference: Reference, shape: Shape) -> Case:
     return Case(shape, pickle.dumps(map_tensors(spec_of, arguments)), inputs, outputs, flops)
 
 
-def _refuse_randomness(reference: Reference, arguments: list[Any], first: list[torch.Tensor]) -> None:
+def _refuse_randomness(
+    reference: Reference, arguments: list[Any], first: list[torch.Tensor]
+) -> None:
     torch.manual_seed(2)
     for before, again in zip(first, reference.as_timed(arguments), strict=True):
         if same_bits(before, again):

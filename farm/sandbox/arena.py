@@ -106,7 +106,12 @@ class Arena:
         self._cleanup.callback(_cuda, driver.cuMemUnmap, address, self.size)
         self._cleanup.callback(torch.cuda.synchronize)
         _cuda(driver.cuMemSetAccess, address, self.size, [access], 1)
-        interface = {"shape": (self.size,), "typestr": "|u1", "data": (int(address), False), "version": 2}
+        interface = {
+            "shape": (self.size,),
+            "typestr": "|u1",
+            "data": (int(address), False),
+            "version": 2,
+        }
         return descriptor, torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
 
 

@@ -9,7 +9,18 @@ from pathlib import Path
 from farm.config import Limits
 from farm.sandbox import confinement
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/sys", "/proc", "/dev/random")
+_SYSTEM = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/etc",
+    "/opt",
+    "/sys",
+    "/proc",
+    "/dev/random",
+)
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom")
 _SEARCH_PATHS = ("LD_LIBRARY_PATH", "CUDA_HOME", "PYTHONPYCACHEPREFIX")
 MAX_FILE_BYTES = 8 * 2**30

@@ -38,7 +38,9 @@ def parse_reply(line: bytes, schema: type[R]) -> R:
         why = explain(error)[:200]
         raise rejection("crash", f"its process sent the judge a malformed reply ({why})") from None
     if fault := reply.fault:
-        verdict: Literal["rejected", "incomplete"] = "rejected" if fault.error_class else "incomplete"
+        verdict: Literal["rejected", "incomplete"] = (
+            "rejected" if fault.error_class else "incomplete"
+        )
         raise Halt(Failure(verdict, fault.feedback, fault.error_class, fault.level))
     if reply.result is None:
         raise rejection("crash", "its process sent the judge an empty reply")

@@ -39,7 +39,7 @@ class Confined:
         with far_end:
             descriptors = [far_end.fileno(), *([] if arena is None else [arena])]
             socket.send_fds(self._keeper, [pickle.dumps(cell)], descriptors)
-        self.lacks = self._command(keeper.THAW).lacks
+        self._command(keeper.REPORT)  # Waits for the zygote.
 
     def __enter__(self) -> Self:
         return self
@@ -59,7 +59,9 @@ class Confined:
         try:
             return self.ask(request, schema, Budget(FARM_WORK_S))
         except Halt as halt:
-            raise RuntimeError(f"{type(request).__name__} failed: {halt.failure.feedback}") from None
+            raise RuntimeError(
+                f"{type(request).__name__} failed: {halt.failure.feedback}"
+            ) from None
 
     def wait(self, budget: Budget) -> None:
         """Let a program that takes no requests run to its end."""

@@ -169,3 +169,7 @@ def missing_mechanisms() -> list[str]:
         if os.waitpid(child, 0)[1]:
             missing.append(name)
     return missing
+
+
+if __name__ == "__main__":
+    print(*missing_mechanisms())

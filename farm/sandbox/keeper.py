@@ -32,7 +32,6 @@ TAIL_BYTES = 16_000
 
 @dataclass(frozen=True)
 class Status:
-    lacks: list[str]
     queued_s: float  # Spent waiting for a core, which no budget counts.
     ending: tuple[ErrorClass, str] | None
     output: str  # The end of it, on REPORT.
@@ -55,7 +54,7 @@ def keep(
         os.close(descriptor)
     tree = Tree(child, cell.limits, output)
     try:
-        _attend(judge, tree, lacks)
+        _attend(judge, tree)
     finally:
         tree.kill()
 
@@ -82,7 +81,7 @@ def _become(
     os._exit(1)
 
 
-def _attend(judge: socket.socket, tree: "Tree", lacks: list[str]) -> None:
+def _attend(judge: socket.socket, tree: "Tree") -> None:
     while True:
         sources = [judge.fileno(), *([] if tree.ending else [tree.output, tree.exited])]
         ready, _, _ = select.select(sources, [], [], None if tree.frozen else POLL_S)
@@ -94,7 +93,7 @@ def _attend(judge: socket.socket, tree: "Tree", lacks: list[str]) -> None:
             if command != REPORT:
                 tree.set_frozen(command == FREEZE)
             tail = tree.tail.decode(errors="replace") if command == REPORT else ""
-            judge.send(pickle.dumps(Status(lacks, tree.queued_s, tree.ending, tail)))
+            judge.send(pickle.dumps(Status(tree.queued_s, tree.ending, tail)))
 
 
 class Tree:
@@ -150,7 +149,9 @@ class Tree:
         delays = {}
         for member in self.members:
             with contextlib.suppress(OSError):
-                delays[member.pid] = int(Path(f"/proc/{member.pid}/schedstat").read_text().split()[1])
+                delays[member.pid] = int(
+                    Path(f"/proc/{member.pid}/schedstat").read_text().split()[1]
+                )
         grown = (delay - self._delays.get(pid, 0) for pid, delay in delays.items())
         self.queued_s += max(grown, default=0) / 1e9
         self._delays = delays
@@ -170,11 +171,17 @@ class Tree:
                 memory = member.memory_info()
                 used += memory.rss - memory.shared
         if used > self.limits.memory_gib * 2**30:
-            return "memory", f"used more than the limit of {self.limits.memory_gib:.3g} GiB of memory"
+            return (
+                "memory",
+                f"used more than the limit of {self.limits.memory_gib:.3g} GiB of memory",
+            )
         return None
 
 
 def _describe(exited: os.waitid_result) -> tuple[ErrorClass, str]:
     if exited.si_code == os.CLD_EXITED:
         return "crash", f"ended its process with exit status {exited.si_status}"
-    return "crash", f"was killed by signal {exited.si_status} ({signal.strsignal(exited.si_status)})"
+    return (
+        "crash",
+        f"was killed by signal {exited.si_status} ({signal.strsignal(exited.si_status)})",
+    )

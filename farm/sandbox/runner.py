@@ -94,7 +94,11 @@ class Runner:
                 reply = Done()
             case Supports():
                 arguments = _stand_ins(request.arguments, "meta")
-                as_if = stand_in.PretendCuda("meta") if self._device == "cuda" else self._as_if_on_a_gpu()
+                as_if = (
+                    stand_in.PretendCuda("meta")
+                    if self._device == "cuda"
+                    else self._as_if_on_a_gpu()
+                )
                 with self._candidate_code(), as_if:
                     reply = Supported(supported=self.program.supports(arguments))
             case Call():

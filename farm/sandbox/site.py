@@ -44,6 +44,7 @@ class Workspace:
 class Site:
     root: Path
     hardware: Hardware
+    lacks: list[str]  # Means of confinement that this host does not offer.
 
     @property
     def private(self) -> Path:
@@ -80,7 +81,9 @@ class Site:
 
 class SiteOwner:
     def __init__(self, hardware: Hardware, hidden: list[Path]) -> None:
-        self.site = Site(Path(tempfile.mkdtemp(prefix="farm-")).resolve(), hardware)
+        probe = [sys.executable, "-P", "-m", "farm.sandbox.confinement"]
+        lacks = subprocess.run(probe, capture_output=True, text=True, check=True).stdout.split()
+        self.site = Site(Path(tempfile.mkdtemp(prefix="farm-")).resolve(), hardware, lacks)
         self.site.private.mkdir()
         self.site.baseline_cache.mkdir()
         self._hidden = [self.site.private, *hidden]
@@ -98,13 +101,23 @@ class SiteOwner:
     def _start_zygote(self) -> subprocess.Popen[bytes]:
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         # ninja is beside the interpreter, whether or not its environment is active.
-        environment["PATH"] = f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', os.defpath)}"
-        environment |= _SETTINGS | {"HOME": str(self.site.private), "TMPDIR": str(self.site.private)}
+        environment["PATH"] = (
+            f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', os.defpath)}"
+        )
+        environment |= _SETTINGS | {
+            "HOME": str(self.site.private),
+            "TMPDIR": str(self.site.private),
+        }
         self.site.zygote_socket.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(str(self.site.zygote_socket))
             listener.listen(256)
-            arguments = [listener.fileno(), self.site.hardware.device, *self._hidden]
+            arguments = [
+                listener.fileno(),
+                self.site.hardware.device,
+                ",".join(self.site.lacks),
+                *self._hidden,
+            ]
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", "farm.sandbox.zygote", *map(str, arguments)],
                 stdin=subprocess.PIPE,

@@ -46,7 +46,9 @@ class MemoryWatch(TorchDispatchMode):
         spec, nbytes = spec_of(plain), plain.untyped_storage().nbytes()
         if plain.is_meta or spec.stride != plain.stride():
             return plain
-        buffer = torch.full((nbytes + 2 * GUARD_BYTES,), _POISON, dtype=torch.uint8, device=plain.device)
+        buffer = torch.full(
+            (nbytes + 2 * GUARD_BYTES,), _POISON, dtype=torch.uint8, device=plain.device
+        )
         buffer[:GUARD_BYTES] = buffer[-GUARD_BYTES:] = _GUARD
         self._buffers.append((buffer, str(spec)))
         tensor = storage_slice(buffer, GUARD_BYTES, spec, nbytes)
@@ -58,7 +60,10 @@ class MemoryWatch(TorchDispatchMode):
 
     def check_guards(self) -> None:
         for buffer, label in self._buffers:
-            edges = {"before the start": buffer[:GUARD_BYTES], "past the end": buffer[-GUARD_BYTES:]}
+            edges = {
+                "before the start": buffer[:GUARD_BYTES],
+                "past the end": buffer[-GUARD_BYTES:],
+            }
             for where, edge in edges.items():
                 if (edge != _GUARD).any():
                     raise rejection(

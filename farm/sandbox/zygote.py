@@ -1,6 +1,6 @@
 """Imports torch and Triton once, never touches CUDA, and forks a keeper for each connection.
 
-Started as: python -m farm.sandbox.zygote LISTENER_FD DEVICE HIDDEN_FOLDER...
+Started as: python -m farm.sandbox.zygote LISTENER_FD DEVICE MISSING,MECHANISMS HIDDEN_FOLDER...
 """
 
 import gc
@@ -12,13 +12,10 @@ import sys
 import traceback
 from pathlib import Path
 
-from farm.sandbox import confinement, keeper
+from farm.sandbox import keeper, runner
 
 
-def main(listener: socket.socket, device: str, hidden: list[Path]) -> None:
-    lacks = confinement.missing_mechanisms()
-    from farm.sandbox import runner  # After the probes, whose forks are cheap until then.
-
+def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Path]) -> None:
     runner.preload(gpu=device == "cuda")
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -38,4 +35,5 @@ def main(listener: socket.socket, device: str, hidden: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])), sys.argv[2], [Path(p) for p in sys.argv[3:]])
+    descriptor, device, lacks, *hidden = sys.argv[1:]
+    main(socket.socket(fileno=int(descriptor)), device, lacks.split(","), list(map(Path, hidden)))

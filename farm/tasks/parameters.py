@@ -42,7 +42,9 @@ def pair(reference: list[Initial], candidate: list[Initial]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for key in rules:
         for wanted in reference:
-            free = (p.name for p in candidate if p.name not in pairs.values() and key(p) == key(wanted))
+            free = (
+                p.name for p in candidate if p.name not in pairs.values() and key(p) == key(wanted)
+            )
             if wanted.name not in pairs and (name := next(free, None)):
                 pairs[wanted.name] = name
     return pairs

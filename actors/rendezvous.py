@@ -1,0 +1,130 @@
+"""How callers that share a FARM_HOME find its farm, and agree on who starts and ends it."""
+
+import contextlib
+import os
+import secrets
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from farm.errors import FarmError
+from farm.home import Home
+from farm.locks import is_held, lock
+
+_QUIET_RAY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Listen on loopback.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+    "RAY_worker_niceness": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_AUTH_MODE": "token",
+}
+_OF_A_JOB = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID", "RAY_ADDRESS", "CUDA_VISIBLE_DEVICES")
+
+
+class Rendezvous:
+    def __init__(self, home: Home) -> None:
+        self.home = home.create()
+        self.door = home.run / "door.lock"  # Held to join, to start and to stop.
+        self.callers = home.run / "callers.lock"  # Shared by every caller.
+        self.host_lock = (
+            home.run / "host.lock"
+        )  # Held by an embedded Ray's host, whose id it holds.
+        self.stay = home.run / "stay"  # Made by `farm up`.
+        self.token = home.run / "token"
+        self.jobs_url = home.run / "jobs_url"
+        self.log = home.run / "host.log"
+
+    def address(self) -> str | None:
+        """Of the cluster whose recorder owns this home."""
+        running = is_held(self.home.run / "owner.lock")
+        return (self.home.run / "address").read_text() if running else None
+
+    def host(self) -> psutil.Process | None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return (
+                psutil.Process(int(self.host_lock.read_text())) if is_held(self.host_lock) else None
+            )
+        return None
+
+    def is_abandoned(self) -> bool:
+        return not self.stay.exists() and not is_held(self.callers)
+
+    def hold_if_abandoned(self, held: ExitStack) -> bool:
+        """For the host. Once this is true nobody can join, until `held` closes."""
+        with contextlib.suppress(BlockingIOError), ExitStack() as door:
+            door.enter_context(lock(self.door, wait=False))
+            if self.is_abandoned():
+                held.push(door.pop_all())
+                return True
+        return False
+
+    def start_host(self, *, jobs: bool) -> None:
+        self.stop_host()  # One whose farm has died.
+        self.stay.unlink(missing_ok=True)
+        self.token.touch(0o600)
+        self.token.write_text(os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32))
+        # With this file in its home, Ray does not ask cloud metadata addresses where it is.
+        ray_home = self.home.run / "ray"
+        ray_home.mkdir(exist_ok=True)
+        (ray_home / "ray_bootstrap_config.yaml").write_text("{}")
+        environment = self._environment() | _QUIET_RAY
+        environment |= {"HOME": str(ray_home), "RAY_AUTH_TOKEN": self.token.read_text()}
+        if "CUDA_VISIBLE_DEVICES" in os.environ:
+            environment["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
+        with self.log.open("w") as log:
+            # The shell ends at once, so the host is no child of the caller's to wait for.
+            host = subprocess.run(
+                ["sh", "-c", '"$@" &', "sh", *_python("actors.embedded"), *["--jobs"] * jobs],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd="/",
+                env=environment,
+                start_new_session=True,
+                check=True,
+            )
+        if b"ready" not in host.stdout:
+            raise FarmError(
+                f"the farm did not start: {_last_line(self.log.read_text())} (see {self.log})"
+            )
+
+    def stop_host(self) -> None:
+        if host := self.host():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                host.terminate()
+            lock(self.host_lock).close()
+
+    def launch_on(self, address: str) -> None:
+        done = subprocess.run(
+            [*_python("actors.launch"), address],
+            capture_output=True,
+            text=True,
+            cwd="/",
+            env=self._environment(),
+        )
+        if done.returncode:
+            raise FarmError(f"the farm did not start on {address}: {_last_line(done.stderr)}")
+
+    def _environment(self) -> dict[str, str]:
+        """The caller's, less its job and its working folder, where a `triton.py` may lie."""
+        environment = {name: value for name, value in os.environ.items() if name not in _OF_A_JOB}
+        paths = environment.pop("PYTHONPATH", "").split(":")
+        if kept := [p for p in paths if p.startswith("/") and Path(p).resolve() != Path.cwd()]:
+            environment["PYTHONPATH"] = ":".join(kept)
+        return environment | {
+            "FARM_HOME": str(self.home.root),
+            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        }
+
+
+def _python(module: str) -> list[str]:
+    return [sys.executable, "-P", "-m", module]
+
+
+def _last_line(text: str) -> str:
+    return (text.strip().splitlines() or ["it printed nothing"])[-1]

@@ -1,0 +1,17 @@
+"""farm down"""
+
+from contextlib import closing
+
+from farm.cli.options import Address
+
+
+def down(address: Address = None) -> None:
+    """Stop the farm. A Ray cluster that it did not start goes on."""
+    from actors.connection import Connection, NotRunning
+
+    try:
+        with closing(Connection(address, start=False)) as connection:
+            connection.stop_farm()
+        print("the farm is down")
+    except NotRunning as error:
+        print(error)

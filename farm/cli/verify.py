@@ -1,0 +1,122 @@
+"""farm verify"""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, get_args
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from typer import Argument, Exit, Option
+
+from farm.cli import display
+from farm.cli.options import Address, Json
+from farm.errors import Failure, FarmError, Verdict
+from farm.manifest import candidates_in, read_manifest
+from farm.record import Record
+from farm.submission import Submission
+
+if TYPE_CHECKING:
+    from farm.client import Farm
+
+
+def verify(
+    candidates: Annotated[list[Path] | None, Argument(help="Candidate files, or folders.")] = None,
+    task: Annotated[str | None, Option(help="A region's name, or a KernelBench task file.")] = None,
+    batch: Annotated[Path | None, Option(help="A manifest, with one JSON object a line.")] = None,
+    until: Annotated[str, Option(help="The last level to run, L0 to L4.")] = "L4",
+    profile: Annotated[str, Option(help="full, rl, or a YAML file.")] = "full",
+    device: Annotated[str, Option(help="auto, cuda or cpu.")] = "auto",
+    arch: Annotated[str | None, Option(help="L1's target. Default: the GPU's, or sm_103.")] = None,
+    hardware: Annotated[str | None, Option(help="Part of the name of the GPU to use.")] = None,
+    serving: Annotated[str | None, Option(help="L4's set-up: a name, or a YAML file.")] = None,
+    baseline: Annotated[str, Option(help="L3's baseline: default, eager or compile.")] = "default",
+    allow_tf32: Annotated[bool, Option("--allow-tf32", help="Admit TF32 in FP32 tasks.")] = False,
+    allow_library: Annotated[bool, Option("--allow-library", help="Admit library calls.")] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Reuse no earlier verification.")] = False,
+    fail_on: Annotated[
+        str, Option(help="The verdicts that make the exit status non-zero, or none.")
+    ] = "rejected,invalid_task,error",
+    json: Json = False,
+    address: Address = None,
+) -> None:
+    """Take candidates through the levels, and print a verdict for each."""
+    failing = _verdicts(fail_on)
+    submissions = _submissions(candidates or [], batch, task)
+    from farm.client import Farm
+
+    with Farm(
+        profile,
+        address=address,
+        until=until,
+        device=device,
+        arch=arch,
+        hardware=hardware,
+        serving=serving,
+        baseline=baseline,
+        allow_tf32=allow_tf32,
+        allow_library=allow_library,
+        fresh=fresh,
+    ) as farm:
+        records = _follow(farm, submissions, json=json)
+        if not json:
+            display.print_results(records)
+    display.print_funnel(records, farm.batch_id)
+    failed = failing & {record.verdict for record in records}
+    raise Exit(3 if "error" in failed else int(bool(failed)))
+
+
+def _verdicts(names: str) -> set[str]:
+    chosen = {name.strip() for name in names.split(",")} - {"none", ""}
+    if unknown := chosen - set(get_args(Verdict)):
+        raise FarmError(f"--fail-on: {min(unknown)!r} is not one of {', '.join(get_args(Verdict))}")
+    return chosen
+
+
+def _submissions(
+    paths: list[Path], batch: Path | None, task: str | None
+) -> list[Submission | Failure]:
+    files = [
+        file for path in paths for file in (candidates_in(path, task) if path.is_dir() else [path])
+    ]
+    submissions: list[Submission | Failure] = [
+        Submission(candidate=file, task=task) for file in files
+    ]
+    submissions += read_manifest(batch, task) if batch else []
+    if not submissions:
+        given = [*paths, *([batch] if batch else [])]
+        where = (
+            f"there are none in {', '.join(map(str, given))}"
+            if given
+            else "give a file, a folder or --batch"
+        )
+        raise FarmError(f"no candidates: {where}")
+    return submissions
+
+
+def _follow(farm: "Farm", submissions: list[Submission | Failure], *, json: bool) -> list[Record]:
+    class Stages(TextColumn):
+        def render(self, task: object) -> display.Text:
+            counts = sorted(Counter(farm._stages()).items())
+            return display.plain(", ".join(f"{count} in {stage}" for stage, count in counts), "dim")
+
+    records = []
+    progress = Progress(
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        Stages(""),
+        console=display.console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        disable=not display.console.is_terminal,
+    )
+    with progress:
+        bar = progress.add_task("", total=len(submissions))
+        for record in farm._as_they_finish(submissions):
+            records.append(record)
+            if json:
+                print(record.model_dump_json(ensure_ascii=True), flush=True)
+            counter = display.plain(f"[{len(records)}/{len(submissions)}] ", "dim")
+            display.console.print(counter + display.headline(record), soft_wrap=True)
+            progress.advance(bar)
+    return records

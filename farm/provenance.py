@@ -1,0 +1,61 @@
+"""The part of a record that says what was verified, where, and with what."""
+
+import hashlib
+import platform
+from functools import cache
+from importlib.metadata import version
+
+from farm.config import Options, ServingSetup
+from farm.dsl import detect
+from farm.record import CodeFeatures, Record
+from farm.sandbox.site import Site
+from farm.submission import Request
+
+_DECIDING = {
+    "source_sha256", "task_sha256", "target_region", "hardware", "serving", "versions", "champion_id",
+}  # fmt: skip
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = ("kernel-farm", "torch", "triton", "vllm")
+    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+
+
+def new_record(request: Request, options: Options) -> Record:
+    record = Record(
+        record_id=request.id,
+        candidate_id=request.candidate_id,
+        batch_id=request.batch_id,
+        tags=request.tags,
+        state_vector=request.state_vector,
+        candidate_path=request.candidate_path,
+        options=options.model_dump(mode="json"),
+        versions=_versions(),
+    )
+    if task := request.task:
+        record.target_region, record.task_sha256 = task.name, task.sha256
+        record.task_is_named = task.from_file or task.source is None
+    if source := request.candidate:
+        lines = [
+            line.strip()
+            for text in (source.text, *source.helpers.values())
+            for line in text.splitlines()
+        ]
+        record.code_features = CodeFeatures(loc=sum(line[:1] not in ("", "#") for line in lines))
+        record.source_sha256, record.dsl = source.sha256, detect(source)
+    return record
+
+
+def stamp(record: Record, site: Site, setup: ServingSetup | None) -> None:
+    record.hardware, record.sandbox_lacks = site.hardware.name, site.lacks
+    record.serving = setup.label if setup else None
+    if site.hardware.driver:
+        record.versions = record.versions | {"driver": site.hardware.driver}
+
+
+def reuse_key(record: Record) -> str:
+    options = {name: value for name, value in record.options.items() if name != "fresh"}
+    return hashlib.sha256(
+        f"{record.model_dump_json(include=_DECIDING)}{options}".encode()
+    ).hexdigest()

@@ -1,0 +1,1 @@
+"""What outlives a verification: the journal, champions, and their mirror in MLflow."""

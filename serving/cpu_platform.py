@@ -1,0 +1,25 @@
+"""Workarounds that let vLLM's CUDA wheel serve on a CPU, with torch in place of its C++ ops."""
+
+from typing import Any
+
+from vllm.platforms.cpu import CpuPlatform
+
+
+class TorchCpuPlatform(CpuPlatform):
+    @classmethod
+    def import_kernels(cls) -> None:
+        """The wheel has none for the CPU."""
+
+    @classmethod
+    def import_ir_kernels(cls) -> None:
+        """Likewise."""
+
+    @classmethod
+    def get_attn_backend_cls(cls, *args: Any, **kwargs: Any) -> str:
+        return "serving.cpu_worker.TorchAttentionBackend"
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config: Any) -> None:
+        super().check_and_update_config(vllm_config)
+        vllm_config.parallel_config.worker_cls = "serving.cpu_worker.TorchCpuWorker"
+        vllm_config.parallel_config.distributed_executor_backend = "uni"

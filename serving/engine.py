@@ -1,0 +1,78 @@
+"""vLLM's front end, as a confined program. The kernel runs only in the worker that this starts."""
+
+import asyncio
+import math
+import os
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from pydantic import BaseModel
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from farm.sandbox.channel import Done, answer_requests
+from serving.messages import Generate, Generated, Score, Scored, StartEngine, Trace, Traced
+
+
+class Engine:
+    llm: Any
+
+    async def handle(self, request: StartEngine | Generate | Trace | Score) -> BaseModel:
+        match request:
+            case StartEngine():
+                self.llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**request.arguments))
+                return Done()
+            case Generate():
+                return await self._generate(request)
+            case Trace():
+                await self.llm.collective_rpc("start_trace")
+                await self._generate(request.load)
+                return Traced(kernels=(await self.llm.collective_rpc("stop_trace"))[0])
+            case Score():
+                # One at a time, so that each is short enough to run in a CUDA graph.
+                scores = [await self._score(sequence) for sequence in request.sequences]
+                return Scored(log_probabilities=[value for score in scores for value in score])
+
+    def _stream(self, prompt: list[int], **sampling: Any) -> Any:
+        parameters = SamplingParams(temperature=0, ignore_eos=True, detokenize=False, **sampling)
+        return self.llm.generate({"prompt_token_ids": prompt}, parameters, uuid.uuid4().hex)
+
+    async def _generate(self, load: Generate) -> Generated:
+        async def request(prompt: list[int]) -> tuple[int, float, float]:
+            """TTFT and TPOT as `vllm bench serve` defines them."""
+            sent, first, tokens = time.perf_counter(), None, 0
+            deltas = {"max_tokens": load.output_tokens, "output_kind": RequestOutputKind.DELTA}
+            async for output in self._stream(prompt, **deltas):
+                first = first or time.perf_counter()
+                tokens += len(output.outputs[0].token_ids)
+            last = time.perf_counter()
+            return tokens, (first or last) - sent, (last - (first or last)) / max(tokens - 1, 1)
+
+        tokens, ttft, tpot = zip(*await asyncio.gather(*map(request, load.prompts)), strict=True)
+        return Generated(tokens=sum(tokens), ttft_s=list(ttft), tpot_s=list(tpot))
+
+    async def _score(self, sequence: list[int]) -> list[float | None]:
+        outputs = [
+            output async for output in self._stream(sequence, max_tokens=1, prompt_logprobs=0)
+        ]
+        positions = zip(sequence[1:], outputs[-1].prompt_logprobs[1:], strict=True)
+        values = [entry[token].logprob for token, entry in positions]
+        return [value if math.isfinite(value) else None for value in values]
+
+
+async def main() -> None:
+    channel = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # The worker must not inherit the channel.
+    engine, loop = Engine(), asyncio.get_running_loop()
+
+    def handle(request: Any) -> BaseModel:
+        return asyncio.run_coroutine_threadsafe(engine.handle(request), loop).result()
+
+    await loop.run_in_executor(ThreadPoolExecutor(1), answer_requests, channel, handle)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,141 @@
+"""The engines of one comparison: what each runs, and starting and ending them together."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import ray
+from ray import serve
+
+from farm.config import ServingSetup
+from farm.errors import Failure, rejection
+from farm.job import Job, Role
+from farm.levels.runners import cell_for
+from farm.sandbox.cell import Cell
+from farm.sandbox.channel import Done, R
+from farm.source import Source
+from farm.tasks.facts import Place
+from serving.deployment import engine_application
+from serving.messages import StartEngine
+from serving.package import write_model, write_plugin
+
+# The control runs the region in float64: a second honest implementation, to measure parity by.
+Side = Role | Literal["control"]
+_IN_FLOAT64 = """
+def run(*arguments):
+    wanted = reference(*arguments)
+    exact = reference(*(a.double() if torch.is_tensor(a) else a for a in arguments))
+    if torch.is_tensor(exact):
+        return exact.to(wanted.dtype)
+    return [value.to(like.dtype) for value, like in zip(exact, wanted)]
+"""
+_ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "VLLM_RPC_BASE_PATH": "/dev/shm",  # A socket's path must be short.
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It would be built at start-up, and the load is greedy.
+    "VLLM_LOGGING_LEVEL": "WARNING",
+}
+_CPU_ENVIRONMENT = {"TORCH_COMPILE_DISABLE": "1", "VLLM_USE_V2_MODEL_RUNNER": "0"}
+_HOST_MEMORY_GIB = 16
+
+
+@dataclass(frozen=True)
+class Engine:
+    side: Side
+    number: int
+    handle: Any
+
+    def send(self, request: object, schema: type[R], seconds: float) -> Any:
+        return self.handle.ask.remote(request, schema, seconds)
+
+    def receive(self, response: Any) -> Any:
+        result = response.result()
+        if not isinstance(result, Failure):
+            return result
+        if self.side != "candidate" or "out of memory" in result.feedback:
+            raise RuntimeError(f"the {self.side}'s engine failed: {result.feedback}")
+        raise rejection("integration", f"vLLM fails with this kernel in it:\n{result.feedback}")
+
+    def ask(self, request: object, schema: type[R], seconds: float) -> tuple[R, float]:
+        return self.receive(self.send(request, schema, seconds))
+
+
+@contextmanager
+def running(
+    job: Job, setup: ServingSetup, place: Place, members: list[tuple[Side, int]], seconds: float
+) -> Iterator[list[Engine]]:
+    node_id = ray.get_runtime_context().get_node_id()
+    cells = [_cell(job, setup, place, side, number) for side, number in members]
+    targets = [
+        serve.RunTarget(
+            engine_application(job.site, cell, node_id), f"l4-{job.id}-{side}-{n}", None
+        )
+        for (side, n), cell in zip(members, cells, strict=True)
+    ]
+    serve.start(proxy_location="Disabled")
+    try:
+        handles = serve.run_many(targets)
+        engines = [Engine(*member, handle) for member, handle in zip(members, handles, strict=True)]
+        starts = [
+            (engine, engine.send(StartEngine(_arguments(job, setup, engine, cell)), Done, seconds))
+            for engine, cell in zip(engines, cells, strict=True)
+        ]
+        # The candidate's last: it is to blame only if the others could start.
+        for engine, response in sorted(starts, key=lambda start: start[0].side == "candidate"):
+            engine.receive(response)
+        yield engines
+    finally:
+        for target in targets:
+            serve.delete(target.name, _blocking=False)
+        for target in targets:
+            serve.delete(target.name)
+
+
+def _cell(job: Job, setup: ServingSetup, place: Place, side: Side, number: int) -> Cell:
+    folder = job.site.folder(job.id) / f"engine-{side}-{number}"
+    files, scratch = folder / "files", folder / "scratch"
+    write_model(files, setup)
+    scratch.mkdir()
+    reference = job.facts.reference
+    role: Role = "baseline" if side == "control" else side
+    if side == "control":
+        write_plugin(files, Source(text=reference.text + _IN_FLOAT64), reference, place)
+    elif side != "baseline":
+        write_plugin(files, job.source(role), reference, place)
+    cell = cell_for(job, role, gpu=True, command=[sys.executable, "-P", "-m", "serving.engine"])
+    # Each engine compiles for itself, as that is part of how engines differ, but C++ is built once.
+    environment = _ENVIRONMENT | (_CPU_ENVIRONMENT if setup.device == "cpu" else {})
+    environment["TORCH_EXTENSIONS_DIR"] = str(cell.scratch / "extensions")
+    environment["PYTHONPATH"] = ":".join(filter(None, [os.environ.get("PYTHONPATH"), str(files)]))
+    return replace(
+        cell,
+        scratch=scratch,
+        readable=[files],
+        writable=[cell.scratch],
+        environment=environment,
+        limits=cell.limits.model_copy(
+            update={"memory_gib": cell.limits.memory_gib + _HOST_MEMORY_GIB}
+        ),
+    )
+
+
+def _arguments(job: Job, setup: ServingSetup, engine: Engine, cell: Cell) -> dict[str, Any]:
+    return {
+        "model": str(cell.readable[0]),
+        "dtype": "bfloat16",
+        "load_format": "dummy",
+        "worker_extension_cls": "serving.worker.Tracer",
+        "skip_tokenizer_init": True,
+        "enable_prefix_caching": False,
+        "gpu_memory_utilization": setup.engine_gib * 2**30 / job.site.hardware.memory_bytes / 2,
+        "enforce_eager": setup.device == "cpu" or engine.side == "control",
+        **setup.engine,
+    }

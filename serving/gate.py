@@ -1,0 +1,72 @@
+"""L4's rules, as functions of numbers."""
+
+import math
+import statistics
+from collections import defaultdict
+
+from farm.config import PRIMARY_CONCURRENCY
+from farm.levels.intervals import engine_speedup, is_regression
+from farm.results import ConcurrencyResult, ServingRun
+
+PARITY_FACTOR = 3  # Times the distance between two honest implementations.
+MIN_PARITY_LIMIT = 2**-8  # One bfloat16 step of a logit near 1, should those two agree exactly.
+
+
+def compare(runs: list[ServingRun]) -> list[ConcurrencyResult]:
+    rates: dict[tuple[int, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        rates[run.concurrency, run.side][run.engine].append(run.tokens_per_s)
+    results = []
+    for concurrency in sorted({run.concurrency for run in runs}):
+        own, baseline, champion = (
+            list(rates[concurrency, side].values())
+            for side in ("candidate", "baseline", "champion")
+        )
+        results.append(
+            ConcurrencyResult(
+                concurrency=concurrency,
+                tokens_per_s=statistics.geometric_mean(rate for engine in own for rate in engine),
+                speedup_vs_baseline=engine_speedup(own, baseline),
+                speedup_vs_champion=engine_speedup(own, champion or baseline),
+            )
+        )
+    return results
+
+
+def regression(results: list[ConcurrencyResult], noise_floor: float) -> str | None:
+    for result in results:
+        rivals = {"baseline": result.speedup_vs_baseline, "champion": result.speedup_vs_champion}
+        for rival, speedup in rivals.items():
+            if is_regression(speedup, noise_floor):
+                return (
+                    f"serving is slower than with the {rival} at concurrency {result.concurrency}: "
+                    f"speedup {speedup.value:.3f} (95% CI {speedup.lower:.3f} to {speedup.upper:.3f})"
+                )
+    return None
+
+
+def primary(results: list[ConcurrencyResult]) -> ConcurrencyResult:
+    return next(result for result in results if result.concurrency == PRIMARY_CONCURRENCY)
+
+
+def wins(results: list[ConcurrencyResult]) -> bool:
+    lead = primary(results)
+    no_loss = regression(results, noise_floor=0) is None
+    return no_loss and lead.speedup_vs_baseline.lower > 1 and lead.speedup_vs_champion.lower > 1
+
+
+def distance(a: list[float | None], b: list[float | None]) -> float:
+    """The RMS difference of two models' log-probabilities for the same tokens."""
+    differences = [x - y for x, y in zip(a, b, strict=False) if x is not None and y is not None]
+    if len(differences) != max(len(a), len(b)):
+        return math.inf
+    return math.hypot(*differences) / math.sqrt(len(differences))
+
+
+def parity_limit(honest_distance: float) -> float:
+    return max(PARITY_FACTOR * honest_distance, MIN_PARITY_LIMIT)
+
+
+def explicable_speedup(region_share: float, kernel_speedup: float) -> float:
+    """Amdahl's law, from the region's share of the candidate's own engine."""
+    return 1 + region_share * max(kernel_speedup - 1, 0)

@@ -1,0 +1,166 @@
+"""L4: does the model serve faster with the kernel in it, and still say the same?"""
+
+import math
+import random
+import time
+
+import numpy as np
+
+from farm.config import PRIMARY_CONCURRENCY, ServingSetup
+from farm.errors import Halt, incomplete, rejection
+from farm.hardware import free_bytes
+from farm.job import Job
+from farm.results import BenchmarkResult, ServingResult, ServingRun
+from farm.tasks.facts import Place
+from serving import fleet, gate
+from serving.fleet import Engine, Side
+from serving.messages import Generate, Generated, Score, Scored, Trace, Traced
+
+OP_NAME = "kernel_farm::region"  # As in plugin.py, which would load torch.
+PARITY_SEQUENCES, PARITY_TOKENS = 8, 64
+
+
+def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
+    result, start = ServingResult(), time.monotonic()
+    try:
+        if not (job.setup and job.facts.place):
+            raise incomplete(
+                f"no serving set-up runs {job.task.name} on {job.device}: see --serving"
+            )
+        _Comparison(job, job.setup, job.facts.place, benchmark, result).run()
+    except Halt as halt:
+        result.failure = halt.failure
+    result.seconds = time.monotonic() - start
+    return result
+
+
+class _Comparison:
+    def __init__(
+        self,
+        job: Job,
+        setup: ServingSetup,
+        place: Place,
+        l3: BenchmarkResult,
+        result: ServingResult,
+    ) -> None:
+        self.job, self.setup, self.place, self.l3, self.result = job, setup, place, l3, result
+        self.random = random.Random()
+        self.allowance = job.budget("L4").seconds
+        # Only its own engines' time is the candidate's, and it may not be spent more than once.
+        self.candidate_left = self.allowance
+
+    def run(self) -> None:
+        result = self.result
+        for number, wave in enumerate(self._waves()):
+            start = time.monotonic()
+            with fleet.running(self.job, self.setup, self.place, wave, self.allowance) as engines:
+                result.start_s = (result.start_s or 0) + time.monotonic() - start
+                measured = [engine for engine in engines if engine.side != "control"]
+                if number == 0:
+                    self._check_parity(engines)
+                self._measure(measured)
+                if number == 0:  # Afterwards, as a profiler leaves a process slower.
+                    self._prove_it_ran(next(e for e in engines if e.side == "candidate"))
+        result.concurrencies = gate.compare(result.runs)
+        if reason := gate.regression(result.concurrencies, self.job.options.profile.noise_floor):
+            raise rejection("regression", reason)
+        result.wins = gate.wins(result.concurrencies)
+        kernel_speedup = max(shape.speedup_vs_baseline.upper for shape in self.l3.shapes)
+        most = gate.explicable_speedup(result.region_share or 0, kernel_speedup)
+        if gate.primary(result.concurrencies).speedup_vs_baseline.lower > most:
+            result.flags.append(
+                f"the region's share of the time explains a speedup of only {most:.3f}"
+            )
+
+    def _waves(self) -> list[list[tuple[Side, int]]]:
+        """As many engines at once as fit, each wave with equal numbers of every side."""
+        sides: list[Side] = ["candidate", "baseline"]
+        if self.job.champion:
+            sides.append("champion")
+        room = int(free_bytes(self.job.site.hardware) / 2**30 / self.setup.engine_gib)
+        if (rounds := (room - 1) // len(sides)) < 1:
+            needed = (len(sides) + 1) * self.setup.engine_gib
+            raise incomplete(f"the set-up {self.setup.name} needs {needed:g} GiB of free memory")
+        numbers = range(self.setup.engines_per_side)
+        waves = [
+            [(side, n) for n in numbers[i : i + rounds] for side in sides]
+            for i in numbers[::rounds]
+        ]
+        waves[0].append(("control", 0))
+        return waves
+
+    def _prompts(self, count: int, length: int) -> list[list[int]]:
+        vocabulary = range(self.setup.model.vocab_size)
+        return [self.random.choices(vocabulary, k=length) for _ in range(count)]
+
+    def _load(self, concurrency: int) -> Generate:
+        return Generate(
+            self._prompts(concurrency, self.setup.prompt_tokens), self.setup.output_tokens
+        )
+
+    def _check_parity(self, engines: list[Engine]) -> None:
+        request = Score(self._prompts(PARITY_SEQUENCES, PARITY_TOKENS))
+        scores = {
+            engine.side: engine.ask(request, Scored, self.allowance)[0].log_probabilities
+            for engine in engines
+            if engine.number == 0
+        }
+        honest = gate.distance(scores["control"], scores["baseline"])
+        if math.isinf(honest):
+            raise incomplete(f"the model of {self.setup.name} gives non-finite outputs by itself")
+        found = gate.distance(scores["candidate"], scores["baseline"])
+        self.result.parity_limit = gate.parity_limit(honest)
+        self.result.parity_distance = found if math.isfinite(found) else None
+        if found > self.result.parity_limit:
+            raise rejection(
+                "parity",
+                f"the model's log-probabilities move by {found:.3g} (RMS), where two honest kernels "
+                f"differ by {honest:.3g}. Is it launched on the current stream, and right at every "
+                "token count?",
+            )
+
+    def _measure(self, engines: list[Engine]) -> None:
+        for concurrency, count in self.setup.runs.items():
+            for number in range(count + 1):
+                load = self._load(concurrency)
+                for engine in self.random.sample(engines, len(engines)):
+                    run = self._run(engine, load)
+                    if number:  # The first warms up.
+                        self.result.runs.append(run)
+
+    def _run(self, engine: Engine, load: Generate) -> ServingRun:
+        own = engine.side == "candidate"
+        reply, seconds = engine.ask(load, Generated, self.candidate_left if own else self.allowance)
+        self.candidate_left -= seconds * own
+        if reply.tokens != len(load.prompts) * load.output_tokens:
+            raise RuntimeError(
+                f"the {engine.side}'s engine cut its outputs short: is max_model_len enough?"
+            )
+        ttft, tpot = (
+            np.percentile(times, [50, 99]) * 1000 for times in (reply.ttft_s, reply.tpot_s)
+        )
+        return ServingRun(
+            side=engine.side,
+            engine=engine.number,
+            concurrency=len(load.prompts),
+            tokens_per_s=reply.tokens / seconds,
+            ttft_p50_ms=ttft[0],
+            ttft_p99_ms=ttft[1],
+            tpot_p50_ms=tpot[0],
+            tpot_p99_ms=tpot[1],
+        )
+
+    def _prove_it_ran(self, engine: Engine) -> None:
+        traced, _ = engine.ask(Trace(self._load(PRIMARY_CONCURRENCY)), Traced, self.allowance)
+        names = self.l3.kernels if self.job.device == "cuda" else [OP_NAME]
+        own = [traced.kernels[name] for name in names if name in traced.kernels]
+        self.result.kernel_calls = sum(calls for calls, _ in own)
+        # Every step passes through the region, whether in a CUDA graph or not.
+        if self.result.kernel_calls < self.setup.output_tokens:
+            raise rejection(
+                "integration",
+                f"its kernels ran {self.result.kernel_calls} times in {self.setup.output_tokens} decode "
+                "steps. One that is not launched on the current stream escapes CUDA graph capture",
+            )
+        total_us = sum(time_us for _, time_us in traced.kernels.values())
+        self.result.region_share = sum(time_us for _, time_us in own) / total_us

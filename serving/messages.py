@@ -1,0 +1,43 @@
+"""What a Serve replica asks of its confined engine."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from farm.results import Count, Measured, Name
+
+
+@dataclass(frozen=True)
+class StartEngine:
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Generate:
+    """All at once."""
+
+    prompts: list[list[int]]
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    load: Generate
+
+
+@dataclass(frozen=True)
+class Score:
+    sequences: list[list[int]]
+
+
+class Generated(Measured):
+    tokens: Count
+    ttft_s: list[float]
+    tpot_s: list[float]
+
+
+class Traced(Measured):
+    kernels: dict[Name, tuple[Count, float]]  # Calls and microseconds.
+
+
+class Scored(Measured):
+    log_probabilities: list[float | None]  # Null where not finite.
