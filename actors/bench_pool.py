@@ -18,7 +18,7 @@ from farm.config import Device, ServingSetup
 from farm.errors import Crowded, Failure
 from farm.job import Job
 from farm.results import BenchmarkResult, CorrectnessResult, ServingResult
-from farm.sandbox.site import Site, SiteOwner
+from farm.sandbox.site import STEADY_MALLOC, Site, SiteOwner
 from farm.submission import new_id
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
@@ -116,8 +116,10 @@ class BenchPool:
 
     def _new_judge(self) -> Any:
         environment = {
-            "CUDA_VISIBLE_DEVICES": self._owner.site.hardware.uuid,
+            "CUDA_VISIBLE_DEVICES": self._owner.site.hardware.index,
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
+            **STEADY_MALLOC,
         }
         return (
             ray.remote(JudgeActor)

@@ -60,9 +60,9 @@ def main(home: Home, *, jobs: bool) -> None:
                 while not asked_to_stop.wait(POLL_S) and not meeting.hold_if_abandoned(held):
                     _reap()
                 stop_actors()
-                _end_everything(Path(scratch))
+                _end_everything(home, Path(scratch))
         finally:
-            _end_everything(Path(scratch))
+            _end_everything(home, Path(scratch))
 
 
 def _reap() -> None:
@@ -71,13 +71,16 @@ def _reap() -> None:
             child.wait()
 
 
-def _end_everything(scratch: Path) -> None:
+def _end_everything(home: Home, scratch: Path) -> None:
     ray.shutdown()
     while processes := psutil.Process().children(recursive=True):
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         psutil.wait_procs(processes, timeout=1)
+    if (logs := scratch / "ray/session_latest/logs").exists():
+        shutil.rmtree(home.run / "logs", ignore_errors=True)
+        shutil.move(logs, home.run / "logs")
     shutil.rmtree(scratch, ignore_errors=True)
 
 

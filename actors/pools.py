@@ -1,10 +1,10 @@
 """A device's two pools, as the dispatcher holds them."""
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
-import asyncio
 
 import ray
 

@@ -17,7 +17,7 @@ class Hardware:
     device: Device
     name: str
     memory_bytes: int
-    uuid: str = ""  # The value for CUDA_VISIBLE_DEVICES.
+    index: str = ""  # In PCI order: the value for CUDA_VISIBLE_DEVICES.
     arch: str | None = None
     driver: str | None = None
     peak_bytes_per_s: float | None = None
@@ -44,7 +44,7 @@ def gpu(visible_device: str) -> Hardware:
         device="cuda",
         name=pynvml.nvmlDeviceGetName(handle).removeprefix("NVIDIA "),
         memory_bytes=pynvml.nvmlDeviceGetMemoryInfo(handle).total,
-        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        index=str(pynvml.nvmlDeviceGetIndex(handle)),
         arch=f"sm_{major}{minor}",
         driver=pynvml.nvmlSystemGetDriverVersion(),
         peak_bytes_per_s=2 * memory_hz * pynvml.nvmlDeviceGetMemoryBusWidth(handle) / 8,
@@ -54,13 +54,13 @@ def gpu(visible_device: str) -> Hardware:
 def free_bytes(hardware: Hardware) -> int:
     if hardware.device == "cpu":
         return psutil.virtual_memory().available
-    return pynvml.nvmlDeviceGetMemoryInfo(_handle(hardware.uuid)).free
+    return pynvml.nvmlDeviceGetMemoryInfo(_handle(hardware.index)).free
 
 
 def read_sensors(hardware: Hardware) -> Reading | None:
     if hardware.device == "cpu":
         return None
-    handle = _handle(hardware.uuid)
+    handle = _handle(hardware.index)
     slowdowns = (
         pynvml.nvmlClocksEventReasonSwPowerCap
         | pynvml.nvmlClocksEventReasonSwThermalSlowdown

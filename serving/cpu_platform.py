@@ -1,5 +1,6 @@
 """Workarounds that let vLLM's CUDA wheel serve on a CPU, with torch in place of its C++ ops."""
 
+import os
 from typing import Any
 
 from vllm.platforms.cpu import CpuPlatform
@@ -19,7 +20,16 @@ class TorchCpuPlatform(CpuPlatform):
         return "serving.cpu_worker.TorchAttentionBackend"
 
     @classmethod
+    def pre_register_and_update(cls, parser: Any = None) -> None:
+        """Each new process spends 20 s importing vLLM, only so as to keep CUDA out of its parent."""
+        from vllm.model_executor.models import registry  # It imports the platform.
+
+        registry._run_in_subprocess = lambda function: function()
+
+    @classmethod
     def check_and_update_config(cls, vllm_config: Any) -> None:
         super().check_and_update_config(vllm_config)
         vllm_config.parallel_config.worker_cls = "serving.cpu_worker.TorchCpuWorker"
         vllm_config.parallel_config.distributed_executor_backend = "uni"
+        vllm_config.compilation_config.custom_ops = ["none"]
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"

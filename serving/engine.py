@@ -65,7 +65,9 @@ class Engine:
 
 async def main() -> None:
     channel = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # The worker must not inherit the channel.
+    # The worker must not inherit the channel, whether it is spawned or forked.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.register_at_fork(after_in_child=lambda: os.dup2(0, channel))
     engine, loop = Engine(), asyncio.get_running_loop()
 
     def handle(request: Any) -> BaseModel:

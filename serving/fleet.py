@@ -43,7 +43,12 @@ _ENVIRONMENT = {
     "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It would be built at start-up, and the load is greedy.
     "VLLM_LOGGING_LEVEL": "WARNING",
 }
-_CPU_ENVIRONMENT = {"TORCH_COMPILE_DISABLE": "1", "VLLM_USE_V2_MODEL_RUNNER": "0"}
+# With an empty list of GPUs, vLLM expects one to appear and goes on launching Triton kernels.
+_CPU_ENVIRONMENT = {
+    "TORCH_COMPILE_DISABLE": "1",
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "MALLOC_ARENA_MAX": "1",
+}
 _HOST_MEMORY_GIB = 16
 
 

@@ -13,9 +13,14 @@ model:
   vocab_size: 64
   max_position_embeddings: 256
   rms_norm_eps: 1.0e-5
-engine: {max_model_len: 128, max_num_seqs: 512, block_size: 32, kv_cache_memory_bytes: 16777216}
+engine:
+  max_model_len: 128
+  max_num_seqs: 512
+  max_num_batched_tokens: 512
+  block_size: 32
+  kv_cache_memory_bytes: 16777216
 engine_gib: 2
 engines_per_side: 2
-prompt_tokens: 4
-output_tokens: 3
+prompt_tokens: 1
+output_tokens: 2
 runs: {1: 5, 128: 5, 512: 5}

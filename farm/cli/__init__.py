@@ -1,5 +1,6 @@
 """The command line. Commands import Ray only when they run, so that --help is quick."""
 
+import os
 import sys
 
 import typer
@@ -16,6 +17,7 @@ def _app() -> typer.Typer:
 
 
 def _run(app: typer.Typer) -> None:
+    os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # It answers SIGTERM with a C++ trace.
     try:
         app()
     except FarmError as error:

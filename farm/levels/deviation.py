@@ -10,7 +10,8 @@ from torch import Tensor
 MAX_FACTOR = 5  # No input may deviate by more than this many tolerances,
 MAX_SHARE = 0.05  # and no more than this share of the inputs by more than one.
 SHORT_ROW = 64
-_CHUNK = 2**24  # Elements at a time, which bounds the float64 temporaries.
+# Elements at a time. It bounds the float64 temporaries, and on a CPU keeps them in cache.
+_CHUNK = {"cuda": 2**25, "cpu": 2**16}
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def tolerance(dtype: torch.dtype) -> float:
 def rms(values: Tensor) -> float:
     """Of the finite ones."""
     squares, count = 0.0, 0
-    for chunk in values.reshape(-1).split(_CHUNK):
+    for chunk in values.reshape(-1).split(_CHUNK[values.device.type]):
         wide = chunk.double()
         squares += wide.nan_to_num(0, 0, 0).square().sum().item()
         count += int(wide.isfinite().sum())
@@ -93,7 +94,10 @@ def _least_scale(exact: Tensor, dtype: torch.dtype, own_rms: float | None) -> tu
 
 def _row_chunks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
     width = tensors[0].shape[-1] if tensors[0].dim() else 1
-    return zip(*(t.reshape(-1, width).split(max(1, _CHUNK // width)) for t in tensors), strict=True)
+    return zip(
+        *(t.reshape(-1, width).split(max(1, _CHUNK[t.device.type] // width)) for t in tensors),
+        strict=True,
+    )
 
 
 def _statistics(

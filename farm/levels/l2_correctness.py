@@ -105,17 +105,17 @@ class _Run:
         if not any(case.shape.timed for case in cases):
             timed = ", ".join(case.shape.label for case in facts.cases if case.shape.timed)
             raise rejection("shape", f"`supports` admits none of the served shapes: {timed}")
-        elapsed = 0.0
+        # The judge's time counts too, as float64 can take longer than the candidate.
+        judge_start = time.thread_time()
         for trial in plan(cases, facts.families, self.sitting.examiner.random):
+            elapsed = self.budget.spent + time.thread_time() - judge_start
             out_of_time = elapsed > TIME_SHARE * self.budget.seconds
             if not trial.required and (len(self.marks) >= wanted or out_of_time):
                 return
             # An autotuner that shares the device chooses by noise.
             tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
             with self.job.site.device(alone=tunes and self.job.device == "cuda"):
-                start = time.monotonic()
                 self._try(trial, wanted)
-                elapsed += time.monotonic() - start
 
     def _try(self, trial: Trial, planned: int) -> None:
         label = trial.case.shape.label

@@ -26,7 +26,7 @@ def cell_for(job: Job, role: Role, *, gpu: bool, command: list[str] | None = Non
         limits=limits.model_copy(update={"memory_gib": limits.memory_gib + task_gib}),
         readable=[workspace.source],
         writable=shared,
-        gpu=job.site.hardware.uuid if gpu else "",
+        gpu=job.site.hardware.index if gpu else "",
         environment={name: str(path) for path in shared for name in caches},
         command=command,
     )

@@ -42,7 +42,9 @@ def check_task(
 
     families, varies = [OWN], False
     for family in task.families:
-        if trying(family) and (other := _answer(reference, case, family)):
+        other = _answer(reference, case, family) if trying(family) else None
+        # Where the reference overflows, as a long product does, honest orders of operation differ.
+        if other and (family == OWN or _infinities(other) <= _infinities(outputs)):
             families.append(family)
             varies = varies or not all(map(same_bits, other, outputs))
     if not varies:
@@ -88,6 +90,10 @@ def _answer(reference: Reference, case: Case, family: str) -> list[torch.Tensor]
     outputs = _attempt(lambda: reference.as_timed(reference.draw(case.shape, family, seed=3)))
     fits = outputs and [str(spec_of(output)) for output in outputs] == list(map(str, case.outputs))
     return outputs if fits else None
+
+
+def _infinities(outputs: list[torch.Tensor]) -> int:
+    return sum(int(output.isinf().count_nonzero()) for output in outputs if output.itemsize > 1)
 
 
 def _attempt(run: Callable[[], list[torch.Tensor]]) -> list[torch.Tensor] | None:

@@ -21,7 +21,10 @@ _INHERITED = (
     "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "CUDA_HOME", "CC", "CXX",
     "TRITON_LIBCUDA_PATH",
 )  # fmt: skip
+# Or glibc maps each large tensor anew, and page faults are most of what a CPU is timed doing.
+STEADY_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _SETTINGS = {
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     "LANG": "C.UTF-8",
     "USER": "runner",
     "OMP_NUM_THREADS": "1",
@@ -29,6 +32,7 @@ _SETTINGS = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # The other check starts CUDA, which no fork survives.
     "PYTHONUNBUFFERED": "1",
+    **STEADY_MALLOC,
 }
 
 

@@ -37,7 +37,10 @@ def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return torch.equal(raw_bytes(a), raw_bytes(b))
+    if a.nbytes != b.nbytes:
+        return False
+    word = {1: torch.uint8, 2: torch.int16}.get(min(a.itemsize, b.itemsize), torch.int32)
+    return torch.equal(raw_bytes(a).view(word), raw_bytes(b).view(word))
 
 
 def storage_slice(

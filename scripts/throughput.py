@@ -1,0 +1,46 @@
+"""Candidates per GPU-hour, with the `rl` profile and cold caches.
+
+    python scripts/throughput.py SOLUTIONS TASKS > records.jsonl
+
+Each file in SOLUTIONS is verified against the KernelBench task of the same name in TASKS.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from farm import Farm, Record, Submission
+
+
+def main(solutions: Path, tasks: Path) -> None:
+    submissions = [
+        Submission(candidate=path, task=tasks / f"{path.stem}.py")
+        for path in sorted(solutions.iterdir())
+    ]
+    records: list[Record] = []
+    with Farm(profile="rl", fresh=True) as farm:
+        start = time.monotonic()
+        for record in farm.verify_many(submissions):
+            records.append(record)
+            print(record.model_dump_json(), flush=True)
+        seconds = time.monotonic() - start
+
+    outcomes = Counter(" ".join(filter(None, [r.verdict, r.error_class])) for r in records)
+    inputs = [r.l2.inputs for r in records if r.l2 and r.l2_pass]
+    report = [
+        f"{len(records)} candidates in {seconds:.0f} s on {records[0].hardware}",
+        f"{len(records) / seconds * 3600:.0f} an hour",
+        ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()),
+        f"L2 inputs: median {statistics.median(inputs or [0]):g}, fewest {min(inputs, default=0)}",
+    ]
+    print(*report, sep="\n", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("solutions", type=Path)
+    parser.add_argument("tasks", type=Path)
+    main(**vars(parser.parse_args()))
