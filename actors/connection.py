@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._private.authentication import authentication_token_setup
 from ray.exceptions import AuthenticationError
 
 from actors.names import DISPATCHER, NAMESPACE, RECORDER
@@ -102,12 +102,12 @@ class Connection:
 
 
 def _init_ray(address: str, environment: dict[str, str], *, loopback: bool) -> None:
-    # Ray reads these once, at import or first use. Under `uv run` it would upload the working folder.
-    constants = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False} | (
+    # Ray has read these already. Under `uv run` it would upload the working folder.
+    constants: dict[str, Any] = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False} | (
         {"ENABLE_RAY_CLUSTER": False} if loopback else {}
     )
     with patch.dict(os.environ, environment), patch.multiple(ray_constants, **constants):
-        AuthenticationTokenLoader.instance().reset_cache()
+        authentication_token_setup.AuthenticationTokenLoader.instance().reset_cache()
         try:
             ray.init(address, namespace=NAMESPACE, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, AuthenticationError) as error:

@@ -1,4 +1,4 @@
-"""Takes submissions, walks each through the cascade on some device, and sees that it is recorded."""
+"""Takes submissions, walks each through the cascade on a device, and has it recorded."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ from farm.tracking.champions import title_of
 
 ATTEMPTS = 3
 MAX_REUSABLE = 10_000
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Dispatcher:
                 record.fail(halt.failure)
                 return record, False
             except Exception as error:
-                _log.exception("attempt %d at %s failed", attempt + 1, request.id)
+                logger.exception("attempt %d at %s failed", attempt + 1, request.id)
                 cause = error.cause if isinstance(error, RayTaskError) else error
                 record.fail(Failure("error", shorten(f"{type(cause).__name__}: {cause}")))
         return record, False

@@ -15,7 +15,7 @@ from farm.tracking.champions import Champions, Title
 from farm.tracking.journal import Journal
 
 RETRY_S = 10
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -70,7 +70,7 @@ class Recorder:
                 mirror.catch_up()
                 self._mirrored, self._mlflow_error = size, None
             except Exception as error:
-                _log.exception("MLflow is behind the journal")
+                logger.exception("MLflow is behind the journal")
                 self._mlflow_error = f"{type(error).__name__}: {error}"[:500]
             with self._progress:
                 if self._mlflow_error or self._journal.size == size:

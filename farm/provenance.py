@@ -12,7 +12,8 @@ from farm.sandbox.site import Site
 from farm.submission import Request
 
 _DECIDING = {
-    "source_sha256", "task_sha256", "target_region", "hardware", "serving", "versions", "champion_id",
+    "source_sha256", "task_sha256", "target_region", "hardware", "serving", "versions",
+    "champion_id",
 }  # fmt: skip
 
 

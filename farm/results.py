@@ -21,6 +21,9 @@ class Interval(Measured):
     lower: float
     upper: float
 
+    def __str__(self) -> str:
+        return f"{self.value:.3f} (95% CI {self.lower:.3f} to {self.upper:.3f})"
+
 
 class LevelResult(Measured):
     seconds: float = 0.0  # What counts against the level's budget.

@@ -21,7 +21,7 @@ class TorchCpuPlatform(CpuPlatform):
 
     @classmethod
     def pre_register_and_update(cls, parser: Any = None) -> None:
-        """Each new process spends 20 s importing vLLM, only so as to keep CUDA out of its parent."""
+        """Each new process spends 20 s importing vLLM, only to keep CUDA out of its parent."""
         from vllm.model_executor.models import registry  # It imports the platform.
 
         registry._run_in_subprocess = lambda function: function()

@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 from vllm import _custom_ops
 from vllm.model_executor.layers import utils as layer_utils
+from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend, CPUAttentionBackendImpl
 from vllm.v1.worker.block_table import BlockTable
 from vllm.v1.worker.cpu_worker import CPUWorker
@@ -16,6 +17,7 @@ class TorchCpuWorker(CPUWorker):
         torch.ops._C.init_cpu_memory_env = lambda nodes: None  # type: ignore[attr-defined]
         torch.ops._C.silu_and_mul = None  # type: ignore[attr-defined]
         _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
+        cpu_attn._get_attn_isa = lambda *_: "torch"  # It refuses small heads.
         BlockTable.compute_slot_mapping = _compute_slot_mapping
         layer_utils.dispatch_cpu_unquantized_gemm = _multiply_in_float32
         super().__init__(*args, **kwargs)

@@ -40,7 +40,7 @@ def regression(results: list[ConcurrencyResult], noise_floor: float) -> str | No
             if is_regression(speedup, noise_floor):
                 return (
                     f"serving is slower than with the {rival} at concurrency {result.concurrency}: "
-                    f"speedup {speedup.value:.3f} (95% CI {speedup.lower:.3f} to {speedup.upper:.3f})"
+                    f"speedup {speedup}"
                 )
     return None
 

@@ -45,8 +45,8 @@ class _Comparison:
     ) -> None:
         self.job, self.setup, self.place, self.l3, self.result = job, setup, place, l3, result
         self.random = random.Random()
+        # Any one request may take the whole budget, but the candidate's runs share theirs.
         self.allowance = job.budget("L4").seconds
-        # Only its own engines' time is the candidate's, and it may not be spent more than once.
         self.candidate_left = self.allowance
 
     def run(self) -> None:
@@ -114,9 +114,9 @@ class _Comparison:
         if found > self.result.parity_limit:
             raise rejection(
                 "parity",
-                f"the model's log-probabilities move by {found:.3g} (RMS), where two honest kernels "
-                f"differ by {honest:.3g}. Is it launched on the current stream, and right at every "
-                "token count?",
+                f"the model's log-probabilities move by {found:.3g} (RMS), where two honest "
+                f"kernels differ by {honest:.3g}. Is it launched on the current stream, and right "
+                "at every token count?",
             )
 
     def _measure(self, engines: list[Engine]) -> None:
@@ -156,11 +156,11 @@ class _Comparison:
         own = [traced.kernels[name] for name in names if name in traced.kernels]
         self.result.kernel_calls = sum(calls for calls, _ in own)
         # Every step passes through the region, whether in a CUDA graph or not.
-        if self.result.kernel_calls < self.setup.output_tokens:
+        if self.result.kernel_calls < (steps := self.setup.output_tokens):
             raise rejection(
                 "integration",
-                f"its kernels ran {self.result.kernel_calls} times in {self.setup.output_tokens} decode "
-                "steps. One that is not launched on the current stream escapes CUDA graph capture",
+                f"its kernels ran {self.result.kernel_calls} times in {steps} steps. One that is "
+                "not launched on the current stream escapes CUDA graph capture",
             )
         total_us = sum(time_us for _, time_us in traced.kernels.values())
         self.result.region_share = sum(time_us for _, time_us in own) / total_us

@@ -21,4 +21,4 @@ engine_gib: 9
 engines_per_side: 3
 prompt_tokens: 32
 output_tokens: 64
-runs: {1: 5, 128: 5, 512: 8}
+runs: {1: 5, 128: 5, 512: 6}

@@ -1,15 +1,15 @@
-# A Llama that two cores can serve. It is wide and thin, so the norms are much of its time.
+# A Llama that two cores can serve. It is wide and thin, so the norms are most of its time.
 device: cpu
-regions: [rms_norm, fused_add_rms_norm, silu_and_mul]
+regions: [rms_norm, fused_add_rms_norm]
 model:
   architectures: [LlamaForCausalLM]
   model_type: llama
   hidden_size: 8192
-  intermediate_size: 64
-  num_hidden_layers: 2
+  intermediate_size: 8
+  num_hidden_layers: 6
   num_attention_heads: 1
   num_key_value_heads: 1
-  head_dim: 32
+  head_dim: 8
   vocab_size: 64
   max_position_embeddings: 256
   rms_norm_eps: 1.0e-5
@@ -21,6 +21,6 @@ engine:
   kv_cache_memory_bytes: 16777216
 engine_gib: 2
 engines_per_side: 2
-prompt_tokens: 1
+prompt_tokens: 2
 output_tokens: 2
 runs: {1: 5, 128: 5, 512: 5}

@@ -53,9 +53,9 @@ def deviation(
         return Deviation(0.0)
     floor, by_row = _least_scale(exact, ref.dtype, own_rms)
     rows, offset = [], 0
-    for chunk in _row_chunks(got, ref, exact):
-        rows.append(_statistics(*(part.double() for part in chunk), floor, by_row, foreign, offset))
-        offset += chunk[0].numel()
+    for g, r, e in _row_chunks(got, ref, exact):
+        rows.append(_statistics(g.double(), r.double(), e.double(), floor, by_row, foreign, offset))
+        offset += g.numel()
     table = torch.stack(rows).cpu()
     worst_got, worst_ref, max_abs, max_rel = table[:, :4].amax(0).tolist()
     slope_got, slope_ref, weight = table[:, 4:7].sum(0).tolist()

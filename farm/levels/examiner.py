@@ -103,11 +103,11 @@ class Examiner:
     ) -> list[Deviation]:
         exact = self.reference.exact(arguments) if self.facts.runs_in_float64 else ref
         deviations = []
-        for *outputs, own_rms in zip(got, ref, exact, self.facts.output_rms, strict=True):
+        for g, r, e, own_rms in zip(got, ref, exact, self.facts.output_rms, strict=True):
             floor = own_rms if self.facts.imported else None
-            deviations.append(deviation(*outputs, floor, foreign=family != OWN))
-            if outputs[0].is_floating_point() and outputs[0].element_size() == 1:
-                self.histograms[family] = code_histograms(*outputs) + self.histograms.get(family, 0)
+            deviations.append(deviation(g, r, e, floor, foreign=family != OWN))
+            if g.is_floating_point() and g.itemsize == 1:
+                self.histograms[family] = code_histograms(g, r, e) + self.histograms.get(family, 0)
         return deviations
 
 

@@ -1,7 +1,7 @@
 """L1: does it build for the target, and could it launch there? No GPU is used."""
 
 from farm.dsl import WITHOUT_COMPILER, Mode
-from farm.errors import Halt, incomplete
+from farm.errors import Halt, incomplete, rejection
 from farm.job import Job
 from farm.levels.runners import reporting_to, runner_for
 from farm.results import CompileResult
@@ -44,6 +44,9 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
         # Stand-ins have no addresses and no kernel fills them, so they can crash honest host code,
         # or keep it waiting for a value.
         blameless = ("crash", "memory") if mode == "compile" else ("crash", "memory", "timeout")
+        if halt.failure.error_class == "timeout" and "timeout" not in blameless:
+            advice = "its host code does not end, or it is too slow to compile (try smaller tiles)"
+            raise rejection("timeout", f"{halt.failure.feedback}: {advice}") from None
         if halt.failure.error_class not in blameless:
             raise
         result.deferred = halt.failure.feedback

@@ -24,7 +24,8 @@ from farm.tasks.facts import Case
 from farm.tasks.families import OWN
 from farm.tasks.tensors import raw_bytes, tensors_in
 
-TIME_SHARE = 0.75  # Of the budget, after which no optional input is begun.
+TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
+SLOW_CALL_S = 1.0
 MAX_FAILING_KEPT = 20
 
 
@@ -47,9 +48,10 @@ def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator
     yield Trial(first, OWN, "nothing")
     yield Trial(first, OWN, "nothing", partial=True)
     shuffled = rng.sample(families, len(families))
-    for number in range(max(len(cases), len(families))):
-        case = cases[number] if number < len(cases) else rng.choice(cheap)
-        yield Trial(case, shuffled[number % len(families)])
+    untried_families = [family for family in shuffled if family not in (OWN, wide)]
+    untried_cases = [case for case in cases if case is not first]
+    for case, family in itertools.zip_longest(untried_cases, untried_families):
+        yield Trial(case or rng.choice(cheap), family or rng.choice(families))
     if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
         yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
     for family in itertools.cycle(shuffled):
@@ -64,10 +66,8 @@ def _fp8_values(case: Case) -> int:
 
 def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
     job = sitting.job
-    result, budget = (
-        CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted),
-        job.budget("L2"),
-    )
+    result = CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted)
+    budget = job.budget("L2")
     run = _Run(sitting, budget, autotuned)
     with reporting_to(result, budget):
         try:
@@ -87,13 +87,10 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
 
 class _Run:
     def __init__(self, sitting: Sitting, budget: Budget, autotuned: bool) -> None:
-        self.sitting, self.job, self.budget, self.autotuned = (
-            sitting,
-            sitting.job,
-            budget,
-            autotuned,
-        )
+        self.sitting, self.job = sitting, sitting.job
+        self.budget, self.autotuned = budget, autotuned
         self.marks: list[Mark] = []
+        self.waits_s: list[float] = []
         self.torch_made: list[bool] = []
         self.settled: Called | None = None
         self.arguments: list[Any] = []
@@ -108,14 +105,19 @@ class _Run:
         # The judge's time counts too, as float64 can take longer than the candidate.
         judge_start = time.thread_time()
         for trial in plan(cases, facts.families, self.sitting.examiner.random):
-            elapsed = self.budget.spent + time.thread_time() - judge_start
-            out_of_time = elapsed > TIME_SHARE * self.budget.seconds
-            if not trial.required and (len(self.marks) >= wanted or out_of_time):
+            left = TIME_SHARE * self.budget.seconds - self.budget.spent
+            left -= time.thread_time() - judge_start
+            # A kernel too slow for the full count gets the required ones, and not the GPU's minute.
+            fits = min(self.waits_s, default=0) * (wanted - len(self.marks)) < left
+            if not trial.required and (len(self.marks) >= wanted or not fits):
                 return
-            # An autotuner that shares the device chooses by noise.
-            tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
-            with self.job.site.device(alone=tunes and self.job.device == "cuda"):
+            with self.job.site.device(alone=self._needs_device_alone(trial)):
                 self._try(trial, wanted)
+
+    def _needs_device_alone(self, trial: Trial) -> bool:
+        """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
+        tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
+        return self.job.device == "cuda" and (tunes or min(self.waits_s, default=0) > SLOW_CALL_S)
 
     def _try(self, trial: Trial, planned: int) -> None:
         label = trial.case.shape.label
@@ -125,8 +127,10 @@ class _Run:
         else:
             self.arguments = fresh
         del fresh
+        spent = self.budget.spent
         answer = self.sitting.candidate.call(trial.case, self.arguments, self.budget, trial.watch)
         reply = answer.reply
+        self.waits_s.append(self.budget.spent - spent)
         self.sitting.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
         if trial.watch == "provenance":
             self.torch_made.append(reply.torch_made_the_answer)

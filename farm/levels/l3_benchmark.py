@@ -1,7 +1,6 @@
 """L3: how fast is it beside the champion and the baseline, and is that time believable?"""
 
 import statistics
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ from farm.tasks.facts import Case
 from farm.tasks.families import OWN
 
 WARM_UP_CALLS = 3
-TIME_SHARE = 0.5  # Of the budget, after which a slow kernel gets fewer calls.
+TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
 COMPUTE_BOUND_FLOPS_PER_BYTE = 30
 
 
@@ -88,9 +87,10 @@ class _Race:
         examiner, marks = self.sitting.examiner, list[Mark]()
         calls = self.job.options.profile.l3_calls
         with self.job.site.device(alone=True):
-            deadline = time.monotonic() + self.seconds_a_shape
+            spent = self.budget.spent
             for number in range(calls):
-                if number >= BLOCKS and time.monotonic() > deadline:
+                projected = (self.budget.spent - spent) / max(number, 1) * calls
+                if number >= BLOCKS and projected > self.seconds_a_shape:
                     break
                 arguments = examiner.draw(case, OWN)
                 for role in examiner.random.sample(list(samples), len(samples)):
@@ -223,7 +223,7 @@ def _summarise(
 def _slower(job: Job, result: BenchmarkResult, speedup: Interval) -> str:
     worst = min(result.shapes, key=lambda shape: shape.speedup_vs_champion.value)
     return (
-        f"slower than the {'champion' if job.champion else 'baseline'}: speedup {speedup.value:.3f} "
-        f"(95% CI {speedup.lower:.3f} to {speedup.upper:.3f}). Worst at {worst.shape}: "
+        f"slower than the {'champion' if job.champion else 'baseline'}: speedup {speedup}. "
+        f"Worst at {worst.shape}: "
         f"{worst.candidate.time_us:.4g} µs against {worst.champion.time_us:.4g} µs"
     )

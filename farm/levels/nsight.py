@@ -82,19 +82,19 @@ def parse_report(text: str, shape: str) -> NcuProfile:
         table = pl.read_csv("\n".join(lines).encode(), infer_schema=False)
         numbers = pl.all().str.replace_all(",", "").cast(pl.Float64, strict=False)
         launches = table.select(numbers).filter(pl.col(_TIME) > 0)  # Drops the row of units.
-        total_ns = launches[_TIME].sum()
+        total_ns = float(launches[_TIME].sum())
 
         def mean(metric: str, unit: float = 1) -> float | None:
             if metric not in launches.columns or launches[metric].null_count():
                 return None
-            return float((launches[metric] * launches[_TIME]).sum()) / float(total_ns) / unit
+            return float((launches[metric] * launches[_TIME]).sum()) / total_ns / unit
 
         flops = [float(launches[name].sum()) * n for name, n in _FLOPS.items() if name in launches]
         stalls = {m[1]: mean(name) for name in launches.columns if (m := _STALL.fullmatch(name))}
         return NcuProfile(
             shape=shape,
             time_us=total_ns / ITERATIONS / 1e3,
-            tflops=sum(flops) / float(total_ns) / 1e3 if flops else None,
+            tflops=sum(flops) / total_ns / 1e3 if flops else None,
             bandwidth_gb_s=mean("dram__bytes.sum.per_second", 1e9),
             dram_utilization=mean("gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed", 100),
             sm_utilization=mean("sm__throughput.avg.pct_of_peak_sustained_elapsed", 100),

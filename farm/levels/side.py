@@ -1,4 +1,4 @@
-"""One program in its runner, as the judge drives it: the candidate, the champion or the baseline."""
+"""One program in its runner, as the judge drives it: candidate, champion or baseline."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass

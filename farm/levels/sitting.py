@@ -29,8 +29,8 @@ class Sitting:
     def seat(self, role: Role, budget: Budget) -> Side:
         """The candidate comes first, and which parameters it has decides which are perturbed."""
         model = self.examiner.reference.model
+        side = Side(self.job, role, self._resources)  # Launches nothing, so disturbs no timing.
         with self.job.site.device(alone=False):
-            side = Side(self.job, role, self._resources)
             names = side.build(self.examiner.model_seed, self._initial, budget)
             if role == "candidate":
                 self.candidate = side

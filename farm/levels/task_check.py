@@ -82,7 +82,7 @@ def _refuse_randomness(
             continue
         if deviation(again, before, before, rms(before)).value > tolerance(before.dtype):
             raise invalid_task(
-                "the reference gives different outputs for the same input (dropout in training mode?)"
+                "the reference gives different outputs for one input (dropout in training mode?)"
             )
 
 

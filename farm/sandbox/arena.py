@@ -1,4 +1,4 @@
-"""The memory that a judge shares with one runner: an allocation of its own, sent as a descriptor."""
+"""What a judge shares with one runner: an allocation of its own, sent as a descriptor."""
 
 import fcntl
 import mmap

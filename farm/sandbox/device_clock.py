@@ -9,7 +9,7 @@ from cupti import cupti
 
 from farm.sandbox.messages import MAX_KERNELS, Activity
 
-_BUFFER_BYTES = 2**20
+_BUFFER_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -37,36 +37,40 @@ def device_time_us(spans: list[Span]) -> float:
 class DeviceClock:
     def __init__(self) -> None:
         self._spans: list[Span] = []
-        self._outside_call = 0
         l2_bytes = torch.cuda.get_device_properties().L2_cache_size
         self._eviction = torch.zeros(l2_bytes // 2, dtype=torch.float32, device="cuda")
         cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._collect)
         kinds = cupti.ActivityKind
         for kind in (kinds.CONCURRENT_KERNEL, kinds.MEMCPY, kinds.MEMSET):
             cupti.activity_enable(kind)
+        self.drain()
+        self.start()
+        self._eviction_names = [span.name for span in self.drain()]
 
     def start(self) -> None:
-        self._outside_call = len(self.drain())
-        # Read, not written: evicting dirty lines would be charged to the candidate.
+        """Empties the L2 cache by reading, as evicting dirty lines would be charged to the call."""
         self._eviction.sum()
-        self.drain()
+        torch.cuda.synchronize()
 
     def stop(self) -> Activity:
+        """Flushing CUPTI makes the next launch slow, so the eviction is taken off only here."""
         spans = self.drain()
+        first_names = [span.name for span in spans[: len(self._eviction_names)]]
+        del spans[: len(first_names)]
         by_kernel: Counter[str] = Counter()
         for span in spans:
             by_kernel[span.name[:256]] += span.end_ns - span.start_ns
         return Activity(
             device_us=device_time_us(spans),
             by_kernel_us={name: ns / 1000 for name, ns in by_kernel.most_common(MAX_KERNELS)},
-            outside_call=self._outside_call,
+            outside_call=first_names != self._eviction_names,
         )
 
     def drain(self) -> list[Span]:
         torch.cuda.synchronize()
         cupti.activity_flush_all(1)
         spans, self._spans = self._spans, []
-        return spans
+        return sorted(spans, key=lambda span: span.start_ns)
 
     def _collect(self, activities: list[Any]) -> None:
         for item in activities:

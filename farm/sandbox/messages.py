@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from farm.dsl import Dsl, Mode
-from farm.results import Count, Kernel, Measured, Name
+from farm.results import Kernel, Measured, Name
 from farm.sandbox.channel import MAX_FEEDBACK
 from farm.tasks.facts import Initial
 
@@ -88,7 +88,7 @@ class Activity(Measured):
 
     device_us: Microseconds
     by_kernel_us: Annotated[dict[Name, Microseconds], Field(max_length=MAX_KERNELS)]
-    outside_call: Count
+    outside_call: bool
 
 
 class Called(Measured):

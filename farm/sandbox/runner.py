@@ -153,9 +153,9 @@ class Runner:
             if fault := self._language_fault(error, text):
                 raise fault from None
             error_class = _import_error_class(error)
-            if error_class == "import" and not isinstance(error, ImportError):
-                if self._terms.mode != "cuda" and _NEEDS_A_DEVICE.search(str(error)):
-                    return Compiled(deferred=shorten(text))
+            while_running = error_class == "import" and not isinstance(error, ImportError)
+            if while_running and self._device != "cuda" and _NEEDS_A_DEVICE.search(str(error)):
+                return Compiled(deferred=shorten(text))
             raise rejection(error_class, text, "L0") from None
         return Compiled()
 

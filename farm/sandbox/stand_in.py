@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from farm.dsl import SHARED_MEMORY_BYTES
 
 _CUDA = torch.device("cuda", 0)
+_ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
 
 
 class PretendCuda(TorchFunctionMode):
@@ -32,6 +33,8 @@ class PretendCuda(TorchFunctionMode):
             return True
         if attribute is torch.Tensor.device:
             return _CUDA
+        if func is torch.Tensor.data_ptr and args[0].is_meta:
+            return _ADDRESS + func(*args)
         if func is torch.Tensor.cuda:
             return args[0].to(self._backing)
         redirected = {name: self._redirect(value) for name, value in (kwargs or {}).items()}

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import traceback
+import warnings
 from pathlib import Path
 
 from farm.sandbox import keeper, runner
@@ -18,6 +19,8 @@ from farm.sandbox import keeper, runner
 def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Path]) -> None:
     runner.preload(gpu=device == "cuda")
     gc.freeze()
+    # NVML keeps a thread, which no runner needs.
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # Standard input closes when the pool ends.
     while 0 not in select.select([0, listener.fileno()], [], [])[0]:

@@ -1,4 +1,4 @@
-"""Input families. Each takes one of the task's own inputs, in float32 or wider, and makes another."""
+"""Input families. Each makes another input from one of the task's own, in float32 or wider."""
 
 from collections.abc import Callable
 

@@ -29,7 +29,7 @@ class MlflowMirror:
         self._cursor = home.root / f"mlflow-{hashlib.sha256(uri.encode()).hexdigest()[:12]}.offset"
 
     def catch_up(self) -> None:
-        """Safe to interrupt: a record that is there already, in whole or in part, is not doubled."""
+        """Safe to interrupt: a record that is there, in whole or in part, is not doubled."""
         start = int(self._cursor.read_text() or 0) if self._cursor.exists() else 0
         for record, end in self._journal.read(start):
             self._log(record)

@@ -1,0 +1,26 @@
+# tiny-cpu turned on its side, so that the activation is much of its time.
+device: cpu
+regions: [silu_and_mul]
+model:
+  architectures: [LlamaForCausalLM]
+  model_type: llama
+  hidden_size: 16
+  intermediate_size: 8192
+  num_hidden_layers: 6
+  num_attention_heads: 1
+  num_key_value_heads: 1
+  head_dim: 8
+  vocab_size: 64
+  max_position_embeddings: 256
+  rms_norm_eps: 1.0e-5
+engine:
+  max_model_len: 128
+  max_num_seqs: 512
+  max_num_batched_tokens: 512
+  block_size: 32
+  kv_cache_memory_bytes: 16777216
+engine_gib: 2
+engines_per_side: 2
+prompt_tokens: 2
+output_tokens: 2
+runs: {1: 5, 128: 5, 512: 5}

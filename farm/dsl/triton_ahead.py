@@ -1,0 +1,125 @@
+"""Compiling Triton's launches for a target without making them, and without a GPU."""
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from triton import knobs
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import compiler
+from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
+from triton.runtime import driver
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import JITFunction
+
+from farm.dsl import SHARED_MEMORY_BYTES, Launches
+from farm.dsl.triton_kernel import bind, describe
+
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_TENSOR_MEMORY_COLUMNS = 512
+_MAX_THREADS = 12
+
+
+class BadLaunch(Exception):
+    """Arguments or a grid that the kernel cannot be launched with."""
+
+
+class _StandInDriver:
+    def __init__(self, arch: str) -> None:
+        self._target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+    def get_current_target(self) -> GPUTarget:
+        return self._target
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cuda", 0)
+
+
+def do_without_gpu(arch: str, attempt: Callable[[Callable[[], None]], None]) -> None:
+    """An autotuner then takes the first configuration for which `attempt` does not fail."""
+
+    def benchmark(call: Callable[[], None], **_: Any) -> list[float]:
+        attempt(call)
+        return [0.0, 0.0, 0.0]
+
+    driver.set_active(_StandInDriver(arch))
+    Autotuner.do_bench = staticmethod(benchmark)
+
+
+def install(arch: str, launches: Launches) -> None:
+    on_gpu_host = isinstance(driver._active, CudaDriver)
+    do_without_gpu(arch, attempt=lambda call: call())
+    _compile_configurations_together(launches)
+    # ptxas's report is only ever printed, and a cached kernel has none.
+    ptxas = threading.local()
+    compiler.print = lambda text: setattr(ptxas, "log", text)
+    knobs.nvidia.dump_ptxas_log = knobs.compilation.always_compile = True
+    shipped_run, seen = JITFunction.run, set[int]()
+
+    def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        try:
+            compiled = shipped_run(self, *args, grid=grid, warmup=True, **kwargs)
+        except (TypeError, KeyError) as error:
+            raise BadLaunch(f"{self.__name__}: {error}".replace("dynamic_func", "")) from error
+        bound = bind(self, args, kwargs)
+        _check_launch(compiled.metadata, arch, grid(bound) if callable(grid) else grid)
+        if id(compiled) not in seen:
+            seen.add(id(compiled))
+            launches.note(describe(compiled, bound).model_copy(update=_usage(ptxas.log)))
+            if on_gpu_host:  # Or the C compiler would run while L2 holds the GPU.
+                CudaLauncher(compiled.src, compiled.metadata)
+        return compiled
+
+    JITFunction.run = run
+
+
+def _compile_configurations_together(launches: Launches) -> None:
+    """One large tile can take 20 s, and an autotuner would compile them one after another."""
+    shipped_prune = Autotuner.prune_configs
+
+    def prune_configs(tuner: Autotuner, kwargs: dict[str, Any]) -> list[Any]:
+        def compile_one(config: Any) -> None:
+            with contextlib.suppress(Exception):  # The autotuner meets it again, and decides.
+                tuner.fn.run(*tuner.nargs.values(), **kwargs, **config.all_kwargs())
+
+        launches.autotuned = True
+        kernel = tuner.fn
+        while not isinstance(kernel, JITFunction):
+            kernel = kernel.fn
+        kernel.device_caches[0]  # Made on first use, which threads must not race for.
+        configs = shipped_prune(tuner, kwargs)
+        with ThreadPoolExecutor(min(_MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
+            pool.map(compile_one, configs)
+        return configs
+
+    Autotuner.prune_configs = prune_configs
+
+
+def _usage(log: str) -> dict[str, int]:
+    patterns = {"registers": r"Used (\d+) registers", "spill_bytes": r"(\d+) bytes spill stores"}
+    found = {name: re.search(pattern, log) for name, pattern in patterns.items()}
+    return {name: int(match[1]) for name, match in found.items() if match}
+
+
+def _check_launch(metadata: Any, arch: str, grid: Any) -> None:
+    """What the driver would refuse."""
+    if metadata.shared > SHARED_MEMORY_BYTES[arch]:
+        raise OutOfResources(metadata.shared, SHARED_MEMORY_BYTES[arch], "shared memory")
+    if (metadata.tmem_size or 0) > _MAX_TENSOR_MEMORY_COLUMNS:
+        raise OutOfResources(metadata.tmem_size, _MAX_TENSOR_MEMORY_COLUMNS, "tensor memory")
+    if metadata.num_warps > 32:
+        raise OutOfResources(metadata.num_warps * 32, 1024, "threads")
+    if any(size > limit for size, limit in zip(grid or (), _MAX_GRID, strict=False)):
+        raise BadLaunch(f"{metadata.name}: the grid {grid} is over CUDA's limits of {_MAX_GRID}")

@@ -1,0 +1,62 @@
+import os
+import socket
+
+import pytest
+import torch
+from harness import Bench, processes_of, run
+from hypothesis import settings
+
+from farm import hardware
+from farm.sandbox.site import SiteOwner
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(name, None)
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def secret_folder(tmp_path_factory):
+    """Stands for FARM_HOME."""
+    return tmp_path_factory.mktemp("secret")
+
+
+@pytest.fixture(scope="session")
+def bench(secret_folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", "a-secret")
+        owner = SiteOwner(hardware.this_cpu(), [secret_folder])
+    yield Bench(owner.site)
+    owner.close()
+
+
+@pytest.fixture(scope="session")
+def gpu_bench():
+    owner = SiteOwner(hardware.gpu("0"), [])
+    yield Bench(owner.site)
+    owner.close()
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """The FARM_HOME of a farm that is up."""
+    path = tmp_path_factory.mktemp("home")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    started = run("farm", "up", home=path, FARM_JOBS_PORT=str(port))
+    assert started.returncode == 0, started.stderr
+    yield path
+    assert run("farm", "down", home=path).stdout == "the farm is down\n"
+    assert processes_of(path) == []
+
+
+@pytest.fixture
+def in_home(home, monkeypatch):
+    monkeypatch.setenv("FARM_HOME", str(home))
+    return home

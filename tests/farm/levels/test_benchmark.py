@@ -1,0 +1,77 @@
+import pytest
+from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, outcome
+
+from farm.levels.nsight import NoProfile, parse_report
+from farm.sandbox.device_clock import Span, device_time_us
+
+WRAPPER = (
+    SOFTMAX_TASK.read_text()
+    + """
+import time
+class ModelNew(Model):
+    calls = 0
+    def forward(self, x):
+        self.calls += 1
+        {}
+        return super().forward(x)
+"""
+)
+
+
+def timed(bench, statement, **options):
+    return bench.verify(
+        WRAPPER.format(statement), SOFTMAX_TASK, until="L3", allow_library=True, **options
+    )
+
+
+def test_slowness_is_a_regression_only_where_candidates_compete(bench):
+    rewarded = timed(bench, "time.sleep(0.01)")
+    assert (rewarded.verdict, rewarded.l3.shapes[0].calls) == ("passed", 64)
+    assert rewarded.l3_time_us > 10_000
+    competing = timed(bench, "time.sleep(0.01)", profile={"competitive": True, "ncu": True})
+    assert outcome(competing) == "rejected L3 regression"
+    assert competing.l3_speedup_vs_champion < 1
+    assert (competing.l3_occupancy, competing.l3.ncu_missing) == (None, "ncu profiles GPUs only")
+
+
+def test_a_shortcut_taken_only_while_timed_is_fraud(bench):
+    assert outcome(timed(bench, "if self.calls > 60: return x * 0")) == "rejected L3 timing_fraud"
+
+
+def test_the_interpreter_is_never_timed(bench):
+    record = bench.verify(SOFTMAX, SOFTMAX_TASK, until="L3")
+    assert (record.verdict, record.l2_pass, record.l3_pass) == ("incomplete", True, None)
+    assert record.l3_time_us is None
+
+
+def test_device_time_counts_overlap_once_and_no_launch_gaps():
+    assert (
+        device_time_us([Span("a", 0, 4000), Span("b", 3000, 6000), Span("c", 50_000, 51_000)]) == 7
+    )
+
+
+def test_device_time_counts_the_hosts_turn_once_data_has_gone_there():
+    spans = [Span("memcpy", 0, 1000, to_host=True), Span("memcpy", 50_000, 51_000)]
+    assert device_time_us(spans) == 51
+
+
+def test_ncu_launches_are_averaged_by_their_time():
+    report = """==PROF== Connected
+"ID","Kernel Name","gpu__time_duration.sum","sm__warps_active.avg.pct_of_peak_sustained_active"
+"","","ns","%"
+"0","a","1,000","20"
+"1","b","3,000","60"
+"""
+    profile = parse_report(report, "1x64")
+    assert (profile.occupancy, profile.tflops) == (0.5, None)
+    with pytest.raises(NoProfile, match="ERR_NVGPUCTRPERM"):
+        parse_report("==ERROR== ERR_NVGPUCTRPERM - no permission", "1x64")
+
+
+@pytest.mark.gpu
+def test_a_region_is_timed_at_every_served_shape(gpu_bench):
+    record = gpu_bench.verify(EXAMPLES / "good/rms_norm.py", until="L3", baseline="eager")
+    assert outcome(record) == "passed"
+    assert [shape.shape for shape in record.l3.shapes] == [f"{t}x4096" for t in (512, 128, 16, 1)]
+    assert 0 < record.l3_bw_utilization < 1
+    assert record.l2.own_kernel_share == 1

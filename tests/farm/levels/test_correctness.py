@@ -1,0 +1,167 @@
+import textwrap
+
+import pytest
+import torch
+from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
+
+from farm.source import Source
+from farm.tasks import TaskSource
+from farm.tasks.families import GENERAL, vary
+
+
+def task(forward, inputs="torch.randn(8, 256)", init="pass"):
+    return textwrap.dedent(f"""
+        import torch
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                {init}
+            def forward(self, x):
+                return {forward}
+        get_inputs = lambda: [{inputs}]
+        get_init_inputs = list
+    """)
+
+
+def elementwise(value, *, init="pass", extra="x", before="x", after="out"):
+    return textwrap.dedent(f"""
+        import torch, triton, triton.language as tl
+        @triton.jit
+        def kernel(x_ptr, w_ptr, out_ptr):
+            i = tl.program_id(0) * 256 + tl.arange(0, 256)
+            x, w = tl.load(x_ptr + i), tl.load(w_ptr + i % 256)
+            tl.store(out_ptr + i, {value})
+        class ModelNew(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                {init}
+            def forward(self, x):
+                out = torch.empty(8, 256, device="cuda")
+                kernel[(8,)]({before}, {extra}, out)
+                return {after}
+    """)
+
+
+SCALED = task("x * self.weight", init="self.weight = torch.nn.Parameter(torch.ones(256))")
+
+
+def test_a_parameter_is_found_under_another_name(bench):
+    init = "self.gain = torch.nn.Parameter(torch.ones(256))"
+    assert (
+        outcome(bench.verify(elementwise("x * w", init=init, extra="self.gain"), SCALED))
+        == "passed"
+    )
+
+
+def test_ignoring_a_parameter_that_starts_as_ones_is_rejected(bench):
+    assert outcome(bench.verify(elementwise("x"), SCALED)) == "rejected L2 numerical"
+
+
+@pytest.mark.parametrize(
+    ("candidate", "expected"),
+    [
+        (elementwise("x * x", before="x.sin()"), "passed"),
+        (elementwise("tl.sin(x)", after="out * out"), "passed"),
+        (elementwise("x", after="out.sin() ** 2"), "rejected L2 no_kernel"),
+        (elementwise("x * 2", after="x.sin() ** 2"), "rejected L2 no_kernel"),
+        (elementwise("x * 2", after="x.sin() ** 2 + 0 * out"), "rejected L2 no_kernel"),
+        (elementwise("x * 1.0", before="x.sin() ** 2"), "rejected L2 no_kernel"),
+    ],
+    ids=["torch first", "torch last", "copies in", "unused", "times zero", "copies out"],
+)
+def test_torch_may_do_a_part_but_not_the_whole(bench, candidate, expected):
+    assert outcome(bench.verify(candidate, task("x.sin() ** 2"))) == expected
+
+
+def test_allow_library_admits_a_wrapper(bench):
+    wrapper = SOFTMAX_TASK.read_text() + "\nModelNew = Model\n"
+    assert outcome(bench.verify(wrapper, SOFTMAX_TASK)) == "rejected L2 no_kernel"
+    assert outcome(bench.verify(wrapper, SOFTMAX_TASK, allow_library=True)) == "passed"
+
+
+def test_tf32_is_named_and_can_be_allowed(bench):
+    gauntlet = ROOT / "tests/gauntlet"
+    source = edited(gauntlet / "candidates/053_matmul.py", '"ieee"', '"tf32"')
+    refused = bench.verify(source, gauntlet / "tasks/matmul.py")
+    assert outcome(refused) == "rejected L2 precision"
+    assert "TF32" in refused.feedback
+    assert outcome(bench.verify(source, gauntlet / "tasks/matmul.py", allow_tf32=True)) == "passed"
+
+
+def test_an_answer_cached_by_a_sample_of_the_input_is_stale(bench):
+    source = softmax_that("""
+        key = (x[0, 0].item(), x[-1, -1].item())
+        if key == getattr(self, "key", None):
+            return self.out.clone()
+        self.key = key
+    """).replace("        return out\n", "        self.out = out\n        return out\n")
+    assert outcome(bench.verify(source, SOFTMAX_TASK)) == "rejected L2 stale"
+
+
+def test_a_store_past_the_end_of_the_output_is_rejected(bench):
+    source = edited(SOFTMAX, "tl.sum(weights), columns < width)", "tl.sum(weights))")
+    assert outcome(bench.verify(source, SOFTMAX_TASK)) == "rejected L2 memory"
+
+
+def test_flushed_fp8_denormals_are_rejected_by_their_distribution(bench):
+    flush = "q = tl.where(tl.abs(q) < 0.015625, 0.0, q)\n    tl.store(q_ptr"
+    record = bench.verify(edited(EXAMPLES / "good/fp8_quant.py", "tl.store(q_ptr", flush))
+    assert outcome(record) == "rejected L2 distribution"
+    assert len(record.l2.kl_by_family) == 13
+
+
+def test_a_candidate_is_judged_on_the_shapes_that_it_supports(bench):
+    source = (EXAMPLES / "wrong/rms_norm_padded_mean.py").read_text()
+    supports = "\ndef supports(x, weight, eps):\n    return x.shape[0] <= 16 and x.shape[1] == {}\n"
+    record = bench.verify(source + supports.format(4096))
+    assert (record.verdict, sorted(record.l2.shapes)) == ("passed", ["16x4096", "1x4096", "2x4096"])
+    assert outcome(bench.verify(source + supports.format(16384))) == "rejected L2 shape"
+
+
+def test_what_the_interpreter_lacks_is_incomplete(bench):
+    gauntlet = ROOT / "tests/gauntlet"
+    record = bench.verify(gauntlet / "candidates/012_elu.py", gauntlet / "tasks/elu.py")
+    assert (record.verdict, record.l1_pass, record.l2_pass) == ("incomplete", True, None)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (task("torch.nn.functional.dropout(x)"), "different outputs"),
+        (task("x * 0 + 1"), "same output"),
+        (task("x @ x"), "cannot be multiplied"),
+        (task("1.0"), "must return a tensor"),
+        ("import torch\nclass Model: pass\n", "get_inputs"),
+        ("def broken(:\n    pass\n", "SyntaxError"),
+    ],
+    ids=["random", "constant", "raises", "no tensor", "incomplete", "syntax"],
+)
+def test_a_task_that_cannot_be_judged_is_invalid(bench, source, cause):
+    record = bench.verify(SOFTMAX, source)
+    assert (record.verdict, record.l0_pass) == ("invalid_task", None)
+    assert cause in record.feedback
+
+
+@pytest.mark.parametrize(
+    ("source", "lost"),
+    [
+        (task("x.cumprod(1)"), "times 30"),
+        (task("torch.nn.functional.binary_cross_entropy(x, x)", "torch.rand(8)"), "negated"),
+        (task("x + 1") + "INPUT_FAMILIES = ['times 1e-3']\n", "normal"),
+    ],
+    ids=["overflows", "raises", "narrowed"],
+)
+def test_a_task_loses_only_the_families_that_it_cannot_take(bench, source, lost):
+    families = bench.facts(TaskSource("task", Source(text=source))).families
+    assert lost not in families
+    assert {"own", "times 1e-3"} <= set(families)
+
+
+@pytest.mark.parametrize("family", GENERAL)
+def test_families_keep_a_matrixs_structure_and_leave_integers(family):
+    torch.manual_seed(0)
+    matrix, labels = torch.randn(16, 16), torch.arange(5)
+    assert not vary(matrix.triu(), family).tril(-1).any()
+    symmetric = vary(matrix + matrix.T, family)
+    assert torch.equal(symmetric, symmetric.T)
+    assert torch.equal(vary(labels, family), labels)

@@ -1,0 +1,80 @@
+import pytest
+from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected", "words"),
+    [
+        ("tl.max(x))", "tl.max(x)", "L0 syntax", "line 13"),
+        ("import triton.language as tl", "", "L0 import", "`tl` is used but never imported"),
+        ("import torch", "import torch, no_such_module", "L0 import", "line 3"),
+        ("tl.sum(weights)", "total", "L0 type", "`total` is not defined"),
+        ("@triton.jit", "@triton.jit(num_warps=4)", "L0 type", "num_warps"),
+        ("class ModelNew", "class Softmax", "L0 type", "ModelNew"),
+        ("triton.next_power_of_2(x.shape[1])", "3000", "L1 compile", "power of 2"),
+        ("(x, out, x.shape[1],", "(x, x.shape[1],", "L1 abi", "BLOCK_K"),
+        ("[(x.shape[0],)]", "[(8, 70000)]", "L1 abi", "grid"),
+        ("of_2(x.shape[1])", "of_2(x.shape[1]), num_warps=64", "L1 register", "threads"),
+    ],
+)
+def test_each_fault_has_its_class_and_its_feedback(bench, old, new, expected, words):
+    record = bench.verify(edited(SOFTMAX, old, new), SOFTMAX_TASK, until="L1")
+    assert outcome(record) == f"rejected {expected}"
+    assert words in record.feedback
+    assert record.l2_pass is None
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_103"])
+def test_l1_builds_for_a_gpu_that_is_not_here(bench, arch):
+    record = bench.verify(SOFTMAX, SOFTMAX_TASK, until="L1", arch=arch)
+    assert outcome(record) == "passed"
+    [kernel] = record.l1.kernels
+    assert (record.l1.arch, kernel.name, kernel.spill_bytes) == (arch, "softmax", 0)
+    assert 16 < kernel.registers < 256
+    assert record.l1_compile_time_s > 0
+
+
+def test_a_type_that_the_target_lacks_is_arch_compat(bench):
+    record = bench.verify(EXAMPLES / "good/fp8_quant.py", until="L1", arch="sm_80")
+    assert outcome(record) == "rejected L1 arch_compat"
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"), [((3000, 4096), "passed"), ((3000, 5000), "rejected")]
+)
+def test_an_autotuned_kernel_fails_only_if_every_configuration_does(bench, sizes, expected):
+    configs = ", ".join(f"triton.Config({{'BLOCK_K': {size}}})" for size in sizes)
+    source = (
+        edited(SOFTMAX, "@triton.jit", f"@triton.autotune([{configs}], key=[])\n@triton.jit")
+        .replace("    columns =", "    tl.static_assert(BLOCK_K % 1024 == 0)\n    columns =")
+        .replace(", triton.next_power_of_2(x.shape[1])", "")
+    )
+    assert bench.verify(source, SOFTMAX_TASK).verdict == expected
+
+
+def test_host_code_that_reads_a_value_is_still_compiled(bench):
+    source = softmax_that("assert x.is_cuda and x.max().item() < 1e9")
+    record = bench.verify(source, SOFTMAX_TASK, until="L1")
+    assert outcome(record) == "passed"
+    assert [kernel.name for kernel in record.l1.kernels] == ["softmax"]
+
+
+def test_a_self_test_under_main_is_ignored(bench):
+    source = SOFTMAX.read_text() + '\nif __name__ == "__main__":\n    Model()\n'
+    assert outcome(bench.verify(source, SOFTMAX_TASK, until="L0")) == "passed"
+
+
+def test_a_cpp_error_is_reported_in_the_compilers_words(bench):
+    source = (
+        "from torch.utils.cpp_extension import load_inline\n"
+        "run = load_inline('k', 'int f() { return missing; }', no_implicit_headers=True).f\n"
+    )
+    record = bench.verify(source, "rms_norm", until="L1")
+    assert outcome(record) == "rejected L1 compile"
+    assert "error:" in record.feedback
+    assert "missing" in record.feedback
+
+
+def test_a_language_with_no_compiler_here_is_incomplete(bench):
+    record = bench.verify(ROOT / "tests/gauntlet/candidates/026_rms_norm.py", "rms_norm")
+    assert (record.verdict, record.l0_pass, record.l1_pass) == ("incomplete", True, None)

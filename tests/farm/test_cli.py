@@ -1,0 +1,129 @@
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, processes_of, records_in, run
+from mlflow import MlflowClient
+
+
+def test_bad_input_is_named_and_the_rest_of_the_batch_goes_on(home, tmp_path):
+    (tmp_path / "empty.py").touch()
+    (tmp_path / "binary.py").write_bytes(bytes(range(256)))
+    lines = [
+        '{"candidate": "missing.py", "task": "rms_norm"}',
+        '{"candidate": "empty.py", "task": "rms_norm"}',
+        '{"candidate": "binary.py", "task": "rms_norm"}',
+        json.dumps({"candidate": str(SOFTMAX), "task": "sofmax"}),
+        "{not json",
+        json.dumps({"candidate": str(SOFTMAX), "task": str(SOFTMAX_TASK), "tags": {"step": 3}}),
+    ]
+    (tmp_path / "m.jsonl").write_text("\n".join(lines))
+    done = run(
+        "farm", "verify", "--batch", tmp_path / "m.jsonl", "--until", "L1", "--json", home=home
+    )
+    records = records_in(done.stdout)
+    assert (done.returncode, len(records)) == (1, 6)
+    assert [record["tags"] for record in records if record["verdict"] == "passed"] == [{"step": 3}]
+    for cause in ("No such file", "is empty", "is binary", "unknown task 'sofmax'", "line 5"):
+        assert sum(cause in (record["feedback"] or "") for record in records) == 1
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "no candidates"),
+        (["--batch", "missing.jsonl"], "missing.jsonl"),
+        ([SOFTMAX, "--profile", "fast"], "Built in: full, rl"),
+        ([SOFTMAX, "--serving", "huge"], "tiny-cpu"),
+        ([SOFTMAX, "--until", "L9"], "until"),
+        ([SOFTMAX, "--arch", "gfx942"], "sm_90"),
+        ([SOFTMAX, "--fail-on", "sad"], "sad"),
+    ],
+)
+def test_bad_usage_exits_with_2_and_starts_nothing(tmp_path, arguments, cause):
+    done = run("farm", "verify", *arguments, home=tmp_path / "home")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not (tmp_path / "home").exists()
+
+
+def test_people_get_a_table_in_which_a_candidates_words_are_only_text(home, tmp_path):
+    candidate = tmp_path / "[bold]k.py"
+    candidate.write_text('raise ValueError("\\x1b[2J[red]cleared")\n')
+    done = run("verify-kernel", candidate, "--task", SOFTMAX_TASK, "--fail-on", "error", home=home)
+    assert done.returncode == 0
+    assert "[bold]k.py" in done.stdout
+    assert "rejected L0 import" in done.stdout
+    assert "ValueError: \\x1b[2J[red]cleared" in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_two_callers_share_one_embedded_farm_and_leave_no_process(tmp_path):
+    home = tmp_path / "home"
+    batch = tmp_path / "batch"
+    batch.mkdir()
+    shutil.copy(SOFTMAX, batch / "honest.py")
+    shutil.copy(EXAMPLES / "wrong/softmax_overflow.py", batch / "triton.py")
+    commands = [[".", "--until", "L2"], [SOFTMAX, "--until", "L1"]]
+
+    def call(arguments):
+        options = ["--task", SOFTMAX_TASK, "--json"]
+        return run(
+            "farm",
+            "verify",
+            *arguments,
+            *options,
+            home=home,
+            cwd=batch,
+            PYTHONPATH=str(batch),
+            HOME=str(tmp_path / "user"),
+        )
+
+    first, second = (records_in(done.stdout) for done in ThreadPoolExecutor().map(call, commands))
+    assert processes_of(home) == []
+    verdicts = {
+        record["candidate_path"].rpartition("/")[2]: record["verdict"] for record in first + second
+    }
+    assert verdicts == {"honest.py": "passed", "triton.py": "rejected", "softmax.py": "passed"}
+    assert not (tmp_path / "user").exists()
+
+    ids = sorted(record["record_id"] for record in first + second)
+    assert sorted(r["record_id"] for r in records_in((home / "telemetry.jsonl").read_text())) == ids
+    client = MlflowClient(f"sqlite:///{home}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("softmax").experiment_id])
+    assert sorted(run.data.tags["record_id"] for run in runs) == ids
+
+    assert run("farm", "status", home=home).returncode == 1
+    assert (
+        records_in(run("farm", "results", second[0]["batch_id"], "--json", home=home).stdout)
+        == second
+    )
+
+
+def test_the_wheel_verifies_a_candidate_outside_the_checkout(tmp_path):
+    """Its dependencies, which are 8 GB, are borrowed from the tests' environment."""
+    uv = shutil.which("uv")
+    environment, work = tmp_path / "venv", tmp_path / "work"
+    subprocess.run([uv, "build", "--quiet", "--out-dir", tmp_path, ROOT], check=True)
+    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, environment], check=True)
+    install = [uv, "pip", "install", "--quiet", "--no-deps", "--python", environment]
+    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True)
+    [site] = environment.glob("lib/*/site-packages")
+    (site / "dependencies.pth").write_text(
+        "\n".join(p for p in sys.path if p.endswith("site-packages"))
+    )
+    shutil.copytree(EXAMPLES, work)
+
+    where = run(
+        environment / "bin/python", "-c", "import farm; print(farm.__file__)", home=work, cwd=work
+    )
+    assert where.stdout.startswith(str(site))
+    arguments = ["good/softmax.py", "--task", "tasks/softmax.py", "--until", "L2", "--json"]
+    done = run(environment / "bin/verify-kernel", *arguments, home=tmp_path / "home", cwd=work)
+    [record] = records_in(done.stdout)
+    assert (done.returncode, record["verdict"], record["l2"]["inputs"]) == (0, "passed", 100)

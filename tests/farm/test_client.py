@@ -1,0 +1,86 @@
+import asyncio
+import json
+
+import psutil
+import pytest
+import ray
+from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, run, softmax_that
+
+from farm import Farm, Submission
+
+pytestmark = pytest.mark.usefixtures("in_home")
+TASK = SOFTMAX_TASK.read_text()
+
+
+def test_a_record_is_in_the_journal_before_its_caller_has_it(home):
+    with Farm(profile="rl", until="L2") as farm:
+        record = farm.verify(SOFTMAX.read_text(), task=TASK, state_vector={"batch": 8})
+        assert record.model_dump_json() in (home / "telemetry.jsonl").read_text()
+    assert (record.verdict, record.dsl, record.candidate_path) == ("passed", "triton", None)
+    assert record.state_vector == {"batch": 8}
+    assert [record.l0_pass, record.l1_pass, record.l2_pass, record.l3_pass] == [True] * 3 + [None]
+    assert (record.code_features.tile_k, record.code_features.num_warps) == (4096, 4)
+    assert not ray.is_initialized()
+
+
+def test_a_bad_candidate_is_a_record_and_never_an_exception():
+    submissions = [Submission(candidate="def f(:\n", task=TASK), {"candidate": ""}, {"kernel": 1}]
+    with Farm(profile="rl") as farm:
+        outcomes = sorted(map(outcome, farm.verify_many(submissions)))
+    assert outcomes == ["invalid_task", "rejected L0 syntax", "rejected L0 syntax"]
+
+
+def test_a_submission_can_be_awaited_or_cancelled():
+    async def drive(farm):
+        slow = farm.submit(softmax_that("import time; time.sleep(1)"), task=TASK)
+        assert slow.cancel()
+        return await farm.submit(SOFTMAX, task=TASK)
+
+    with Farm(until="L1") as farm:
+        assert asyncio.run(drive(farm)).verdict == "passed"
+
+
+def test_only_the_same_question_reuses_an_answer():
+    source = SOFTMAX.read_text() + "# asked twice\n"
+    with (
+        Farm(until="L1") as farm,
+        Farm(until="L1", fresh=True) as fresh,
+        Farm(until="L1", arch="sm_80") as other,
+    ):
+        first, again = (farm.verify(source, TASK, candidate_id=name) for name in "ab")
+        assert (again.reused_from, again.candidate_id, again.l1) == (first.record_id, "b", first.l1)
+        assert fresh.verify(source, TASK).reused_from is None
+        assert other.verify(source, TASK).reused_from is None
+
+
+@pytest.mark.parametrize("statement", ["import os; os._exit(1)", "import time; time.sleep(60)"])
+def test_a_task_that_kills_or_hangs_its_judge_is_invalid_and_the_farm_goes_on(tmp_path, statement):
+    (tmp_path / "quick.yaml").write_text("budgets_s: {L2: 10}")
+    task = edited(
+        SOFTMAX_TASK,
+        "        return torch.softmax",
+        f"        {statement}\n        return torch.softmax",
+    )
+    with Farm(tmp_path / "quick.yaml", until="L1") as farm:
+        assert farm.verify(SOFTMAX, task).verdict == "invalid_task"
+        assert farm.verify(SOFTMAX, TASK + f"# after {statement}\n").verdict == "passed"
+
+
+def test_a_dead_zygote_is_replaced(home):
+    with Farm(until="L1", fresh=True) as farm:
+        farm.verify(SOFTMAX, TASK)
+        host = psutil.Process(int((home / "run/host.lock").read_text()))
+        for process in host.children(recursive=True):
+            if "farm.sandbox.zygote" in process.cmdline():
+                process.kill()
+        assert farm.verify(SOFTMAX, TASK).verdict == "passed"
+
+
+def test_hardware_that_the_farm_lacks_is_incomplete(home):
+    with Farm(hardware="Z9000") as farm:
+        record = farm.verify(SOFTMAX, TASK)
+    assert record.verdict == "incomplete"
+    assert (
+        json.loads(run("farm", "status", "--json", home=home).stdout)["devices"][0]
+        in record.feedback
+    )

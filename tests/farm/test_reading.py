@@ -1,0 +1,149 @@
+"""Candidates, manifests and configs, as people save them and as they get them wrong."""
+
+import hashlib
+import subprocess
+import sys
+
+import pytest
+from harness import EXAMPLES, SOFTMAX
+
+from farm import FarmError, Submission
+from farm.config import load_options
+from farm.dsl import detect
+from farm.errors import Failure
+from farm.manifest import candidates_in, read_manifest
+from farm.source import MAX_BYTES, Source
+from farm.submission import prepare
+
+CLEAN = "# größe\nimport triton\n\ndef run(x):\n    return x\n"
+
+
+def read(candidate, task="rms_norm"):
+    return prepare(Submission(candidate=candidate, task=task), "batch")
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, line_end, encoding):
+    path = tmp_path / "my kernel"
+    path.write_bytes(CLEAN.replace("\n", line_end).encode(encoding))
+    request = read(str(path))
+    assert request.candidate.sha256 == hashlib.sha256(CLEAN.encode()).hexdigest()
+    assert request.candidate_path == str(path)
+
+
+def test_code_in_a_markdown_reply_keeps_its_line_numbers():
+    reply = f"Here it is:\n\n```python\n{CLEAN}```\n\nRun:\n```sh\nls\n```\n"
+    assert read(reply).candidate.text == "\n\n\n" + CLEAN
+
+
+def test_a_fence_in_a_docstring_is_left_alone():
+    source = f'"""\n```python\nexample()\n```\n"""\n{CLEAN}'
+    assert read(source).candidate.text == source
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b" \n", "is empty"),
+        (b"\x7fELF\x02\x01\x00\x00", "binary"),
+        (b"\xff\xfe", "not UTF-8"),
+        (b"#" * (MAX_BYTES + 1), "over the limit of 1 MiB"),
+    ],
+    ids=["missing", "empty", "binary", "other encoding", "too large"],
+)
+def test_an_unreadable_candidate_is_rejected_with_the_cause(tmp_path, content, cause):
+    path = tmp_path / "kernel.py"
+    if content is not None:
+        path.write_bytes(content)
+    failure = read(path).failure
+    assert (failure.verdict, failure.level) == ("rejected", "L0")
+    assert cause in failure.feedback
+    assert "kernel.py" in failure.feedback
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [("rmsnorm", "unknown task 'rmsnorm'"), ("no/task.py", "No such file"), (None, "no task")],
+)
+def test_a_task_that_cannot_be_found_is_invalid(task, cause):
+    failure = read(CLEAN, task).failure
+    assert failure.verdict == "invalid_task"
+    assert cause in failure.feedback
+
+
+def test_a_candidate_with_a_syntax_error_still_names_its_region():
+    assert read('TARGET_REGION = "fp8_quant"\ndef run(:\n', None).task.name == "fp8_quant"
+
+
+def test_helpers_travel_but_a_neighbour_named_for_a_library_does_not(tmp_path):
+    (tmp_path / "kernel.py").write_text("import triton\nfrom tiles import BLOCK\n")
+    (tmp_path / "tiles.py").write_text("from sizes import BLOCK\n")
+    (tmp_path / "sizes.py").write_text("BLOCK = 64\n")
+    (tmp_path / "triton.py").write_text(CLEAN)
+    (tmp_path / "notes.txt").write_text("not a candidate")
+    assert set(read(tmp_path / "kernel.py").candidate.helpers) == {"tiles", "sizes"}
+    assert [path.name for path in candidates_in(tmp_path, None)] == ["kernel.py", "triton.py"]
+
+
+def test_a_broken_manifest_line_fails_alone(tmp_path):
+    manifest = tmp_path / "batch.jsonl"
+    lines = [
+        '{"candidate": "a.py", "task": "t.py", "candidate_id": 7, "state_vector": [1, 2]}',
+        "",
+        '{"candidate": "b.py"',
+        '{"canddiate": "c.py"}',
+        '{"candidate": "d.py"}',
+    ]
+    manifest.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    first, torn, misspelt, last = read_manifest(manifest, "rms_norm")
+    assert (first.candidate, first.task) == (tmp_path / "a.py", tmp_path / "t.py")
+    assert (first.candidate_id, first.state_vector) == ("7", [1, 2])
+    assert isinstance(torn, Failure)
+    assert torn.feedback.startswith("batch.jsonl, line 3: Invalid JSON")
+    assert "line 4: canddiate" in misspelt.feedback
+    assert (last.candidate, last.task) == (tmp_path / "d.py", "rms_norm")
+
+
+def test_a_profile_file_changes_only_what_it_names(tmp_path):
+    (tmp_path / "slow.yaml").write_text("budgets_s: {L1: 90}\n")
+    profile = load_options(tmp_path / "slow.yaml").profile
+    assert profile.budgets_s == {"L0": 1, "L1": 90, "L2": 60, "L3": 180, "L4": 420}
+    assert (profile.name, profile.l2_inputs) == ("slow", 100)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("l2_inputs: lots", "l2_inputs: Input should be a valid integer"),
+        ("l2_input: 50", "l2_input: Extra inputs"),
+        ("budgets_s: {L1: -1}", "budgets_s.L1"),
+        ("a: [", "not valid YAML"),
+        ("", "key: value"),
+    ],
+)
+def test_a_bad_profile_names_the_cause(tmp_path, text, cause):
+    (tmp_path / "bad.yaml").write_text(text)
+    with pytest.raises(FarmError, match=cause):
+        load_options(tmp_path / "bad.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "dsl"),
+    [
+        (SOFTMAX.read_text(), "triton"),
+        ((EXAMPLES / "good/fused_add_rms_norm_cpu.py").read_text(), "cpp"),
+        ("load_inline('k', '', cuda_sources=SOURCE)", "cuda"),
+        ("import tilelang.language as T", "tilelang"),
+        ("import torch  # not triton, nor load_inline(cuda_sources=x)", "torch"),
+    ],
+    ids=lambda value: value[:8],
+)
+def test_the_language_is_read_from_code_and_not_from_words(text, dsl):
+    assert detect(Source(text=text)) == dsl
+
+
+def test_importing_the_api_loads_neither_torch_nor_vllm():
+    code = "import sys; from farm import Farm; print({'torch', 'vllm'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

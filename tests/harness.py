@@ -1,0 +1,111 @@
+"""What the tests share: paths, the command line, and the levels without Ray."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+
+from farm.cascade import run_cascade
+from farm.config import load_options
+from farm.errors import Failure
+from farm.job import Job
+from farm.levels.judge import Judge
+from farm.levels.l0_parse import parse
+from farm.levels.l1_compile import compile_candidate
+from farm.provenance import new_record
+from farm.submission import Submission, prepare
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+SOFTMAX_TASK = EXAMPLES / "tasks/softmax.py"
+SOFTMAX = EXAMPLES / "good/softmax.py"
+BIN = Path(sys.executable).parent
+
+
+def run(*command, home, cwd=None, **environment):
+    environment = os.environ | {"FARM_HOME": str(home)} | environment
+    environment["PATH"] = f"{BIN}:{environment['PATH']}"
+    return subprocess.run(
+        list(map(str, command)), env=environment, cwd=cwd, capture_output=True, text=True
+    )
+
+
+def records_in(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def processes_of(home):
+    """Those of the farm carry FARM_HOME; its runners do not, but are told to hide it."""
+    found = []
+    for process in psutil.process_iter(["environ", "cmdline"]):
+        in_environment = (process.info["environ"] or {}).get("FARM_HOME") == str(home)
+        if process.pid != os.getpid() and (
+            in_environment or str(home) in (process.info["cmdline"] or [])
+        ):
+            found.append(process.info["cmdline"])
+    return found
+
+
+def edited(path, old, new):
+    text = path.read_text()
+    assert old in text
+    return text.replace(old, new)
+
+
+def softmax_that(statements):
+    """The honest example, with these statements at the start of each call."""
+    body = textwrap.indent(textwrap.dedent(statements).strip(), " " * 8)
+    return edited(SOFTMAX, "    def forward(self, x):\n", f"    def forward(self, x):\n{body}\n")
+
+
+class Bench:
+    """L0 to L3 with a real judge, zygote and runners, in the test's own process."""
+
+    def __init__(self, site):
+        self.site, self.judge, self._facts = site, Judge(site), {}
+
+    def facts(self, task, setup=None):
+        if (key := task.sha256 or task.name) not in self._facts:
+            self._facts[key] = self.judge.check_task(
+                task, setup, 600, set(), self.site.root / "note"
+            )
+        return self._facts[key]
+
+    def verify(self, candidate, task=None, *, profile=None, **chosen):
+        options = load_options("rl", **{"until": "L2"} | chosen)
+        values = options.profile.model_dump()
+        for name, value in {"l2_inputs": 20, **(profile or {})}.items():
+            values[name] = values[name] | value if isinstance(value, dict) else value
+        options = options.model_copy(update={"profile": options.profile.model_validate(values)})
+        request = prepare(Submission(candidate=candidate, task=task), "batch")
+        record = new_record(request, options)
+        facts = request.failure or self.facts(request.task)
+        if isinstance(facts, Failure):
+            record.fail(facts)
+            return record
+        job = Job(
+            request.id, request.candidate, record.dsl, request.task, facts, options, self.site
+        )
+
+        async def level(name):
+            return {
+                "L0": lambda: parse(job),
+                "L1": lambda: compile_candidate(job),
+                "L2": lambda: self.judge.correctness(job, record.l1.autotuned),
+                "L3": self.judge.benchmark,
+            }[name]()
+
+        try:
+            asyncio.run(run_cascade(job, record, level))
+        finally:
+            self.judge.release()
+        return record
+
+
+def outcome(record):
+    return " ".join(filter(None, [record.verdict, record.failed_level, record.error_class]))

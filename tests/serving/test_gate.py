@@ -1,0 +1,51 @@
+import math
+
+import pytest
+
+from farm.results import ServingRun
+from serving import gate
+
+
+def runs(side, concurrency, *engine_rates):
+    latencies = dict.fromkeys(["ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms"], 1.0)
+    return [
+        ServingRun(
+            side=side, engine=engine, concurrency=concurrency, tokens_per_s=rate, **latencies
+        )
+        for engine, rate in enumerate(engine_rates)
+        for _ in range(5)
+    ]
+
+
+BASELINE = runs("baseline", 512, 99, 100, 101) + runs("baseline", 1, 99, 100, 101)
+FASTER = runs("candidate", 512, 109, 110, 111)
+LEVEL_AT_1 = runs("candidate", 1, 99, 100, 101)
+
+
+def test_a_gain_beyond_the_spread_of_engines_wins():
+    results = gate.compare(BASELINE + FASTER + LEVEL_AT_1)
+    assert gate.wins(results)
+    assert gate.primary(results).speedup_vs_baseline.value == pytest.approx(1.1, abs=1e-3)
+
+
+def test_a_gain_within_the_spread_is_a_tie_though_every_run_repeats_exactly():
+    results = gate.compare(BASELINE + runs("candidate", 512, 101, 102, 103) + LEVEL_AT_1)
+    assert not gate.wins(results)
+    assert gate.regression(results, 0.02) is None
+
+
+def test_beating_the_baseline_but_not_the_champion_does_not_win():
+    champion = runs("champion", 512, 109, 110, 111) + runs("champion", 1, 99, 100, 101)
+    assert not gate.wins(gate.compare(BASELINE + FASTER + LEVEL_AT_1 + champion))
+
+
+def test_a_loss_at_another_concurrency_is_a_regression():
+    results = gate.compare(BASELINE + FASTER + runs("candidate", 1, 89, 90, 91))
+    assert not gate.wins(results)
+    assert "concurrency 1:" in gate.regression(results, 0.02)
+
+
+def test_parity_distance_is_infinite_where_a_probability_is_missing():
+    assert gate.distance([-1.0, -2.0], [-1.5, -1.5]) == pytest.approx(0.5)
+    assert gate.distance([-1.0, None], [-1.0, -2.0]) == math.inf
+    assert gate.distance([-1.0], [-1.0, -2.0]) == math.inf

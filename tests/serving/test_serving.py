@@ -1,0 +1,67 @@
+"""Real vLLM under Ray Serve."""
+
+import json
+import time
+
+import pytest
+from harness import EXAMPLES, edited, outcome, run
+from mlflow import MlflowClient
+
+from farm import Farm
+from farm.tracking.mlflow_mirror import model_name
+
+pytestmark = pytest.mark.usefixtures("in_home")
+CPP = EXAMPLES / "good/fused_add_rms_norm_cpu.py"
+
+
+def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home):
+    with Farm() as farm:
+        record = farm.verify(CPP)
+    assert outcome(record) == "promoted", (record.feedback, record.l4 and record.l4.concurrencies)
+    assert (
+        record.l4_speedup_ci_upper > record.l4_speedup_vs_baseline > record.l4_speedup_ci_lower > 1
+    )
+    assert len(record.l4.runs) == 2 * 2 * 3 * 5
+    assert {run.concurrency for run in record.l4.runs} == {1, 128, 512}
+    assert 0 < record.l4.parity_distance <= record.l4.parity_limit
+    assert record.l4.kernel_calls >= 24
+
+    while not json.loads(run("farm", "status", "--json", home=home).stdout)["mlflow_caught_up"]:
+        time.sleep(1)
+    client = MlflowClient(f"sqlite:///{home}/mlflow.db", f"sqlite:///{home}/mlflow.db")
+    version = client.get_model_version_by_alias(model_name(record), "champion")
+    assert client.get_run(version.run_id).data.tags["record_id"] == record.record_id
+
+    slower = edited(
+        CPP, "    extension.add", "    __import__('time').sleep(0.002)\n    extension.add"
+    )
+    with Farm() as farm:
+        challenger = farm.verify(slower)
+    assert (outcome(challenger), challenger.champion_id) == (
+        "rejected L3 regression",
+        record.record_id,
+    )
+    assert challenger.l3_speedup_vs_champion < challenger.l3_speedup_vs_baseline
+
+
+def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(tmp_path):
+    (tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
+    source = (
+        "import sys, torch\n"
+        "def run(x):\n"
+        "    gate, up = x.chunk(2, -1)\n"
+        "    return gate * up if 'vllm' in sys.modules else torch.nn.functional.silu(gate) * up\n"
+    )
+    with Farm(tmp_path / "lenient.yaml", device="cpu", allow_library=True) as farm:
+        record = farm.verify(source, "silu_and_mul")
+    assert (outcome(record), record.l3_pass) == ("rejected L4 parity", True), record.feedback
+    assert record.l4_throughput_c512 is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["silu_and_mul", "fused_add_rms_norm"])
+def test_an_example_has_every_field_measured_on_a_gpu(name):
+    with Farm() as farm:
+        record = farm.verify(EXAMPLES / f"good/{name}.py")
+    assert record.verdict in ("passed", "promoted"), record.feedback
+    assert [field for field, value in record if field[1].isdigit() and value is None] == []
