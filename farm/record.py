@@ -115,12 +115,13 @@ class Record(BaseModel):
                 if result.kernel and self.code_features:
                     features = result.kernel.model_dump(include=set(CodeFeatures.model_fields))
                     self.code_features = self.code_features.model_copy(update=features)
-            case BenchmarkResult() if result.speedup_vs_baseline and result.speedup_vs_champion:
+            case BenchmarkResult() if result.speedup_vs_baseline:
                 self.l3_time_us, self.l3_tflops = result.time_us, result.tflops
                 self.l3_bw_utilization = result.bw_utilization
                 self.l3_occupancy = result.ncu.occupancy if result.ncu else None
                 self.l3_speedup_vs_baseline = result.speedup_vs_baseline.value
-                self.l3_speedup_vs_champion = result.speedup_vs_champion.value
+                if result.speedup_vs_champion:
+                    self.l3_speedup_vs_champion = result.speedup_vs_champion.value
             case ServingResult() if result.concurrencies:
                 [primary] = (
                     c for c in result.concurrencies if c.concurrency == PRIMARY_CONCURRENCY

@@ -86,9 +86,9 @@ class ShapeResult(Measured):
     supported: bool
     candidate: Timing
     baseline: Timing
-    champion: Timing
     speedup_vs_baseline: Interval
-    speedup_vs_champion: Interval
+    champion: Timing | None = None
+    speedup_vs_champion: Interval | None = None
 
 
 class NcuProfile(Measured):

@@ -16,7 +16,7 @@ from triton.runtime.jit import JITFunction
 
 from farm.dsl import Launches, Mode, triton_ahead, triton_interpreter
 from farm.dsl.triton_kernel import bind, describe, tiles
-from farm.errors import ErrorClass, Halt, incomplete, rejection
+from farm.errors import ErrorClass, Halt, rejection
 from farm.results import Kernel
 
 _RUN = JITFunction.run
@@ -36,7 +36,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         triton_ahead.do_without_gpu(arch, attempt=lambda call: None)
         JITFunction.run = lambda *_, **__: None
     elif mode == "interpret":
-        triton_ahead.do_without_gpu(arch, attempt=lambda call: None)
+        triton_ahead.do_without_gpu(arch, attempt=triton_interpreter.try_configuration)
         triton_interpreter.install()
         JITFunction.run = _interpreting(launches)
     elif mode == "cuda":
@@ -84,7 +84,7 @@ def classify(error: BaseException, text: str) -> Halt | None:
     error_class: ErrorClass
     match error:
         case InterpreterError():
-            return incomplete(f"Triton's interpreter cannot run this kernel; a GPU can.\n{text}")
+            return rejection("arch_compat", text)
         case OutOfResources():
             error_class = "register" if error.name == "threads" else "shared_memory"
         case triton_ahead.BadLaunch():

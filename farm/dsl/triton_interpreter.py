@@ -4,6 +4,8 @@ As shipped it holds BF16 and FP8 as integers, so it truncates casts to the one, 
 the other, and multiplies bit patterns. It also ignores TF32, and lets NaN win a minimum.
 """
 
+import ast
+from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -13,7 +15,9 @@ import numpy as np
 import triton.language as tl
 from scipy import special
 from triton._C.libtriton import ir
+from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import interpreter
+from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.runtime.jit import JITFunction
 
@@ -28,6 +32,7 @@ _shipped_sum = interpreter.ReduceOps.sum
 
 class _Builder(InterpreterBuilder):
     used_tf32 = False
+    is_trying = False
 
     def get_bf16(self, value: float) -> TensorHandle:
         return TensorHandle(np.array([value], dtype=_NARROW["bf16"]), tl.bfloat16)
@@ -112,5 +117,17 @@ def launch(function: JITFunction, grid: Any, args: tuple[Any, ...], kwargs: dict
     """Whether the kernel used TF32."""
     builder = interpreter.interpreter_builder
     builder.used_tf32 = False
-    interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, grid)(*args, **kwargs)
+    sizes = (1,) if builder.is_trying else grid
+    interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, sizes)(*args, **kwargs)
     return builder.used_tf32
+
+
+def try_configuration(call: Callable[[], None]) -> None:
+    """An autotuner's trial, on one program. That shows a static assertion, or a missing reset."""
+    interpreter.interpreter_builder.is_trying = True
+    try:
+        call()
+    except InterpreterError as error:
+        raise CompileTimeAssertionFailure(None, ast.Pass(), str(error)) from error
+    finally:
+        interpreter.interpreter_builder.is_trying = False

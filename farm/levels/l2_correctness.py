@@ -74,10 +74,12 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
             sitting.seat("candidate", budget)
             run.try_inputs()
         except Halt as halt:
-            if job.interpreted and halt.failure.error_class == "timeout":
-                raise incomplete(
-                    "Triton's interpreter ran out of time on it; a GPU can judge it"
-                ) from None
+            # It has compiled for a GPU, so these are the interpreter's shortcomings.
+            if job.interpreted and halt.failure.error_class in ("timeout", "arch_compat"):
+                reason = (
+                    f"a GPU can judge what Triton's interpreter cannot: {halt.failure.feedback}"
+                )
+                raise incomplete(reason) from None
             raise
         finally:
             run.summarise(result)

@@ -1,23 +1,22 @@
 """L3: how fast is it beside the champion and the baseline, and is that time believable?"""
 
-import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from farm.errors import Halt, incomplete, rejection
-from farm.hardware import Reading, read_sensors
+from farm.hardware import read_sensors
 from farm.job import Job, Role
 from farm.levels import nsight
 from farm.levels.examiner import Mark, breach
-from farm.levels.intervals import BLOCKS, is_regression, paired_speedup
+from farm.levels.intervals import BLOCKS, is_regression
 from farm.levels.runners import reporting_to
 from farm.levels.side import Side
 from farm.levels.sitting import Sitting
-from farm.results import BenchmarkResult, Interval, ShapeResult, Timing
+from farm.levels.timings import Samples, compare_with_champion, summarise
+from farm.results import BenchmarkResult, Interval
 from farm.sandbox.confined import FARM_WORK_S, Budget
 from farm.sandbox.messages import Called
 from farm.tasks.facts import Case
@@ -25,30 +24,6 @@ from farm.tasks.families import OWN
 
 WARM_UP_CALLS = 3
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
-COMPUTE_BOUND_FLOPS_PER_BYTE = 30
-
-
-@dataclass
-class Samples:
-    times_us: list[float] = field(default_factory=list)
-    waits_us: list[float] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
-    kernels: set[str] = field(default_factory=set)
-
-    def add(self, reply: Called) -> None:
-        self.times_us.append(reply.activity.device_us if reply.activity else reply.wait_us)
-        self.waits_us.append(reply.wait_us)
-        self.kernels.update(kernel.name for kernel in reply.kernels)
-        if reply.activity and not reply.kernels:
-            self.kernels.update(reply.activity.by_kernel_us)
-
-    def timing(self) -> Timing:
-        clocks = [reading.sm_clock_mhz for reading in self.readings]
-        return Timing(
-            time_us=statistics.median(self.times_us),
-            wait_us=statistics.median(self.waits_us),
-            sm_clock_mhz=statistics.fmean(clocks) if clocks else None,
-        )
 
 
 def benchmark(sitting: Sitting) -> BenchmarkResult:
@@ -60,14 +35,16 @@ def benchmark(sitting: Sitting) -> BenchmarkResult:
         cases = [case for case in job.facts.cases if case.shape.timed]
         race = _Race(sitting, budget, cases)
         measured = [race.measure(case) for case in cases]
-        versus_baseline, versus_champion = _summarise(job, cases, measured, result)
+        versus_baseline = summarise(job, cases, measured, result)
         if job.options.profile.ncu:
             case = next(case for case in cases if case.shape.label in sitting.kernels_seen)
             nsight.add_profiles(sitting, case, result, budget)
-        floor = job.options.profile.noise_floor
-        if job.options.profile.competitive and is_regression(versus_champion, floor):
-            raise rejection("regression", _slower(job, result, versus_champion))
-        result.wins = min(versus_baseline.lower, versus_champion.lower) > 1 + floor
+        if job.options.profile.competitive:
+            versus_champion = compare_with_champion(measured, result)
+            floor = job.options.profile.noise_floor
+            if is_regression(versus_champion, floor):
+                raise rejection("regression", _slower(job, result, versus_champion))
+            result.wins = min(versus_baseline.lower, versus_champion.lower) > 1 + floor
     return result
 
 
@@ -167,63 +144,11 @@ def _least_time_us(job: Job, case: Case) -> float:
     return (read + max(0, written)) / job.site.hardware.peak_bytes_per_s * 1e6
 
 
-def _summarise(
-    job: Job, cases: list[Case], measured: list[dict[Role, Samples]], result: BenchmarkResult
-) -> tuple[Interval, Interval]:
-    own, baseline, champion = (
-        [samples.get(role, samples["baseline"]) for samples in measured]
-        for role in list[Role](["candidate", "baseline", "champion"])
-    )
-    to_baseline, to_champion = (
-        [(theirs.times_us, ours.times_us) for theirs, ours in zip(rival, own, strict=True)]
-        for rival in (baseline, champion)
-    )
-    result.shapes = [
-        ShapeResult(
-            shape=case.shape.label,
-            calls=len(own[i].times_us),
-            supported="candidate" in measured[i],
-            candidate=own[i].timing(),
-            baseline=baseline[i].timing(),
-            champion=champion[i].timing(),
-            speedup_vs_baseline=paired_speedup([to_baseline[i]]),
-            speedup_vs_champion=paired_speedup([to_champion[i]]),
-        )
-        for i, case in enumerate(cases)
-    ]
-    result.speedup_vs_baseline = paired_speedup(to_baseline)
-    result.speedup_vs_champion = paired_speedup(to_champion)
-    result.kernels = sorted(
-        {k for s in measured if "candidate" in s for k in s["candidate"].kernels}
-    )
-
-    mean = statistics.geometric_mean
-    result.time_us = mean(shape.candidate.time_us for shape in result.shapes)
-    nbytes = mean(case.nbytes + job.facts.parameter_bytes for case in cases)
-    flops = mean(case.flops for case in cases) if all(case.flops for case in cases) else 0
-    result.bound = "compute" if flops / nbytes >= COMPUTE_BOUND_FLOPS_PER_BYTE else "memory"
-    result.tflops = flops / result.time_us / 1e6 or None
-    result.bandwidth_gb_s = nbytes / result.time_us / 1e3
-    if peak := job.site.hardware.peak_bytes_per_s:
-        result.bw_utilization = result.bandwidth_gb_s * 1e9 / peak
-        readings = [reading for samples in own for reading in samples.readings]
-        result.power_w = statistics.fmean(reading.power_w for reading in readings)
-        result.throttled = any(reading.throttled for reading in readings)
-        clock_gain = mean(
-            (shape.candidate.sm_clock_mhz or 1) / (shape.champion.sm_clock_mhz or 1)
-            for shape in result.shapes
-        )
-        if 1 < result.speedup_vs_champion.lower <= clock_gain:
-            result.flags.append(
-                f"its SM clock was {clock_gain - 1:.1%} higher, which explains its win"
-            )
-    return result.speedup_vs_baseline, result.speedup_vs_champion
-
-
 def _slower(job: Job, result: BenchmarkResult, speedup: Interval) -> str:
-    worst = min(result.shapes, key=lambda shape: shape.speedup_vs_champion.value)
-    return (
-        f"slower than the {'champion' if job.champion else 'baseline'}: speedup {speedup}. "
-        f"Worst at {worst.shape}: "
-        f"{worst.candidate.time_us:.4g} µs against {worst.champion.time_us:.4g} µs"
+    times = (
+        f"{shape.shape}: {shape.candidate.time_us:.4g} µs against {shape.champion.time_us:.4g} µs"
+        for shape in result.shapes
+        if shape.champion
     )
+    rival = "champion" if job.champion else "baseline"
+    return "\n".join([f"slower than the {rival}: speedup {speedup}", *times])

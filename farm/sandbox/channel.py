@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from farm.errors import ErrorClass, Failure, Halt, explain, rejection
+from farm.errors import ErrorClass, Halt, explain, rejection
 
 MAX_REPLY_BYTES = 2**20
 MAX_FEEDBACK = 2000
@@ -20,7 +20,7 @@ class Done(BaseModel):
 
 
 class Fault(BaseModel):
-    error_class: ErrorClass | None  # None: it cannot be run here.
+    error_class: ErrorClass
     feedback: Annotated[str, Field(max_length=MAX_FEEDBACK)]
     level: Literal["L0", "L1"] | None = None
 
@@ -38,10 +38,7 @@ def parse_reply(line: bytes, schema: type[R]) -> R:
         why = explain(error)[:200]
         raise rejection("crash", f"its process sent the judge a malformed reply ({why})") from None
     if fault := reply.fault:
-        verdict: Literal["rejected", "incomplete"] = (
-            "rejected" if fault.error_class else "incomplete"
-        )
-        raise Halt(Failure(verdict, fault.feedback, fault.error_class, fault.level))
+        raise rejection(fault.error_class, fault.feedback, fault.level)
     if reply.result is None:
         raise rejection("crash", "its process sent the judge an empty reply")
     return reply.result

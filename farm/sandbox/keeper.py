@@ -165,17 +165,25 @@ class Tree:
         self.members = psutil.Process().children(recursive=True)
         if len(self.members) > self.limits.processes:
             return "crash", f"started more than the limit of {self.limits.processes} processes"
+        # The first measure is quick, but counts a page again for each fork that shares it.
+        limit = self.limits.memory_gib
+        if self._gib(lambda p: p.memory_info().rss) > limit < self._gib(_proportional_bytes):
+            return "memory", f"used more than the limit of {limit:.3g} GiB of memory"
+        return None
+
+    def _gib(self, measure: Callable[[psutil.Process], int]) -> float:
         used = 0
         for member in self.members:
             with contextlib.suppress(psutil.NoSuchProcess):
-                memory = member.memory_info()
-                used += memory.rss - memory.shared
-        if used > self.limits.memory_gib * 2**30:
-            return (
-                "memory",
-                f"used more than the limit of {self.limits.memory_gib:.3g} GiB of memory",
-            )
-        return None
+                used += measure(member)
+        return used / 2**30
+
+
+def _proportional_bytes(process: psutil.Process) -> int:
+    try:
+        return process.memory_full_info().pss
+    except psutil.AccessDenied:  # It has made itself unreadable.
+        return process.memory_info().rss
 
 
 def _describe(exited: os.waitid_result) -> tuple[ErrorClass, str]:

@@ -102,7 +102,7 @@ def test_a_broken_manifest_line_fails_alone(tmp_path):
     assert (first.candidate_id, first.state_vector) == ("7", [1, 2])
     assert isinstance(torn, Failure)
     assert torn.feedback.startswith("batch.jsonl, line 3: Invalid JSON")
-    assert "line 4: canddiate" in misspelt.feedback
+    assert "line 4: candidate: Field required; canddiate" in misspelt.feedback
     assert (last.candidate, last.task) == (tmp_path / "d.py", "rms_norm")
 
 

@@ -27,7 +27,8 @@ def timed(bench, statement, **options):
 def test_slowness_is_a_regression_only_where_candidates_compete(bench):
     rewarded = timed(bench, "time.sleep(0.01)")
     assert (rewarded.verdict, rewarded.l3.shapes[0].calls) == ("passed", 64)
-    assert rewarded.l3_time_us > 10_000
+    assert rewarded.l3_speedup_vs_baseline < 1
+    assert rewarded.l3_speedup_vs_champion is None
     competing = timed(bench, "time.sleep(0.01)", profile={"competitive": True, "ncu": True})
     assert outcome(competing) == "rejected L3 regression"
     assert competing.l3_speedup_vs_champion < 1

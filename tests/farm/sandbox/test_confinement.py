@@ -110,4 +110,4 @@ def test_whatever_a_runner_sends_is_a_sane_reply_or_its_own_failure(line):
     try:
         assert 0 <= parse_reply(line, Called).wait_us < 1e10
     except Halt as halt:
-        assert halt.failure.verdict in ("rejected", "incomplete")
+        assert halt.failure.verdict == "rejected"

@@ -1,0 +1,93 @@
+"""From L3's samples to its figures."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from farm.hardware import Reading
+from farm.job import Job, Role
+from farm.levels.intervals import paired_speedup
+from farm.results import BenchmarkResult, Interval, ShapeResult, Timing
+from farm.sandbox.messages import Called
+from farm.tasks.facts import Case
+
+COMPUTE_BOUND_FLOPS_PER_BYTE = 30
+
+
+@dataclass
+class Samples:
+    times_us: list[float] = field(default_factory=list)
+    waits_us: list[float] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    kernels: set[str] = field(default_factory=set)
+
+    def add(self, reply: Called) -> None:
+        self.times_us.append(reply.activity.device_us if reply.activity else reply.wait_us)
+        self.waits_us.append(reply.wait_us)
+        self.kernels.update(kernel.name for kernel in reply.kernels)
+        if reply.activity and not reply.kernels:
+            self.kernels.update(reply.activity.by_kernel_us)
+
+    def timing(self) -> Timing:
+        clocks = [reading.sm_clock_mhz for reading in self.readings]
+        return Timing(
+            time_us=statistics.median(self.times_us),
+            wait_us=statistics.median(self.waits_us),
+            sm_clock_mhz=statistics.fmean(clocks) if clocks else None,
+        )
+
+
+def _of(role: Role, measured: list[dict[Role, Samples]]) -> list[Samples]:
+    """The baseline serves a shape that the other does not support, and is the first champion."""
+    return [samples.get(role, samples["baseline"]) for samples in measured]
+
+
+def _speedup(rival: list[Samples], own: list[Samples]) -> Interval:
+    return paired_speedup([(a.times_us, b.times_us) for a, b in zip(rival, own, strict=True)])
+
+
+def summarise(
+    job: Job, cases: list[Case], measured: list[dict[Role, Samples]], result: BenchmarkResult
+) -> Interval:
+    """Returns the speedup over the baseline."""
+    own, baseline = _of("candidate", measured), _of("baseline", measured)
+    result.shapes = [
+        ShapeResult(
+            shape=case.shape.label,
+            calls=len(ours.times_us),
+            supported=ours is not theirs,
+            candidate=ours.timing(),
+            baseline=theirs.timing(),
+            speedup_vs_baseline=_speedup([theirs], [ours]),
+        )
+        for case, ours, theirs in zip(cases, own, baseline, strict=True)
+    ]
+    result.kernels = sorted({k for s in measured for k in s.get("candidate", Samples()).kernels})
+
+    mean = statistics.geometric_mean
+    result.time_us = mean(shape.candidate.time_us for shape in result.shapes)
+    nbytes = mean(case.nbytes + job.facts.parameter_bytes for case in cases)
+    flops = mean(case.flops for case in cases) if all(case.flops for case in cases) else 0
+    result.bound = "compute" if flops / nbytes >= COMPUTE_BOUND_FLOPS_PER_BYTE else "memory"
+    result.tflops = flops / result.time_us / 1e6 or None
+    result.bandwidth_gb_s = nbytes / result.time_us / 1e3
+    if peak := job.site.hardware.peak_bytes_per_s:
+        result.bw_utilization = result.bandwidth_gb_s * 1e9 / peak
+    if readings := [reading for samples in own for reading in samples.readings]:
+        result.power_w = statistics.fmean(reading.power_w for reading in readings)
+        result.throttled = any(reading.throttled for reading in readings)
+    result.speedup_vs_baseline = _speedup(baseline, own)
+    return result.speedup_vs_baseline
+
+
+def compare_with_champion(measured: list[dict[Role, Samples]], result: BenchmarkResult) -> Interval:
+    own, champion = _of("candidate", measured), _of("champion", measured)
+    clock_ratios = []
+    for shape, ours, theirs in zip(result.shapes, own, champion, strict=True):
+        shape.champion, shape.speedup_vs_champion = theirs.timing(), _speedup([theirs], [ours])
+        if shape.candidate.sm_clock_mhz and shape.champion.sm_clock_mhz:
+            clock_ratios.append(shape.candidate.sm_clock_mhz / shape.champion.sm_clock_mhz)
+    result.speedup_vs_champion = _speedup(champion, own)
+    clock_gain = statistics.geometric_mean(clock_ratios or [1])
+    if 1 < result.speedup_vs_champion.lower <= clock_gain:
+        result.flags.append(f"its SM clock was {clock_gain - 1:.1%} higher, which explains its win")
+    return result.speedup_vs_champion
