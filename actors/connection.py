@@ -31,7 +31,7 @@ class Connection:
 
     def __init__(self, address: str | None, *, start: bool = True, stay: bool = False) -> None:
         self.meeting = Rendezvous(Home.from_environment())
-        self._closed = False
+        self.closed = False
         Connection._open += 1
         try:
             with lock(self.meeting.door):
@@ -45,8 +45,8 @@ class Connection:
             raise
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
+        if not self.closed:
+            self.closed = True
             Connection._open -= 1
             if not Connection._open:
                 Connection._joined.close()

@@ -49,9 +49,8 @@ def main(home: Home, *, jobs: bool) -> None:
                 object_store_memory=OBJECT_STORE_BYTES,
                 _temp_dir=f"{scratch}/ray",
             )
-            signal.signal(
-                signal.SIGTERM, lambda *_: asked_to_stop.set()
-            )  # After Ray has set its own.
+            # After Ray has set its own.
+            signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.set())
             create_actors(home)
             meeting.jobs_url.write_text(f"http://{context.dashboard_url}" if jobs else "")
             with starter:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import select
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -95,9 +96,11 @@ class Rendezvous:
 
     def stop_host(self) -> None:
         if host := self.host():
-            with contextlib.suppress(psutil.NoSuchProcess):
+            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+                exited = os.pidfd_open(host.pid)  # Unlike `wait`, it needs nobody to reap it.
                 host.terminate()
-            lock(self.host_lock).close()
+                select.select([exited], [], [])
+                os.close(exited)
 
     def launch_on(self, address: str) -> None:
         done = subprocess.run(
@@ -114,12 +117,17 @@ class Rendezvous:
         """The caller's, less its job and its working folder, where a `triton.py` may lie."""
         environment = {name: value for name, value in os.environ.items() if name not in _OF_A_JOB}
         paths = environment.pop("PYTHONPATH", "").split(":")
-        if kept := [p for p in paths if p.startswith("/") and Path(p).resolve() != Path.cwd()]:
+        if kept := [p for p in paths if _is_installation(Path(p))]:
             environment["PYTHONPATH"] = ":".join(kept)
         return environment | {
             "FARM_HOME": str(self.home.root),
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         }
+
+
+def _is_installation(path: Path) -> bool:
+    of_a_job = "runtime_resources" in path.parts  # Where Ray unpacks a job's uploads.
+    return path.is_absolute() and path.resolve() != Path.cwd() and not of_a_job
 
 
 def _python(module: str) -> list[str]:

@@ -108,6 +108,8 @@ class Farm:
                 verification.cancel()
 
     def _send(self, submission: Submission | Mapping[str, Any] | Failure) -> Verification:
+        if self._connection.closed:  # Or Ray would start a cluster to send it to.
+            raise FarmError("this Farm is closed")
         if not isinstance(submission, Submission | Failure):
             try:
                 submission = Submission.model_validate(submission)

@@ -59,6 +59,8 @@ class MlflowMirror:
         )
         if experiment := self._client.get_experiment_by_name(name):
             experiment_id = experiment.experiment_id
+            if experiment.lifecycle_stage == "deleted":  # Its name cannot be used again.
+                self._client.restore_experiment(experiment_id)
         else:
             # Left to itself, a local store puts artifacts under the working folder.
             location = (self._home.root / "artifacts").as_uri() if self._local else None

@@ -6,7 +6,7 @@ import pytest
 import ray
 from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, run, softmax_that
 
-from farm import Farm, Submission
+from farm import Farm, FarmError, Submission
 
 pytestmark = pytest.mark.usefixtures("in_home")
 TASK = SOFTMAX_TASK.read_text()
@@ -20,6 +20,8 @@ def test_a_record_is_in_the_journal_before_its_caller_has_it(home):
     assert record.state_vector == {"batch": 8}
     assert [record.l0_pass, record.l1_pass, record.l2_pass, record.l3_pass] == [True] * 3 + [None]
     assert (record.code_features.tile_k, record.code_features.num_warps) == (4096, 4)
+    with pytest.raises(FarmError, match="closed"):
+        farm.verify(SOFTMAX, TASK)
     assert not ray.is_initialized()
 
 
@@ -84,3 +86,11 @@ def test_hardware_that_the_farm_lacks_is_incomplete(home):
         json.loads(run("farm", "status", "--json", home=home).stdout)["devices"][0]
         in record.feedback
     )
+
+
+def test_an_embedded_farm_listens_only_on_loopback(home):
+    host = psutil.Process(int((home / "run/host.lock").read_text()))
+    sockets = [s for p in [host, *host.children(recursive=True)] for s in p.net_connections()]
+    addresses = {s.laddr.ip for s in sockets if s.status == "LISTEN"}
+    assert addresses
+    assert {address.removeprefix("::ffff:") for address in addresses} <= {"127.0.0.1", "::1"}

@@ -59,8 +59,16 @@ def test_host_code_that_reads_a_value_is_still_compiled(bench):
     assert [kernel.name for kernel in record.l1.kernels] == ["softmax"]
 
 
-def test_a_self_test_under_main_is_ignored(bench):
-    source = SOFTMAX.read_text() + '\nif __name__ == "__main__":\n    Model()\n'
+@pytest.mark.parametrize(
+    "leftover",
+    [
+        'if __name__ == "__main__":\n    Model()',
+        "def get_inputs():\n    return [torch.randn(batch_size)]",
+        'def helper(x: "Tensor") -> "Tensor":\n    return x\nhelper(1)',
+    ],
+)
+def test_an_undefined_name_that_is_never_evaluated_is_no_fault(bench, leftover):
+    source = f"{SOFTMAX.read_text()}\n{leftover}\n"
     assert outcome(bench.verify(source, SOFTMAX_TASK, until="L0")) == "passed"
 
 

@@ -62,3 +62,12 @@ def test_mlflow_gets_each_record_and_champion_once_even_if_it_is_sent_twice(stor
     assert [file.path for file in client.list_artifacts(champion.run_id, "kernel")] == [
         "kernel/candidate.py"
     ]
+
+
+def test_a_deleted_experiment_does_not_stop_the_mirror(store):
+    journal, client = Journal(store), MlflowClient(store.tracking_uri)
+    experiment = client.create_experiment("rms_norm", str(store.root / "elsewhere"))
+    client.delete_experiment(experiment)
+    add(journal, "later")
+    MlflowMirror(store, journal).catch_up()
+    assert [run.info.run_name for run in client.search_runs([experiment])] == ["later"]
