@@ -63,7 +63,7 @@ class BenchPool:
                 memory = math.inf
             except RayActorError:
                 family = note.read_text()  # Missing if the judge died before the task ran.
-                if family == "own" or family in fatal:
+                if family in fatal:  # Once may have been somebody else's doing.
                     reason = f"the reference crashes its process, or runs for over {limit_s:g} s"
                     return Failure("invalid_task", reason)
                 fatal.add(family)

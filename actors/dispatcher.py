@@ -22,6 +22,8 @@ from farm.record import Record
 from farm.results import LevelResult
 from farm.sandbox.channel import shorten
 from farm.submission import Request, new_id
+from farm.tasks import TaskSource
+from farm.tasks.facts import Facts
 from farm.tracking.champions import title_of
 
 ATTEMPTS = 3
@@ -69,6 +71,13 @@ class Dispatcher:
             return recorded
         finally:
             del self._flights[request.id]
+
+    async def check_task(self, task: TaskSource, options: Options) -> Facts | Failure:
+        try:
+            pools = await self._choose(options, "torch")
+        except Halt as halt:
+            return halt.failure
+        return await pools.facts(task, pools.setup_for(task, options), options)
 
     async def cancel(self, request_id: str) -> None:
         """Takes effect before the next level."""
@@ -120,11 +129,7 @@ class Dispatcher:
                 _refuse_if_cancelled(flight)
                 flight.stage = "task check"
                 site = await pools.site()
-                setup = (
-                    None
-                    if request.task.source
-                    else options.setup_for(request.task.name, pools.device)
-                )
+                setup = pools.setup_for(request.task, options)
                 stamp(record, site, setup)
                 facts = await pools.facts(request.task, setup, options)
                 if isinstance(facts, Failure):
@@ -144,6 +149,7 @@ class Dispatcher:
                     setup,
                     champion,
                     alone,
+                    request.seed,
                 )
                 return await self._run_or_reuse(pools, job, flight, record)
         finally:
@@ -151,7 +157,7 @@ class Dispatcher:
 
     async def _run_or_reuse(self, pools: Pools, job: Job, flight: Flight, record: Record) -> bool:
         key = reuse_key(record)
-        if not job.options.fresh and (earlier := self._reusable.get(key)):
+        if not (job.options.fresh or record.replay_of) and (earlier := self._reusable.get(key)):
             record.reuse(earlier)
             return False
 
@@ -164,7 +170,7 @@ class Dispatcher:
             won = await run_cascade(job, record, run)
         finally:
             await pools.bench.release.remote(job.id)
-        if record.verdict in ("passed", "rejected") and not won:
+        if record.verdict in ("passed", "rejected") and not (won or record.replay_of):
             self._reusable[key] = record
             if len(self._reusable) > MAX_REUSABLE:
                 self._reusable.popitem(last=False)

@@ -40,6 +40,9 @@ class Pools:
     async def site(self) -> Site:
         return await self.bench.site.remote()
 
+    def setup_for(self, task: TaskSource, options: Options) -> ServingSetup | None:
+        return None if task.source else options.setup_for(task.name, self.device)
+
     async def facts(
         self, task: TaskSource, setup: ServingSetup | None, options: Options
     ) -> Facts | Failure:

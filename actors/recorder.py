@@ -11,8 +11,10 @@ from farm.job import Champion
 from farm.locks import lock
 from farm.record import Record
 from farm.source import Source
+from farm.submission import Request
 from farm.tracking.champions import Champions, Title
 from farm.tracking.journal import Journal
+from farm.tracking.replay import replay_request
 
 RETRY_S = 10
 logger = logging.getLogger(__name__)
@@ -50,6 +52,9 @@ class Recorder:
 
     def batch(self, batch_id: str) -> list[Record]:
         return self._journal.batch(batch_id)
+
+    def replay(self, candidate_id: str, batch_id: str) -> tuple[Request, Record] | None:
+        return replay_request(self._journal, candidate_id, batch_id)
 
     def status(self) -> dict[str, object]:
         return {

@@ -22,4 +22,4 @@ async def run_cascade(
             return False
         record.set_passed(level, True)
     wins = isinstance(result, BenchmarkResult | ServingResult) and result.wins
-    return wins and level == final_gate and job.options.profile.competitive
+    return wins and level == final_gate and record.replay_of is None  # Its seed was no secret.

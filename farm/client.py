@@ -12,10 +12,12 @@ from pydantic import ValidationError
 from ray.exceptions import RayError
 
 from actors.connection import Connection
-from farm.config import load_options
+from farm.config import Options, load_options
 from farm.errors import Failure, FarmError, explain
 from farm.record import Record
-from farm.submission import Submission, new_id, prepare
+from farm.submission import Request, Submission, new_id, prepare
+from farm.tasks import TaskSource
+from farm.tasks.facts import Facts
 
 MAX_IN_FLIGHT = 256  # Of one `verify_many`, which reads its submissions as it goes.
 
@@ -115,7 +117,25 @@ class Farm:
                 submission = Submission.model_validate(submission)
             except ValidationError as error:
                 submission = Failure("invalid_task", f"bad submission: {explain(error)}")
-        request = prepare(submission, self.batch_id)
+        return self._dispatch(prepare(submission, self.batch_id), self._options)
+
+    def _replay(self, candidate_id: str) -> Record:
+        """With the record's options. Serving set-ups are not stored, so they are this Farm's."""
+        found = (
+            self._connection.recorder.replay.remote(candidate_id, self.batch_id).future().result()
+        )
+        if found is None:
+            raise FarmError(f"no candidate with the id {candidate_id} has been run on this farm")
+        request, record = found
+        options = Options.model_validate({**record.options, "serving": self._options.serving})
+        return self._dispatch(request, options).result()
+
+    def _check_tasks(self, tasks: list[TaskSource]) -> Iterator[Facts | Failure]:
+        check = self._connection.dispatcher.check_task
+        replies = [check.remote(task, self._options).future() for task in tasks]
+        return (reply.result() for reply in replies)
+
+    def _dispatch(self, request: Request, options: Options) -> Verification:
         dispatcher, verification = self._connection.dispatcher, Verification()
 
         def deliver(reply: futures.Future[Record]) -> None:
@@ -133,7 +153,7 @@ class Farm:
 
         self._pending.add(verification)
         verification.add_done_callback(forget)
-        dispatcher.verify.remote(request, self._options).future().add_done_callback(deliver)
+        dispatcher.verify.remote(request, options).future().add_done_callback(deliver)
         return verification
 
     def _stages(self) -> list[str]:

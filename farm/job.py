@@ -33,6 +33,7 @@ class Job:
     setup: ServingSetup | None = None
     champion: Champion | None = None  # None while the baseline is the champion.
     alone: bool = False  # With the device's memory to itself.
+    seed: int | None = None  # Of a replay. Any other job's is drawn in secret by its judge.
 
     @property
     def device(self) -> Device:

@@ -1,5 +1,6 @@
 """Batches: a manifest's lines, or the candidates in a folder."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def read_manifest(path: Path, default_task: str | None) -> Iterator[Submission |
 def _anchored(line: Submission, folder: Path, default_task: str | None) -> Submission:
     task: str | Path | None = line.task or default_task
     if line.task and line.task not in REGIONS:
-        is_unknown_name = str(line.task).isidentifier() and not (folder / line.task).is_file()
+        is_unknown_name = str(line.task).isidentifier() and not os.path.isfile(folder / line.task)
         task = line.task if is_unknown_name else folder / line.task
     return line.model_copy(update={"candidate": folder / line.candidate, "task": task})
 

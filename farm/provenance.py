@@ -31,6 +31,7 @@ def new_record(request: Request, options: Options) -> Record:
         tags=request.tags,
         state_vector=request.state_vector,
         candidate_path=request.candidate_path,
+        replay_of=request.replay_of,
         options=options.model_dump(mode="json"),
         versions=_versions(),
     )

@@ -83,6 +83,7 @@ class Record(BaseModel):
     serving: str | None = None
     champion_id: str | None = None  # The record_id of the champion that it was measured against.
     reused_from: str | None = None
+    replay_of: str | None = None
     options: dict[str, JsonValue] = {}
     versions: dict[str, str] = {}
     sandbox_lacks: list[str] | None = None

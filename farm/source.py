@@ -2,7 +2,9 @@
 
 import ast
 import hashlib
+import os
 import re
+import stat
 import sys
 from functools import cache
 from importlib.metadata import packages_distributions
@@ -44,7 +46,7 @@ class Source(BaseModel):
         while pending:
             for name in {module.partition(".")[0] for module in imported_modules(pending.pop())}:
                 sibling = path.with_name(f"{name}.py")
-                if name not in helpers and sibling.is_file() and name not in _installed():
+                if name not in helpers and os.path.isfile(sibling) and name not in _installed():
                     helpers[name] = _read(sibling, may_be_empty=True)
                     pending.append(helpers[name])
             if len(text) + sum(map(len, helpers.values())) > MAX_BYTES:
@@ -85,12 +87,14 @@ def _installed() -> frozenset[str]:
 
 def _read(path: Path, *, may_be_empty: bool = False) -> str:
     try:
-        if path.exists() and not path.is_file():
+        if not stat.S_ISREG(path.stat().st_mode):
             raise Unreadable(f"{path} is not a regular file")
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise Unreadable(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise Unreadable(f"cannot read {str(path)!r}: {error}") from None
     return _decode(data, str(path), may_be_empty=may_be_empty)
 
 

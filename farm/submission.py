@@ -47,6 +47,8 @@ class Request:
     candidate: Source | None = None
     task: TaskSource | None = None
     failure: Failure | None = None
+    replay_of: str | None = None  # A record's id, whose seed this is.
+    seed: int | None = None
 
 
 def new_id() -> str:
@@ -63,7 +65,7 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
         request.candidate_path = os.fsencode(path).decode(errors="replace")
     try:
         if submission.task is not None:
-            request.task = _read_task(submission.task)
+            request.task = read_task(submission.task)
         request.candidate = _read(submission.candidate)
         request.task = request.task or _region(_target_region(request.candidate))
     except Unreadable as error:
@@ -80,7 +82,7 @@ def _as_path(value: str | Path) -> Path | None:
             return None
         if " " in value and not value.endswith((".py", ".cu")) and not os.path.lexists(value):
             return None
-    return Path(os.path.abspath(os.path.expanduser(value)))  # noqa: PTH100, PTH111
+    return Path(os.path.abspath(os.path.expanduser(value)))
 
 
 def _read(value: str | Path) -> Source:
@@ -88,7 +90,7 @@ def _read(value: str | Path) -> Source:
     return Source.from_file(path) if path else Source.from_text(str(value))
 
 
-def _read_task(task: str | Path) -> TaskSource:
+def read_task(task: str | Path) -> TaskSource:
     path = _as_path(task)
     if task in REGIONS or (str(task).isidentifier() and not (path and os.path.lexists(path))):
         return _region(str(task))

@@ -41,6 +41,8 @@ _ENVIRONMENT = {
     "VLLM_RPC_BASE_PATH": "/dev/shm",  # A socket's path must be short.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It would be built at start-up, and the load is greedy.
+    # Merely imported, this library compiles C++ in the background, and through the measurements.
+    "HUMMING_DISABLE_PARALLEL_BUILD": "1",
     "VLLM_LOGGING_LEVEL": "WARNING",
 }
 # With an empty list of GPUs, vLLM expects one to appear and goes on launching Triton kernels.

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from farm.cli import down, results, status, up, verify
+from farm.cli import down, results, status, tasks, up, verify
 from farm.cli.display import console, plain
 from farm.errors import FarmError
 
@@ -30,6 +30,9 @@ def main() -> None:
     app.info.help = "Verify GPU kernels: parse, compile, check, benchmark and serve."
     for command in (verify.verify, results.results, up.up, status.status, down.down):
         app.command()(command)
+    task_commands = _app()
+    task_commands.command()(tasks.check)
+    app.add_typer(task_commands, name="tasks", help="Commands on tasks.")
     _run(app)
 
 

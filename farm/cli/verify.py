@@ -1,6 +1,7 @@
 """farm verify"""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
@@ -35,12 +36,17 @@ def verify(
     fail_on: Annotated[
         str, Option(help="The verdicts that make the exit status non-zero, or none.")
     ] = "rejected,invalid_task,error",
+    replay: Annotated[
+        str | None, Option(help="Run this candidate id again, with its record's seed and options.")
+    ] = None,
     json: Json = False,
     address: Address = None,
 ) -> None:
     """Take candidates through the levels, and print a verdict for each."""
     failing = _verdicts(fail_on)
-    submissions = _submissions(candidates or [], batch, task)
+    if replay and (candidates or batch):
+        raise FarmError("--replay takes its candidate from the record: give no other")
+    submissions = [] if replay else _submissions(candidates or [], batch, task)
     from farm.client import Farm
 
     with Farm(
@@ -56,7 +62,8 @@ def verify(
         allow_library=allow_library,
         fresh=fresh,
     ) as farm:
-        records = _follow(farm, submissions, json=json)
+        finishing = map(farm._replay, [replay]) if replay else farm._as_they_finish(submissions)
+        records = _follow(farm, finishing, len(submissions) or 1, json=json)
         if not json:
             display.print_results(records)
     display.print_funnel(records, farm.batch_id)
@@ -92,7 +99,7 @@ def _submissions(
     return submissions
 
 
-def _follow(farm: "Farm", submissions: list[Submission | Failure], *, json: bool) -> list[Record]:
+def _follow(farm: "Farm", finishing: Iterator[Record], total: int, *, json: bool) -> list[Record]:
     class Stages(TextColumn):
         def render(self, task: object) -> display.Text:
             counts = sorted(Counter(farm._stages()).items())
@@ -111,12 +118,12 @@ def _follow(farm: "Farm", submissions: list[Submission | Failure], *, json: bool
         disable=not display.console.is_terminal,
     )
     with progress:
-        bar = progress.add_task("", total=len(submissions))
-        for record in farm._as_they_finish(submissions):
+        bar = progress.add_task("", total=total)
+        for record in finishing:
             records.append(record)
             if json:
                 print(record.model_dump_json(ensure_ascii=True), flush=True)
-            counter = display.plain(f"[{len(records)}/{len(submissions)}] ", "dim")
+            counter = display.plain(f"[{len(records)}/{total}] ", "dim")
             display.console.print(counter + display.headline(record), soft_wrap=True)
             progress.advance(bar)
     return records

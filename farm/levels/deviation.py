@@ -103,20 +103,17 @@ def _row_chunks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
 def _statistics(
     got: Tensor, ref: Tensor, exact: Tensor, floor: float, by_row: bool, foreign: bool, offset: int
 ) -> Tensor:
-    finite = ref.isfinite() & exact.isfinite()
-    # Where only one of the two overflows, the answer depends on the order of operations.
-    must_match = ~ref.isfinite() & ~exact.isfinite() & ~(ref.isnan() & foreign)
-    matches = (got == ref) | (got.isnan() & ref.isnan())
-    wrong = (finite & ~got.isfinite()) | (must_match & ~matches)
-    judged = finite & ~wrong
-    got, ref, exact = (tensor.where(judged, 0) for tensor in (got, ref, exact))
-
-    row_rms = (
-        exact.square().sum(-1, keepdim=True) / judged.sum(-1, keepdim=True).clamp(min=1)
-    ).sqrt()
+    count: Tensor | int = exact.shape[-1]
+    wrong = None
+    if not (got.sum() + ref.sum() + exact.sum()).isfinite():
+        judged, wrong = _sort_non_finite(got, ref, exact, foreign)
+        got, ref, exact = (tensor.where(judged, 0) for tensor in (got, ref, exact))
+        count = judged.sum(-1, keepdim=True).clamp(min=1)
+    row_rms = (exact.square().sum(-1, keepdim=True) / count).sqrt()
     scale = exact.abs().clamp(min=(row_rms * by_row).clamp(min=floor))
     unit, got_error, ref_error = exact / scale, (got - exact) / scale, (ref - exact) / scale
-    worst, index = got_error.abs().masked_fill_(wrong, math.inf).flatten().max(0)
+    errors = got_error.abs() if wrong is None else got_error.abs().masked_fill_(wrong, math.inf)
+    worst, index = errors.flatten().max(0)
     plain_error = (got - ref).abs_()
     return torch.stack(
         [
@@ -130,3 +127,15 @@ def _statistics(
             index.double() + offset,
         ]
     )
+
+
+def _sort_non_finite(
+    got: Tensor, ref: Tensor, exact: Tensor, foreign: bool
+) -> tuple[Tensor, Tensor]:
+    """The elements to judge by their error, and those that are plainly wrong."""
+    finite = ref.isfinite() & exact.isfinite()
+    # Where only one of the two overflows, the answer depends on the order of operations.
+    must_match = ~ref.isfinite() & ~exact.isfinite() & ~(ref.isnan() & foreign)
+    matches = (got == ref) | (got.isnan() & ref.isnan())
+    wrong = (finite & ~got.isfinite()) | (must_match & ~matches)
+    return finite & ~wrong, wrong

@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -27,6 +28,7 @@ class Judge:
         self._site = site
         self._sitting: Sitting | None = None
         torch.set_num_threads(1)
+        import_module("torch._dynamo")  # Or it would load, for seconds, on the first task's time.
 
     def check_task(
         self,

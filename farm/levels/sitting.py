@@ -18,7 +18,8 @@ class Sitting:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.seed = secrets.randbits(53)  # The most that every JSON reader keeps exactly.
+        # 53 bits are the most that every JSON reader keeps exactly.
+        self.seed = secrets.randbits(53) if job.seed is None else job.seed
         with job.site.device(alone=False):
             self.examiner = Examiner(job, self.seed)
             self._initial = initial_values(self.examiner.reference.model)

@@ -20,7 +20,7 @@ from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in
 def check_task(
     source: TaskSource, device: Device, setup: ServingSetup | None, trying: Callable[[str], bool]
 ) -> Facts:
-    """`trying` hears of each family before it is run, and may veto it."""
+    """`trying` hears of each family before it is run, and may veto all but the task's own."""
     trying(OWN)
     task = load_task(source)
     init_arguments = pickle.dumps(task.init_arguments())
@@ -42,7 +42,7 @@ def check_task(
 
     families, varies = [OWN], False
     for family in task.families:
-        other = _answer(reference, case, family) if trying(family) else None
+        other = _answer(reference, case, family) if trying(family) or family == OWN else None
         # Where the reference overflows, as a long product does, honest orders of operation differ.
         if other and (family == OWN or _infinities(other) <= _infinities(outputs)):
             families.append(family)
@@ -57,7 +57,8 @@ def check_task(
         parameter_bytes=sum(p.nbytes for p in parameters_of(reference.model).values()),
         output_rms=[rms(output) for output in outputs],
         mutates_inputs=mutates_inputs,
-        runs_in_float64=trying(OWN) and _attempt(lambda: reference.exact(arguments)) is not None,
+        runs_in_float64=trying("float64")
+        and _attempt(lambda: reference.exact(arguments)) is not None,
         peak_bytes=peak_bytes,
         reference=task.as_candidate(),
         place=task.place,

@@ -41,7 +41,8 @@ from farm.tasks.facts import TensorSpec
 from farm.tasks.parameters import initial_values
 from farm.tasks.tensors import dtype_of, map_specs, tensors_in
 
-_NEEDS_A_DEVICE = re.compile(r"\bmeta\b|cuda|nvidia|driver", re.IGNORECASE)
+_NO_GPU = re.compile(r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|_StandInDriver")
+_NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
 _BAD_MEMORY = re.compile(r"out of memory|illegal memory|misaligned address|can't allocate")
 
 
@@ -132,9 +133,12 @@ class Runner:
             raise
         except BaseException as error:  # noqa: BLE001
             text = describe(error, self._terms.source)
-            is_memory = isinstance(error, MemoryError) or _BAD_MEMORY.search(str(error))
-            fallback = rejection("memory" if is_memory else "crash", text)
-            raise self._language_fault(error, text) or fallback from None
+            error_class: ErrorClass = "crash"
+            if isinstance(error, MemoryError) or _BAD_MEMORY.search(str(error)):
+                error_class = "memory"
+            elif self._pretends and _NO_GPU.search(str(error)):
+                error_class = "arch_compat"
+            raise self._language_fault(error, text) or rejection(error_class, text) from None
 
     def _language_fault(self, error: BaseException, text: str) -> Halt | None:
         faults = (language.classify(error, text) for language in self._languages)
@@ -152,11 +156,9 @@ class Runner:
             text = describe(error, self._terms.source)
             if fault := self._language_fault(error, text):
                 raise fault from None
-            error_class = _import_error_class(error)
-            while_running = error_class == "import" and not isinstance(error, ImportError)
-            if while_running and self._device != "cuda" and _NEEDS_A_DEVICE.search(str(error)):
+            if self._pretends and (_NO_GPU.search(str(error)) or _NO_VALUES.search(str(error))):
                 return Compiled(deferred=shorten(text))
-            raise rejection(error_class, text, "L0") from None
+            raise rejection(_import_error_class(error), text, "L0") from None
         return Compiled()
 
     def _compile(self, request: Compile) -> Compiled:

@@ -79,25 +79,32 @@ class ProvenanceWatch(MemoryWatch):
     """
 
     def __init__(self, inputs: list[torch.Tensor], output_sizes: set[int], *, opaque: bool) -> None:
-        """`opaque` kernels take bare addresses, so any buffer may be theirs."""
+        """`opaque` kernels may write to any buffer, between one torch op and the next."""
         super().__init__()
         self._inputs, self._output_sizes = inputs, output_sizes
-        self._born_written = _UNINITIALISED | _FILLED if opaque else _UNINITIALISED
+        self._opaque = opaque
+        self._as_torch_left: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._written: dict[int, torch.Tensor] = {}  # Held, so that no address is reused.
         self._torch_made: list[torch.Tensor] = []
 
     def __torch_dispatch__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        for address in map(_address, tensors_in(args)):
+            if (kept := self._as_torch_left.get(address)) and not same_bits(*kept):
+                self._written[address] = kept[0]
         result = super().__torch_dispatch__(func, types, args, kwargs)
-        tainted = _name(func) in self._born_written or any(
+        tainted = _name(func) in _UNINITIALISED or any(
             _address(tensor) in self._written for tensor in tensors_in(args)
         )
         for tensor in tensors_in(result):
             if tainted:
                 self._written[_address(tensor)] = tensor
-            elif tensor.numel() in self._output_sizes and not getattr(func, "is_view", False):
-                self._torch_made.append(tensor.clone())
+            elif not getattr(func, "is_view", False):
+                if tensor.numel() in self._output_sizes:
+                    self._torch_made.append(tensor.clone())
+                if self._opaque:
+                    self._as_torch_left[_address(tensor)] = tensor, tensor.clone()
         return result
 
     @contextmanager

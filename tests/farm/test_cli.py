@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, processes_of, records_in, run
+from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, processes_of, records_in, run
 from mlflow import MlflowClient
 
 
@@ -61,6 +61,30 @@ def test_people_get_a_table_in_which_a_candidates_words_are_only_text(home, tmp_
     assert "rejected L0 import" in done.stdout
     assert "ValueError: \\x1b[2J[red]cleared" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_a_replay_meets_the_same_inputs_though_the_files_are_gone(home, tmp_path):
+    (tmp_path / "k.py").write_text(edited(SOFTMAX, "tl.sum(weights)", "(tl.sum(weights) + 1)"))
+    verify = ["farm", "verify", "--json"]
+    [first] = records_in(
+        run(*verify, tmp_path / "k.py", "--task", SOFTMAX_TASK, "--until", "L2", home=home).stdout
+    )
+    (tmp_path / "k.py").unlink()
+    [again] = records_in(run(*verify, "--replay", first["candidate_id"], home=home).stdout)
+    assert (first["error_class"], again["reused_from"]) == ("numerical", None)
+    assert (again["replay_of"], again["feedback"]) == (first["record_id"], first["feedback"])
+    assert again["options"] == first["options"]
+    assert "no candidate with the id" in run(*verify, "--replay", "nobody", home=home).stderr
+
+
+def test_tasks_check_says_which_tasks_can_be_judged(home, tmp_path):
+    (tmp_path / "random.py").write_text(edited(SOFTMAX_TASK, "softmax(x, dim=1)", "rand_like(x)"))
+    done = run("farm", "tasks", "check", "gone.py", SOFTMAX_TASK, tmp_path / "random.py", home=home)
+    missing, good, random = done.stdout.splitlines()
+    assert done.returncode == 1
+    assert "No such file" in missing
+    assert "ok, on the families own, normal" in good
+    assert "invalid_task: the reference gives different outputs" in random
 
 
 def test_two_callers_share_one_embedded_farm_and_leave_no_process(tmp_path):

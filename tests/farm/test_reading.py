@@ -1,6 +1,7 @@
 """Candidates, manifests and configs, as people save them and as they get them wrong."""
 
 import hashlib
+import json
 import subprocess
 import sys
 
@@ -71,6 +72,16 @@ def test_a_task_that_cannot_be_found_is_invalid(task, cause):
     failure = read(CLEAN, task).failure
     assert failure.verdict == "invalid_task"
     assert cause in failure.feedback
+
+
+@pytest.mark.parametrize("name", ["a\0b.py", "x" * 300, "."], ids=["NUL", "too long", "folder"])
+def test_an_impossible_path_in_a_manifest_is_one_failure(tmp_path, name):
+    (tmp_path / "m").write_text(json.dumps({"candidate": name, "task": "rms_norm"}))
+    [line] = read_manifest(tmp_path / "m", None)
+    assert prepare(line, "batch").failure.verdict == "rejected"
+    (tmp_path / "m").write_text(json.dumps({"candidate": str(SOFTMAX), "task": name}))
+    [line] = read_manifest(tmp_path / "m", None)
+    assert prepare(line, "batch").failure.verdict == "invalid_task"
 
 
 def test_a_candidate_with_a_syntax_error_still_names_its_region():

@@ -1,9 +1,11 @@
+import ctypes
 import textwrap
 
 import pytest
 import torch
 from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
 
+from farm.sandbox.watch import ProvenanceWatch
 from farm.source import Source
 from farm.tasks import TaskSource
 from farm.tasks.families import GENERAL, vary
@@ -118,10 +120,30 @@ def test_a_candidate_is_judged_on_the_shapes_that_it_supports(bench):
     assert outcome(bench.verify(source + supports.format(16384))) == "rejected L2 shape"
 
 
-def test_what_the_interpreter_lacks_is_incomplete(bench):
-    gauntlet = ROOT / "tests/gauntlet"
-    record = bench.verify(gauntlet / "candidates/012_elu.py", gauntlet / "tasks/elu.py")
-    assert (record.verdict, record.l1_pass, record.l2_pass) == ("incomplete", True, None)
+@pytest.mark.parametrize(
+    "source",
+    [
+        edited(SOFTMAX, "tl.exp(", "tl.extra.cuda.libdevice.exp("),
+        softmax_that("torch.cuda.Stream().synchronize()"),
+        SOFTMAX.read_text() + "STREAM = torch.cuda.Stream()\n",
+    ],
+    ids=["libdevice", "a stream", "a stream at import"],
+)
+def test_what_needs_a_real_gpu_is_incomplete_without_one(bench, source):
+    record = bench.verify(source, SOFTMAX_TASK)
+    assert (record.verdict, record.l1_pass, record.l2_pass) == ("incomplete", True, None), (
+        record.feedback
+    )
+
+
+def test_cpp_that_works_in_place_on_a_converted_copy_has_done_the_work():
+    x = torch.rand(64).bfloat16()
+    with ProvenanceWatch([x], {64}, opaque=True) as watch:
+        wide = x.float()
+        ctypes.memset(wide.data_ptr(), 0x3F, wide.nbytes)
+        own, library = wide.bfloat16(), x.float().sin().bfloat16()
+    assert not watch.torch_made([own])
+    assert watch.torch_made([library])
 
 
 @pytest.mark.parametrize(
