@@ -20,7 +20,7 @@ engine:
   block_size: 32
   kv_cache_memory_bytes: 16777216
 engine_gib: 2
-engines_per_side: 2
+engines_per_side: 3
 prompt_tokens: 2
 output_tokens: 2
 runs: {1: 5, 128: 5, 512: 5}
