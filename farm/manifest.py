@@ -33,7 +33,7 @@ def read_manifest(path: Path, default_task: str | None) -> Iterator[Submission |
         except UnicodeDecodeError:
             yield Failure("invalid_task", f"{where}: not UTF-8 text")
         except ValidationError as error:
-            yield Failure("invalid_task", f"{where}: {explain(error)}")
+            yield Failure("invalid_task", f"{where}: {explain(error)}".replace("at line 1 ", "at "))
 
 
 def _anchored(line: Submission, folder: Path, default_task: str | None) -> Submission:

@@ -29,7 +29,7 @@ CHEAP_CPU_TOKENS = 5
 
 
 def activations(tokens: int, width: int) -> torch.Tensor:
-    return torch.randn(tokens, width, dtype=torch.bfloat16)
+    return torch.randn(tokens, width).bfloat16()
 
 
 def norm_weight(width: int) -> torch.Tensor:
