@@ -3,8 +3,9 @@
 import asyncio
 import math
 import shutil
+from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +16,29 @@ from actors.admission import Admission
 from actors.judge import JudgeActor
 from farm import hardware
 from farm.config import Device, ServingSetup
-from farm.errors import Crowded, Failure
+from farm.errors import Crowded, Failure, Level, Lost
 from farm.job import Job
 from farm.results import BenchmarkResult, CorrectnessResult, ServingResult
 from farm.sandbox.site import STEADY_MALLOC, Site, SiteOwner
 from farm.submission import new_id
 from farm.tasks import TaskSource
-from farm.tasks.facts import Facts
+from farm.tasks.facts import OWN, Facts
 
 MAX_JUDGES = 8
 LEASABLE_SHARE = 0.8  # The rest is for idle judges' contexts, and for task checks.
 CONTEXTS_BYTES = 2 * 2**30
+RELEASE_S = 120  # A judge on a wedged GPU cannot even free its memory.
 
 
 class BenchPool:
-    def __init__(self, device: Device, cores: int, hidden: list[Path]) -> None:
+    def __init__(self, device: Device, hidden: list[Path]) -> None:
         found = hardware.gpu(str(ray.get_gpu_ids()[0])) if device == "cuda" else hardware.this_cpu()
         ray_files = Path(ray._private.worker.global_worker.node.get_temp_dir_path())
         self._owner = SiteOwner(found, [*hidden, ray_files])
         self._node_id = ray.get_runtime_context().get_node_id()
+        [resources] = (node["Resources"] for node in ray.nodes() if node["NodeID"] == self._node_id)
+        sharing = int(resources["GPU"]) if device == "cuda" else 1
+        self._cores = cores = max(1, int(resources.get("CPU", 1)) // sharing)
         self._memory = Admission(int(LEASABLE_SHARE * found.memory_bytes))
         # A GPU's judge and its runner each keep a core busy; on a CPU they take turns.
         count = max(1, min(MAX_JUDGES, cores // 2 if device == "cuda" else cores))
@@ -43,30 +48,37 @@ class BenchPool:
         self._idle.put_nowait(self._new_judge())
         self._sittings: dict[str, tuple[Any, AsyncExitStack]] = {}
 
-    async def site(self) -> Site:
+    async def describe(self) -> tuple[Site, str, int]:
+        return self._owner.site, self._node_id, self._cores
+
+    async def revive(self) -> None:
         self._owner.revive()
-        return self._owner.site
 
     async def check_task(
         self, task: TaskSource, setup: ServingSetup | None, limit_s: float
     ) -> Facts | Failure:
         note = self._owner.site.private / f"check-{new_id()}"
-        fatal: set[str] = set()
+        deaths: Counter[str] = Counter()
         memory = 0.0
         while True:
+            # One death may have been somebody else's doing.
+            fatal = {family for family, count in deaths.items() if count > 1}
             try:
                 async with self._judge(memory) as judge:
-                    return await judge.call.remote("check_task", task, setup, limit_s, fatal, note)
+                    facts = await judge.call.remote("check_task", task, setup, limit_s, fatal, note)
+                if isinstance(facts, Failure):
+                    self._owner.site.refuse_if_full()
+                return facts
             except Crowded:
                 if memory:
                     return Failure("invalid_task", "the reference does not fit the device's memory")
                 memory = math.inf
             except RayActorError:
                 family = note.read_text()  # Missing if the judge died before the task ran.
-                if family in fatal:  # Once may have been somebody else's doing.
+                deaths[family] += 1
+                if family in fatal or deaths[OWN] > 1:
                     reason = f"the reference crashes its process, or runs for over {limit_s:g} s"
                     return Failure("invalid_task", reason)
-                fatal.add(family)
             finally:
                 note.unlink(missing_ok=True)
 
@@ -75,10 +87,10 @@ class BenchPool:
         held = AsyncExitStack()
         judge = await held.enter_async_context(self._judge(_memory_for(job)))
         self._sittings[job.id] = judge, held
-        return await judge.call.remote("correctness", job, autotuned)
+        return await self._watched(job, "L2", "correctness", job, autotuned)
 
-    async def benchmark(self, job_id: str) -> BenchmarkResult:
-        return await self._sittings[job_id][0].call.remote("benchmark")
+    async def benchmark(self, job: Job) -> BenchmarkResult:
+        return await self._watched(job, "L3", "benchmark")
 
     async def serve(self, job: Job, benchmark: BenchmarkResult) -> ServingResult:
         await self._dismiss_judge(job.id)
@@ -92,8 +104,19 @@ class BenchPool:
         await self._dismiss_judge(job_id)
         await asyncio.to_thread(shutil.rmtree, self._owner.site.folder(job_id), ignore_errors=True)
 
-    async def close(self) -> None:
-        self._owner.close()
+    async def _watched(self, job: Job, level: Level, *call: Any) -> Any:
+        """A judge may wait long for its turn, but not while nobody else gets anywhere either."""
+        judge, site = self._sittings[job.id][0], self._owner.site
+        limit_s = job.budget(level).seconds + job.options.profile.stall_s
+        reply, wait_s = asyncio.ensure_future(judge.call.remote(*call)), limit_s
+        while not (await asyncio.wait([reply], timeout=wait_s))[0]:
+            if (wait_s := limit_s - site.idle_s()) <= 0:
+                reply.cancel()
+                ray.kill(judge)
+                raise RuntimeError(f"the device, or the task, did nothing for {limit_s:g} s")
+        if isinstance(reply.exception(), RayActorError):
+            raise Lost("its judge died")
+        return reply.result()
 
     async def _dismiss_judge(self, job_id: str) -> None:
         if sitting := self._sittings.pop(job_id, None):
@@ -102,13 +125,14 @@ class BenchPool:
     @asynccontextmanager
     async def _judge(self, memory: float) -> AsyncIterator[Any]:
         end_lease = await self._memory.lease(memory)
-        judge = await self._idle.get() or self._new_judge()
+        judge = await self._idle.get()
         try:
+            judge = await _if_alive(judge) or self._new_judge()
             yield judge
         finally:
             try:
-                await judge.call.remote("release")
-            except RayError:
+                await asyncio.wait_for(judge.call.remote("release"), RELEASE_S)
+            except (RayError, TimeoutError):
                 ray.kill(judge)
                 judge = None
             self._idle.put_nowait(judge)
@@ -132,6 +156,12 @@ class BenchPool:
         )
 
 
+async def _if_alive(judge: Any) -> Any:
+    with suppress(RayError):
+        return judge and await judge.__ray_ready__.remote() and judge
+    return None
+
+
 def _memory_for(job: Job) -> float:
     """The reference in float64, and two copies of a case each for the judge and for every side."""
     if job.alone:
@@ -141,9 +171,8 @@ def _memory_for(job: Job) -> float:
 
 
 def _serve_alone(job: Job, benchmark: BenchmarkResult) -> ServingResult:
-    from serving.l4_serving import (
-        serve_candidate,
-    )  # Loads Ray Serve, which most batches never need.
+    # Loads Ray Serve, which most batches never need.
+    from serving.l4_serving import serve_candidate
 
     with job.site.device(alone=True):
         return serve_candidate(job, benchmark)

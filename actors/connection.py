@@ -9,9 +9,10 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 from ray._private.authentication import authentication_token_setup
-from ray.exceptions import AuthenticationError
+from ray.exceptions import AuthenticationError, RayError
 
-from actors.names import DISPATCHER, NAMESPACE, RECORDER
+from actors.names import DISPATCHER, HEAD_NODE, MIRROR, NAMESPACE, RECORDER
+from actors.ray_errors import cause_of, describe
 from actors.rendezvous import Rendezvous
 from actors.shutdown import stop_actors
 from farm.errors import FarmError
@@ -28,6 +29,7 @@ class Connection:
 
     _open = 0
     _joined = ExitStack()
+    _address: str | None = None  # As given, if this process joined.
 
     def __init__(self, address: str | None, *, start: bool = True, stay: bool = False) -> None:
         self.meeting = Rendezvous(Home.from_environment())
@@ -37,7 +39,7 @@ class Connection:
             with lock(self.meeting.door):
                 if not ray.is_initialized():
                     self._join(address, start=start, jobs=stay)
-                self.dispatcher, self.recorder = self._actors(start=start)
+                self.dispatcher, self.recorder, self.mirror = self._actors(start=start)
                 if stay and self.meeting.host():
                     self.meeting.stay.touch()
         except BaseException:
@@ -51,9 +53,21 @@ class Connection:
             if not Connection._open:
                 Connection._joined.close()
 
+    def call(self, method: Any, *arguments: Any) -> Any:
+        if self.closed:  # Or Ray would start a cluster to send it to.
+            raise FarmError("this Farm is closed")
+        try:
+            return method.remote(*arguments).future().result()
+        except RayError as error:
+            if isinstance(cause := cause_of(error), FarmError):
+                raise cause from None
+            raise FarmError(f"the farm did not answer: {describe(error)}") from None
+
     def status(self) -> dict[str, Any]:
         address = ray.get_runtime_context().gcs_address
-        report = {"address": address, **ray.get(self.dispatcher.status.remote())}
+        report = {"address": address, "gateway_url": self.call(self.dispatcher.gateway_url)}
+        for actor in (self.dispatcher, self.recorder, self.mirror):
+            report |= self.call(actor.status)
         if self._is_embedded(address) and (url := self.meeting.jobs_url.read_text()):
             report |= {"jobs_url": url, "token_path": str(self.meeting.token)}
         return report
@@ -64,7 +78,7 @@ class Connection:
             with lock(self.meeting.door):
                 self.meeting.stop_host()
         else:
-            stop_actors()
+            self.call(ray.remote(stop_actors).options(num_cpus=0, resources=HEAD_NODE))
 
     def _is_embedded(self, address: str) -> bool:
         return self.meeting.host() is not None and address == self.meeting.address()
@@ -72,6 +86,11 @@ class Connection:
     def _join(self, address: str | None, *, start: bool, jobs: bool) -> None:
         meeting = self.meeting
         address = address or meeting.address() or os.environ.get("RAY_ADDRESS")
+        if address and address.startswith("http"):
+            raise FarmError(
+                f"{address} is Ray's job server: give the cluster's HOST:PORT, or from another "
+                "machine ray://HOST:10001"
+            )
         if not address and not start:
             raise NotRunning(f"no farm is running on {meeting.home.root}")
         Connection._joined.callback(self._stop_if_last)
@@ -83,6 +102,8 @@ class Connection:
         if self._is_embedded(address):
             environment["RAY_AUTH_TOKEN"] = meeting.token.read_text()
         Connection._joined.callback(ray.shutdown)
+        Connection._address = address
+        Connection._joined.callback(setattr, Connection, "_address", None)
         _init_ray(address, environment, loopback=self._is_embedded(address))
 
     def _stop_if_last(self) -> None:
@@ -90,11 +111,11 @@ class Connection:
             if self.meeting.is_abandoned():
                 self.meeting.stop_host()
 
-    def _actors(self, *, start: bool) -> tuple[Any, Any]:
+    def _actors(self, *, start: bool) -> list[Any]:
         try:
-            return ray.get_actor(DISPATCHER, NAMESPACE), ray.get_actor(RECORDER, NAMESPACE)
+            return [ray.get_actor(name, NAMESPACE) for name in (DISPATCHER, RECORDER, MIRROR)]
         except ValueError:
-            address = ray.get_runtime_context().gcs_address
+            address = Connection._address or ray.get_runtime_context().gcs_address
             if not start:
                 raise NotRunning(f"no farm is running on {address}") from None
         self.meeting.launch_on(address)

@@ -1,208 +1,197 @@
-"""Takes submissions, walks each through the cascade on a device, and has it recorded."""
+"""Accepts submissions, has each judged, and has it recorded. Every call is safe to repeat."""
 
 import asyncio
 import logging
-from collections import OrderedDict
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Coroutine
 from datetime import UTC, datetime
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
-import ray
-from ray.exceptions import RayTaskError
-
-from actors.pools import Pools
-from farm.cascade import run_cascade
-from farm.config import Options
-from farm.dsl import Dsl
-from farm.errors import Failure, Halt, Level, incomplete
-from farm.home import Home
-from farm.job import Job
-from farm.provenance import new_record, reuse_key, stamp
+from actors import applications
+from actors.batcher import Batcher
+from actors.flight import Flight, Services
+from actors.gateway.settings import GatewaySettings
+from actors.roster import TICK_S
+from actors.scheduler import Scheduler
+from farm.config import PRIORITIES, Bounds, Options
+from farm.errors import CANCELLED, Failure, Halt
+from farm.provenance import new_record
 from farm.record import Record
-from farm.results import LevelResult
-from farm.sandbox.channel import shorten
-from farm.submission import Request, new_id
+from farm.submission import Order, Request
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
-from farm.tracking.champions import title_of
+from farm.tracking.ledger import Outcome
 
-ATTEMPTS = 3
-MAX_REUSABLE = 10_000
+MAX_PLACES = 8192
+PLACE_BYTES = 2**15  # A larger submission takes several places.
+# A driver that holds fewer is let into a full queue, until that is twice as full.
+RESERVED_PLACES = 64
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Flight:
-    batch_id: str
-    stage: str = "queued"
-    cancelled: bool = False
-
-
 class Dispatcher:
-    def __init__(self, home: Home, recorder: Any) -> None:
-        self._home, self._recorder = home, recorder
-        self._flights: dict[str, Flight] = {}
-        self._reusable: OrderedDict[str, Record] = OrderedDict()
-        self._finished = 0
-        self._pools = [
-            Pools(
-                "cuda",
-                node["NodeID"],
-                max(1, int(node["Resources"].get("CPU", 1)) // gpus),
-                home.root,
-            )
-            for node in ray.nodes()
-            if node["Alive"] and (gpus := int(node["Resources"].get("GPU", 0)))
-            for _ in range(gpus)
-        ]
-        if not self._pools:
-            self._add_cpu_pools()
+    async def __init__(self, recorder: Any) -> None:  # type: ignore[misc]
+        self._recorder = recorder
+        self._accept = Batcher(recorder.accept.remote)
+        self._record = Batcher(recorder.record.remote)
+        home, bounds = await recorder.home.remote(), await recorder.bounds.remote()
+        self._scheduler = Scheduler(home.root, bounds, self._delete_engines)
+        self._services = Services(self._scheduler, recorder)
+        self._flights: dict[str, tuple[Flight, asyncio.Task[Record]]] = {}
+        self._places: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._ticking = self._closed = False
+        self._delete_engines()
+        for order in await recorder.pending.remote():
+            self._take_off(order, order.read_request())
 
-    async def verify(self, request: Request, options: Options) -> Record:
-        flight = self._flights[request.id] = Flight(request.batch_id)
-        sources = [s for s in (request.candidate, request.task and request.task.source) if s]
-        try:
-            recorded = None
-            while recorded is None:  # A winner is measured again if the champion has changed.
-                record, won = await self._judge(request, options, flight)
-                record.timestamp = datetime.now(UTC)
-                recorded = await self._recorder.record.remote(record, sources, won)
-            self._finished += 1
-            return recorded
-        finally:
-            del self._flights[request.id]
+    async def verify(self, order: Order) -> Record | None:
+        """None if the queue is full. An order that has been sent before gets the same record."""
+        if order.id not in self._flights:
+            request = order.read_request()
+            has_few = self._places[request.batch_id] < RESERVED_PLACES
+            if self._closed or self._places.total() >= MAX_PLACES * (2 if has_few else 1):
+                return None
+            self._take_off(order, request)
+        return await asyncio.shield(self._flights[order.id][1])
 
-    async def check_task(self, task: TaskSource, options: Options) -> Facts | Failure:
-        try:
-            pools = await self._choose(options, "torch")
-        except Halt as halt:
-            return halt.failure
-        return await pools.facts(task, pools.setup_for(task, options), options)
+    async def cancel(self, order_ids: list[str]) -> None:
+        for flight, _ in filter(None, map(self._flights.get, order_ids)):
+            if not flight.cancelled.done():
+                flight.cancelled.set_result(None)
 
-    async def cancel(self, request_id: str) -> None:
-        """Takes effect before the next level."""
-        if flight := self._flights.get(request_id):
-            flight.cancelled = True
-
-    async def stages(self, batch_id: str | None = None) -> list[str]:
-        return [f.stage for f in self._flights.values() if batch_id in (None, f.batch_id)]
-
-    async def status(self) -> dict[str, Any]:
-        sites = await asyncio.gather(*(pools.site() for pools in self._pools))
+    async def stages(self, batch_id: str, candidate_id: str | None = None) -> dict[str, str]:
         return {
-            "devices": [site.hardware.name for site in sites],
-            "in_progress": len(self._flights),
-            "finished": self._finished,
-            **await self._recorder.status.remote(),
+            flight.request.id: flight.stage
+            for flight, _ in self._flights.values()
+            if flight.request.batch_id == batch_id
+            and candidate_id in (None, flight.request.candidate_id)
         }
 
-    async def close(self) -> None:
-        await asyncio.gather(*(p.bench.close.remote() for p in self._pools), return_exceptions=True)
+    async def check_task(self, task: TaskSource, options: Options) -> Facts | Failure:
+        self._wake()
+        try:
+            async with self._scheduler.place(options, "torch", "tasks check") as pools:
+                return await pools.facts(task, options.setup_for(task.key, pools.device), options)
+        except Halt as halt:
+            return halt.failure
 
-    async def _judge(
-        self, request: Request, options: Options, flight: Flight
-    ) -> tuple[Record, bool]:
-        for attempt in range(ATTEMPTS):
-            record = new_record(request, options)
-            try:
-                return record, await self._attempt(
-                    request, options, flight, record, alone=attempt > 0
-                )
-            except Halt as halt:
-                record.fail(halt.failure)
-                return record, False
-            except Exception as error:
-                logger.exception("attempt %d at %s failed", attempt + 1, request.id)
-                cause = error.cause if isinstance(error, RayTaskError) else error
-                record.fail(Failure("error", shorten(f"{type(cause).__name__}: {cause}")))
+    async def rebound(self, bounds: Bounds | None) -> None:
+        """Returns once the pools that can start have started."""
+        self._scheduler.roster.rebound(await self._recorder.bounds.remote(bounds))
+        self._wake()
+        while self._scheduler.roster.is_starting():
+            await asyncio.sleep(0.1)
+
+    async def status(self) -> dict[str, Any]:
+        self._wake()
+        return {
+            "bounds": self._scheduler.roster.bounds.model_dump(),
+            "devices": self._devices(),
+            "queued": self._queued(),
+            "unfinished": len(self._flights),
+            **self._services.meters.report(),
+        }
+
+    async def open_gateway(self, settings: GatewaySettings | None) -> None:
+        """From here, so that it inherits nothing of a caller's job."""
+        await asyncio.to_thread(applications.replace_gateway, settings)
+
+    async def gateway_url(self) -> str | None:
+        return await asyncio.to_thread(applications.gateway_url)
+
+    async def close(self) -> None:
+        """What is unfinished stays in the inbox, for the farm's next start."""
+        self._closed = True
+        for task in self._tasks:
+            task.cancel()
+        self._scheduler.roster.close()
+
+    def _take_off(self, order: Order, request: Request) -> None:
+        self._wake()
+        flight = Flight(request, _read_options(order.options))
+        places = Counter({request.batch_id: 1 + len(order.request) // PLACE_BYTES})
+        self._places += places
+
+        def land(_: object) -> None:
+            self._places -= places
+            del self._flights[order.id]
+
+        self._flights[order.id] = flight, self._spawn(self._see_through(order, flight))
+        self._flights[order.id][1].add_done_callback(land)
+
+    async def _see_through(self, order: Order, flight: Flight) -> Record:
+        request = flight.request
+        constraints = await self._accept((order, request.task and request.task.key))
+        if isinstance(constraints, Record):
+            return constraints
+        sources = [s for s in (request.candidate, request.task and request.task.source) if s]
+        recorded = None
+        while recorded is None:  # A winner is measured again if the champion has changed.
+            record, won = await self._judge_unless_cancelled(flight)
+            flight.stage = "recording"
+            record.timestamp, record.constraints_active = datetime.now(UTC), constraints
+            recorded = await self._record(Outcome(record, sources, won))
+        self._services.meters.count_verdict(recorded.verdict)
+        return recorded
+
+    async def _judge_unless_cancelled(self, flight: Flight) -> tuple[Record, bool]:
+        judging = self._spawn(flight.judge(self._services))
+        either: list[asyncio.Future[Any]] = [judging, flight.cancelled]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if judging.done() and not judging.cancelled():
+            return judging.result()
+        if flight.job_id is None:  # A level that has begun keeps its place until it ends.
+            judging.cancel()
+        record = new_record(flight.request, flight.options)
+        record.fail(CANCELLED)
         return record, False
 
-    async def _attempt(
-        self, request: Request, options: Options, flight: Flight, record: Record, *, alone: bool
-    ) -> bool:
-        if not (request.candidate and request.task and record.dsl):
-            raise Halt(request.failure or Failure("error", "the request is empty"))
-        pools = await self._choose(options, record.dsl)
-        pools.jobs += 1
-        try:
-            async with pools.slots:
-                _refuse_if_cancelled(flight)
-                flight.stage = "task check"
-                site = await pools.site()
-                setup = pools.setup_for(request.task, options)
-                stamp(record, site, setup)
-                facts = await pools.facts(request.task, setup, options)
-                if isinstance(facts, Failure):
-                    raise Halt(facts)
-                champion = None
-                if options.profile.competitive:
-                    champion = await self._recorder.champion.remote(title_of(record))
-                record.champion_id = champion.record_id if champion else None
-                job = Job(
-                    new_id(),
-                    request.candidate,
-                    record.dsl,
-                    request.task,
-                    facts,
-                    options,
-                    site,
-                    setup,
-                    champion,
-                    alone,
-                    request.seed,
-                )
-                return await self._run_or_reuse(pools, job, flight, record)
-        finally:
-            pools.jobs -= 1
+    def _wake(self) -> None:
+        """Pools wait for the first call, which may be `farm up` with narrower bounds."""
+        if not self._ticking:
+            self._ticking = True
+            self._scheduler.tick()
+            self._spawn(self._tick())
 
-    async def _run_or_reuse(self, pools: Pools, job: Job, flight: Flight, record: Record) -> bool:
-        key = reuse_key(record)
-        if not (job.options.fresh or record.replay_of) and (earlier := self._reusable.get(key)):
-            record.reuse(earlier)
-            return False
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_S)
+            try:
+                self._scheduler.tick()
+                self._services.meters.gauge(self._queued(), self._devices())
+            except Exception:
+                logger.exception("the cluster could not be read")
 
-        async def run(level: Level) -> LevelResult:
-            _refuse_if_cancelled(flight)
-            flight.stage = level
-            return await pools.run(level, job, record)
+    def _devices(self) -> list[dict[str, Any]]:
+        return [pools.report() for pools in self._scheduler.roster.pools]
 
-        try:
-            won = await run_cascade(job, record, run)
-        finally:
-            await pools.bench.release.remote(job.id)
-        if record.verdict in ("passed", "rejected") and not (won or record.replay_of):
-            self._reusable[key] = record
-            if len(self._reusable) > MAX_REUSABLE:
-                self._reusable.popitem(last=False)
-        return won
-
-    async def _choose(self, options: Options, dsl: Dsl) -> Pools:
-        has_gpu = any(pools.device == "cuda" for pools in self._pools)
-        if options.device == "cuda" and not has_gpu:
-            raise incomplete("--device cuda was asked for, and the farm has no GPU")
-        device = "cuda" if has_gpu and options.device != "cpu" and dsl != "cpp" else "cpu"
-        if not any(pools.device == device for pools in self._pools):
-            self._add_cpu_pools()
-        suitable = [pools for pools in self._pools if pools.device == device]
-        if wanted := options.hardware:
-            names = [(await pools.site()).hardware.name for pools in suitable]
-            suitable = [
-                p for p, name in zip(suitable, names, strict=True) if wanted.lower() in name.lower()
-            ]
-            if not suitable:
-                raise incomplete(
-                    f"the farm has no {wanted}; it has {', '.join(sorted(set(names)))}"
-                )
-        return min(suitable, key=lambda pools: pools.jobs)
-
-    def _add_cpu_pools(self) -> None:
-        node = max(
-            (n for n in ray.nodes() if n["Alive"]), key=lambda n: n["Resources"].get("CPU", 0)
+    def _queued(self) -> dict[str, int]:
+        waiting = Counter(
+            f.options.priority for f, _ in self._flights.values() if f.stage == "queued"
         )
-        cores = max(1, int(node["Resources"].get("CPU", 1)))
-        self._pools.append(Pools("cpu", node["NodeID"], cores, self._home.root))
+        return {priority: waiting[priority] for priority in PRIORITIES}
+
+    def _delete_engines(self) -> None:
+        """Those of a pool that has died would hold its GPU for ever."""
+
+        def in_use(job_id: str) -> bool:
+            return any(flight.job_id == job_id for flight, _ in list(self._flights.values()))
+
+        async def soon() -> None:
+            await asyncio.sleep(TICK_S)  # By when its flights have heard.
+            await asyncio.to_thread(applications.delete_engines, in_use)
+
+        if not self._closed:
+            self._spawn(soon())
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
 
-def _refuse_if_cancelled(flight: Flight) -> None:
-    if flight.cancelled:
-        raise incomplete("cancelled by its caller")
+_read_options = lru_cache(maxsize=256)(Options.model_validate_json)

@@ -51,7 +51,7 @@ def main(home: Home, *, jobs: bool) -> None:
             )
             # After Ray has set its own.
             signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.set())
-            create_actors(home)
+            create_actors()
             meeting.jobs_url.write_text(f"http://{context.dashboard_url}" if jobs else "")
             with starter:
                 starter.write("ready")

@@ -3,46 +3,55 @@
 It is a driver of its own, in an empty folder, so that they inherit nothing of a caller's job.
 """
 
+import os
 import sys
+from typing import Any
 
 import ray
 
 from actors.dispatcher import Dispatcher
-from actors.names import DISPATCHER, NAMESPACE, RECORDER
+from actors.mirror import Mirror
+from actors.names import DISPATCHER, HEAD_NODE, MIRROR, NAMESPACE, RECORDER
 from actors.recorder import Recorder
-from farm.home import Home
+from farm.home import QUIET_MLFLOW
 
-ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+_SETTINGS = ("FARM_HOME", "MLFLOW_TRACKING_URI")  # Those that are not given are the head node's.
 
 
-def create_actors(home: Home) -> None:
-    shared = {
-        "namespace": NAMESPACE,
-        "lifetime": "detached",
-        "get_if_exists": True,
-        "num_cpus": 0,
-        "max_restarts": -1,
-        "resources": {"node:__internal_head__": 0.001},
+def create_actors() -> None:
+    environment = QUIET_MLFLOW | {
+        name: os.environ[name] for name in _SETTINGS if os.environ.get(name)
     }
-    environment = ENVIRONMENT | {"MLFLOW_TRACKING_URI": home.tracking_uri}
-    recorder = (
-        ray.remote(Recorder)
-        .options(name=RECORDER, runtime_env={"env_vars": environment}, **shared)
-        .remote(home)
-    )
-    dispatcher = (
-        ray.remote(Dispatcher)
-        .options(name=DISPATCHER, max_concurrency=100_000, **shared)
-        .remote(home, recorder)
-    )
+    created = []
+
+    def create(actor: type, name: str, concurrency: int, *arguments: Any) -> Any:
+        options = ray.remote(actor).options(
+            name=name,
+            namespace=NAMESPACE,
+            lifetime="detached",
+            get_if_exists=True,
+            num_cpus=0,
+            resources=HEAD_NODE,
+            max_restarts=-1,
+            max_task_retries=-1,
+            max_concurrency=concurrency,
+            runtime_env={"env_vars": environment},
+        )
+        created.append(options.remote(*arguments))
+        return created[-1]
+
     try:
-        ray.get([recorder.status.remote(), dispatcher.stages.remote()])
+        # Its threads let it answer queries while a write waits for the disk.
+        recorder = create(Recorder, RECORDER, 64)
+        dispatcher = create(Dispatcher, DISPATCHER, 100_000, recorder)
+        create(Mirror, MIRROR, 2, recorder)
+        ray.get([recorder.status.remote(), dispatcher.stages.remote("")])
     except BaseException:
-        ray.kill(dispatcher)
-        ray.kill(recorder)
+        for actor in created:
+            ray.kill(actor)
         raise
 
 
 if __name__ == "__main__":
     ray.init(sys.argv[1], namespace=NAMESPACE, log_to_driver=False)
-    create_actors(Home.from_environment())
+    create_actors()

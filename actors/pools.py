@@ -1,58 +1,127 @@
-"""A device's two pools, as the dispatcher holds them."""
+"""A device's two pools, as the dispatcher holds them, and whether they can be trusted."""
 
 import asyncio
-from collections import OrderedDict
+import logging
+import math
+import time
+from collections import OrderedDict, deque
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import ray
+from ray.exceptions import RayError
 
 from actors.bench_pool import BenchPool
 from actors.compile_pool import CompilePool
+from actors.ray_errors import describe
+from farm import canary
 from farm.config import Device, Options, ServingSetup
 from farm.errors import Failure, Level
 from farm.job import Job
 from farm.record import Record
 from farm.results import LevelResult
 from farm.sandbox.site import Site
+from farm.submission import new_id
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
 
 MAX_TASKS_KEPT = 1024
+BUSY_SAMPLES = 60  # One a second.
+RECHECK_S = 10
+State = Literal["starting", "in service", "out of service", "gone"]
+logger = logging.getLogger(__name__)
 
 
 class Pools:
-    def __init__(self, device: Device, node_id: str, cores: int, home: Path) -> None:
-        self.device = device
-        self.jobs = 0  # Assigned and not finished.
-        # Enough to keep every core compiling while every judge is busy.
-        self.slots = asyncio.Semaphore(2 * cores)
-        placed = {"num_cpus": 0, "max_restarts": -1, "label_selector": {"ray.io/node-id": node_id}}
-        self.bench = (
-            ray.remote(BenchPool)
-            .options(num_gpus=int(device == "cuda"), **placed)
-            .remote(device, cores, [home])
-        )
-        self.compiler = ray.remote(CompilePool).options(max_concurrency=cores, **placed).remote()
+    site: Site
+
+    def __init__(self, device: Device, selector: dict[str, str], home: Path) -> None:
+        self.id, self.device, self.selector = new_id(), device, selector
+        self.state: State = "starting"
+        self.reason: str | None = None
+        self.name = self.node_id = ""
+        self.created_at = time.monotonic()
+        self.jobs = self.slots = 0
+        self._on_device = 0
+        self._busy: deque[bool] = deque(maxlen=BUSY_SAMPLES)
+        self._passed_at = self._examined_at = -math.inf
+        self._examining = asyncio.Lock()
         self._checks: OrderedDict[Hashable, asyncio.Future[Facts | Failure]] = OrderedDict()
+        self._compiler: Any = None
+        self._bench = (
+            ray.remote(BenchPool)
+            .options(num_cpus=0, num_gpus=int(device == "cuda"), label_selector=selector)
+            .remote(device, [home])
+        )
 
-    async def site(self) -> Site:
-        return await self.bench.site.remote()
+    async def start(self) -> None:
+        """Waits for as long as Ray has no free GPU for it."""
+        self.site, self.node_id, cores = await self._bench.describe.remote()
+        self.name = self.site.hardware.name
+        self.slots = 2 * cores  # Enough to keep every core compiling while every judge is busy.
+        self._compiler = (
+            ray.remote(CompilePool)
+            .options(
+                num_cpus=0,
+                max_concurrency=cores,
+                max_restarts=-1,
+                label_selector={"ray.io/node-id": self.node_id},
+            )
+            .remote()
+        )
+        if self.state == "starting":
+            self.state = "in service"
 
-    def setup_for(self, task: TaskSource, options: Options) -> ServingSetup | None:
-        return None if task.source else options.setup_for(task.name, self.device)
+    async def tend(self) -> None:
+        """Called once a second. Raises RayError once the bench pool is dead."""
+        self._busy.append(self._on_device > 0)
+        await self._bench.revive.remote()
+        if self.state == "out of service" and time.monotonic() > self._examined_at + RECHECK_S:
+            await self.is_sound()
+
+    def end(self) -> None:
+        self.state = "gone"
+        for actor in filter(None, [self._bench, self._compiler]):
+            ray.kill(actor)
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "id": self.id[:8],
+            "name": self.name or self.device,
+            "node": self.node_id[:8],
+            "state": self.state,
+            "reason": self.reason,
+            "in_progress": self.jobs,
+            "busy_share": sum(self._busy) / len(self._busy) if self._busy else None,
+            "sandbox_lacks": self.site.lacks if self.name else None,
+        }
+
+    async def vouches_for(self, record: Record) -> bool:
+        suspect = canary.is_suspect(record, time.monotonic() - self._passed_at)
+        return not suspect or await self.is_sound()
+
+    async def is_sound(self) -> bool:
+        """By a canary that starts after this call. Callers that wait together share one."""
+        asked_at = time.monotonic()
+        async with self._examining:
+            if self._examined_at < asked_at and self.state != "gone":
+                self._examined_at = time.monotonic()
+                # The first may only have met whatever killed a worker.
+                reason = await self._canary_failure() and await self._canary_failure()
+                if self.state in ("in service", "out of service"):
+                    self.state = "out of service" if reason else "in service"
+                    self.reason = reason and f"it fails the canary: {reason}"
+        return self.state == "in service"
 
     async def facts(
         self, task: TaskSource, setup: ServingSetup | None, options: Options
     ) -> Facts | Failure:
         """A task is checked once, however many of its candidates are waiting."""
         limit_s = options.profile.budgets_s["L2"]
-        key = (task.sha256 or task.name, setup and setup.model_dump_json(), limit_s)
+        key = (task.key, setup and setup.label, limit_s)
         if key not in self._checks:
-            self._checks[key] = asyncio.ensure_future(
-                self.bench.check_task.remote(task, setup, limit_s)
-            )
+            self._checks[key] = asyncio.ensure_future(self._check(task, setup, limit_s))
             if len(self._checks) > MAX_TASKS_KEPT:
                 self._checks.popitem(last=False)
         try:
@@ -62,16 +131,57 @@ class Pools:
             raise
 
     async def run(self, level: Level, job: Job, record: Record) -> LevelResult:
-        call: Any
         match level:
             case "L0":
-                call = self.compiler.parse.remote(job)
+                return await self._compiler.parse.remote(job)
             case "L1":
-                call = self.compiler.compile.remote(job)
+                return await self._compiler.compile.remote(job)
             case "L2":
-                call = self.bench.correctness.remote(job, bool(record.l1 and record.l1.autotuned))
+                return await self._correctness(job, bool(record.l1 and record.l1.autotuned))
             case "L3":
-                call = self.bench.benchmark.remote(job.id)
+                return await self._on_the_device(self._bench.benchmark.remote(job))
             case "L4":
-                call = self.bench.serve.remote(job, record.l3)
-        return await call
+                return await self._on_the_device(self._bench.serve.remote(job, record.l3))
+
+    async def release(self, job: Job) -> None:
+        try:
+            await self._bench.release.remote(job.id)
+        except RayError:
+            logger.warning("the pool of %s is gone, and what it held with it", job.id)
+
+    async def _check(
+        self, task: TaskSource, setup: ServingSetup | None, limit_s: float
+    ) -> Facts | Failure:
+        facts = await self._bench.check_task.remote(task, setup, limit_s)
+        if isinstance(facts, Failure) and (task is canary.TASK or not await self.is_sound()):
+            raise RuntimeError(facts.feedback)
+        return facts
+
+    async def _correctness(self, job: Job, autotuned: bool) -> LevelResult:
+        result = await self._on_the_device(self._bench.correctness.remote(job, autotuned))
+        if not result.failure:
+            self._passed_at = time.monotonic()
+        return result
+
+    async def _on_the_device(self, call: Any) -> LevelResult:
+        self._on_device += 1
+        try:
+            return await call
+        finally:
+            self._on_device -= 1
+
+    async def _canary_failure(self) -> str | None:
+        try:
+            await self._bench.revive.remote()
+            facts = await self.facts(canary.TASK, None, canary.options())
+            assert isinstance(facts, Facts)
+            job = Job(
+                new_id(), facts.reference, "torch", canary.TASK, facts, canary.options(), self.site
+            )
+            try:
+                result = await self._correctness(job, autotuned=False)
+            finally:
+                await self.release(job)
+        except (RayError, RuntimeError) as error:
+            return describe(error)
+        return result.failure.feedback if result.failure else None

@@ -1,82 +1,90 @@
-"""The one writer of FARM_HOME. It alone promotes."""
+"""The one writer of the journal. It alone promotes."""
 
-import logging
+import contextlib
+import sqlite3
 import threading
+import time
+from collections.abc import Callable
+from typing import IO, Any, TypeVar
 
 import ray
 
+from farm.config import Bounds
 from farm.errors import FarmError
 from farm.home import Home
 from farm.job import Champion
 from farm.locks import lock
 from farm.record import Record
-from farm.source import Source
-from farm.submission import Request
-from farm.tracking.champions import Champions, Title
-from farm.tracking.journal import Journal
-from farm.tracking.replay import replay_request
+from farm.submission import Order
+from farm.tracking.archive import Archive
+from farm.tracking.champions import Title
+from farm.tracking.ledger import Ledger, Outcome
 
-RETRY_S = 10
-logger = logging.getLogger(__name__)
+RETRY_S = 1
+T = TypeVar("T")
 
 
 class Recorder:
-    def __init__(self, home: Home) -> None:
-        self._home = home.create()
-        try:
-            self._ownership = lock(home.run / "owner.lock", wait=False)
-        except BlockingIOError:
-            raise FarmError(f"a farm on another cluster is using {home.root}") from None
-        (home.run / "address").write_text(ray.get_runtime_context().gcs_address)
-        self._journal = Journal(home)
-        self._champions = Champions(self._journal)
-        self._progress = threading.Condition()
-        self._mirrored = -1  # The journal's size when MLflow last caught up.
-        self._mlflow_error: str | None = None
-        threading.Thread(target=self._follow, daemon=True).start()
+    def __init__(self) -> None:
+        self._home = home = Home.from_environment().create()
+        self._ownership = _own(home)
+        address = ray.get_runtime_context().gcs_address
+        # A restart must need no room on the disk.
+        if not home.address.exists() or home.address.read_text() != address:
+            home.address.write_text(address)
+        self._writing = threading.Lock()
+        self._ledger: Ledger | None = None
+        self._disk_error: str | None = None
+
+    def home(self) -> Home:
+        return self._home
+
+    def bounds(self, new: Bounds | None = None) -> Bounds:
+        if new:
+            (draft := self._home.bounds.with_suffix(".part")).write_text(new.model_dump_json())
+            draft.replace(self._home.bounds)
+        stored = self._home.bounds.read_text() if self._home.bounds.exists() else "{}"
+        return Bounds.model_validate_json(stored)
+
+    def pending(self) -> list[Order]:
+        return self._with_ledger(lambda ledger: ledger.inbox.pending())
+
+    def accept(self, arrivals: list[tuple[Order, str | None]]) -> list[Record | int]:
+        return self._with_ledger(lambda ledger: ledger.accept(arrivals))
+
+    def record(self, outcomes: list[Outcome]) -> list[Record | None]:
+        return self._with_ledger(lambda ledger: ledger.record(outcomes))
 
     def champion(self, title: Title) -> Champion | None:
-        return self._champions.current(title)
+        return self._with_ledger(lambda ledger: ledger.champions.current(title))
 
-    def record(self, record: Record, sources: list[Source], won: bool) -> Record | None:
-        """None, with nothing written, for a winner whose rival has since been beaten."""
-        if won:
-            if not self._champions.was_measured_against_current(record):
-                return None
-            record.verdict, record.promoted = "promoted", True
-        self._journal.append(record, sources)
-        self._champions.notice(record)
-        with self._progress:
-            self._progress.notify_all()
-        return record
-
-    def batch(self, batch_id: str) -> list[Record]:
-        return self._journal.batch(batch_id)
-
-    def replay(self, candidate_id: str, batch_id: str) -> tuple[Request, Record] | None:
-        return replay_request(self._journal, candidate_id, batch_id)
+    def ask(self, question: str, *arguments: Any) -> Any:
+        return getattr(Archive(self._home), question)(*arguments)
 
     def status(self) -> dict[str, object]:
-        return {
-            "home": str(self._home.root),
-            "mlflow_caught_up": self._mirrored == self._journal.size,
-            "mlflow_error": self._mlflow_error,
-        }
+        return {"home": str(self._home.root), "disk_error": self._disk_error}
 
-    def _follow(self) -> None:
-        """MLflow trails the journal, so that it can neither slow a verdict nor lose one."""
-        from farm.tracking.mlflow_mirror import MlflowMirror  # Takes seconds to import.
+    def _with_ledger(self, act: Callable[[Ledger], T]) -> T:
+        """Waits out a full disk: nobody hears a verdict that has not been written."""
+        with self._writing:
+            while True:
+                ledger, self._ledger = self._ledger, None
+                try:
+                    ledger = ledger or Ledger(self._home)
+                    result = act(ledger)
+                    self._ledger, self._disk_error = ledger, None
+                    return result
+                except (OSError, sqlite3.OperationalError) as error:
+                    self._disk_error = str(error)
+                    if ledger:
+                        ledger.inbox.close()
+                    time.sleep(RETRY_S)
 
-        mirror = None
-        while True:
-            size = self._journal.size
-            try:
-                mirror = mirror or MlflowMirror(self._home, self._journal)
-                mirror.catch_up()
-                self._mirrored, self._mlflow_error = size, None
-            except Exception as error:
-                logger.exception("MLflow is behind the journal")
-                self._mlflow_error = f"{type(error).__name__}: {error}"[:500]
-            with self._progress:
-                if self._mlflow_error or self._journal.size == size:
-                    self._progress.wait(RETRY_S if self._mlflow_error else None)
+
+def _own(home: Home) -> IO[str]:
+    """A caller holds the lock for a moment when it looks for a farm, as does a dying recorder."""
+    for _ in range(50):
+        with contextlib.suppress(BlockingIOError):
+            return lock(home.owner_lock, wait=False)
+        time.sleep(0.1)
+    raise FarmError(f"a farm on another cluster is using {home.root}")

@@ -6,6 +6,7 @@ import secrets
 import select
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -24,6 +25,7 @@ _QUIET_RAY = {
     "RAY_enable_worker_prestart": "0",
     "RAY_AUTH_MODE": "token",
 }
+RESTART_S = 30  # For which a recorder that has died is waited for.
 _OF_A_JOB = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID", "RAY_ADDRESS", "CUDA_VISIBLE_DEVICES")
 
 
@@ -32,9 +34,7 @@ class Rendezvous:
         self.home = home.create()
         self.door = home.run / "door.lock"  # Held to join, to start and to stop.
         self.callers = home.run / "callers.lock"  # Shared by every caller.
-        self.host_lock = (
-            home.run / "host.lock"
-        )  # Held by an embedded Ray's host, whose id it holds.
+        self.host_lock = home.run / "host.lock"  # Held by an embedded Ray's host, with its id.
         self.stay = home.run / "stay"  # Made by `farm up`.
         self.token = home.run / "token"
         self.jobs_url = home.run / "jobs_url"
@@ -42,8 +42,10 @@ class Rendezvous:
 
     def address(self) -> str | None:
         """Of the cluster whose recorder owns this home."""
-        running = is_held(self.home.run / "owner.lock")
-        return (self.home.run / "address").read_text() if running else None
+        deadline = time.monotonic() + RESTART_S
+        while not (running := self.home.is_owned()) and self.host() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return self.home.address.read_text() if running else None
 
     def host(self) -> psutil.Process | None:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -75,6 +77,7 @@ class Rendezvous:
         (ray_home / "ray_bootstrap_config.yaml").write_text("{}")
         environment = self._environment() | _QUIET_RAY
         environment |= {"HOME": str(ray_home), "RAY_AUTH_TOKEN": self.token.read_text()}
+        environment["FARM_HOME"] = str(self.home.root)
         if "CUDA_VISIBLE_DEVICES" in os.environ:
             environment["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
         with self.log.open("w") as log:
@@ -103,12 +106,15 @@ class Rendezvous:
                 os.close(exited)
 
     def launch_on(self, address: str) -> None:
+        environment = self._environment()
+        if environment.pop("FARM_HOME", None) and not address.startswith("ray://"):
+            environment["FARM_HOME"] = str(self.home.root)  # A laptop's would mean nothing there.
         done = subprocess.run(
             [*_python("actors.launch"), address],
             capture_output=True,
             text=True,
             cwd="/",
-            env=self._environment(),
+            env=environment,
         )
         if done.returncode:
             raise FarmError(f"the farm did not start on {address}: {_last_line(done.stderr)}")
@@ -119,10 +125,7 @@ class Rendezvous:
         paths = environment.pop("PYTHONPATH", "").split(":")
         if kept := [p for p in paths if _is_installation(Path(p))]:
             environment["PYTHONPATH"] = ":".join(kept)
-        return environment | {
-            "FARM_HOME": str(self.home.root),
-            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-        }
+        return environment | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
 
 def _is_installation(path: Path) -> bool:

@@ -6,26 +6,31 @@ import time
 import ray
 from ray.exceptions import RayError
 
-from actors.names import DISPATCHER, NAMESPACE, RECORDER
+from actors import applications
+from actors.names import DISPATCHER, MIRROR, NAMESPACE, RECORDER
 
+PATIENCE_S = 30
 MLFLOW_PATIENCE_S = 120  # After which it catches up when the farm next runs.
 
 
 def stop_actors() -> None:
+    applications.replace_gateway(None)
     with contextlib.suppress(ValueError, RayError):
-        dispatcher = ray.get_actor(DISPATCHER, NAMESPACE)
-        try:
-            ray.get(dispatcher.close.remote(), timeout=30)
-        finally:
-            ray.kill(dispatcher)  # Its pools, and their judges, go with it.
+        ray.get(ray.get_actor(DISPATCHER, NAMESPACE).close.remote(), timeout=PATIENCE_S)
+    _kill(DISPATCHER)
+    applications.delete_engines()
+    deadline = time.monotonic() + MLFLOW_PATIENCE_S
     with contextlib.suppress(ValueError, RayError):
-        recorder = ray.get_actor(RECORDER, NAMESPACE)
-        deadline = time.monotonic() + MLFLOW_PATIENCE_S
-        try:
-            while time.monotonic() < deadline:
-                status = ray.get(recorder.status.remote(), timeout=30)
-                if status["mlflow_caught_up"] or status["mlflow_error"]:
-                    break
-                time.sleep(0.1)
-        finally:
-            ray.kill(recorder)
+        mirror = ray.get_actor(MIRROR, NAMESPACE)
+        while time.monotonic() < deadline:
+            status = ray.get(mirror.status.remote(), timeout=PATIENCE_S)
+            if status["mlflow_caught_up"] or status["mlflow_error"]:
+                break
+            time.sleep(0.1)
+    _kill(MIRROR)
+    _kill(RECORDER)
+
+
+def _kill(name: str) -> None:
+    with contextlib.suppress(ValueError):
+        ray.kill(ray.get_actor(name, NAMESPACE))

@@ -1,32 +1,28 @@
 """`Farm`, the Python API."""
 
-import asyncio
-import contextlib
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping
+import queue
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent import futures
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
-from ray.exceptions import RayError
 
 from actors.connection import Connection
+from actors.outbox import WINDOW, Outbox, Verification
+from actors.remote_archive import remote_archive
 from farm.config import Options, load_options
 from farm.errors import Failure, FarmError, explain
 from farm.record import Record
-from farm.submission import Request, Submission, new_id, prepare
+from farm.resumption import Resumption
+from farm.submission import Order, Request, Submission, new_id, prepare, task_key
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
+from farm.tracking.replay import replay_request
 
-MAX_IN_FLIGHT = 256  # Of one `verify_many`, which reads its submissions as it goes.
-
-
-class Verification(futures.Future[Record]):
-    """A record to come. Call `result()`, await it, or `cancel()` it."""
-
-    def __await__(self) -> Generator[Any, None, Record]:
-        return asyncio.wrap_future(self).__await__()
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class Farm:
@@ -49,6 +45,8 @@ class Farm:
         allow_tf32: bool = False,
         allow_library: bool = False,
         fresh: bool = False,
+        priority: str = "normal",
+        track_all: bool = False,
     ) -> None:
         self._options = load_options(
             profile,
@@ -61,10 +59,14 @@ class Farm:
             allow_tf32=allow_tf32,
             allow_library=allow_library,
             fresh=fresh,
+            priority=priority,
+            track_all=track_all,
         )
+        self._options_json = self._options.model_dump_json()
         self.batch_id = new_id()
-        self._pending: set[Verification] = set()
         self._connection = Connection(address)
+        self._outbox = Outbox(self._connection.dispatcher)
+        self._archive = remote_archive(self._connection)
 
     def __enter__(self) -> Self:
         return self
@@ -74,9 +76,10 @@ class Farm:
 
     def close(self) -> None:
         """Cancels what has not finished."""
-        for verification in list(self._pending):
-            verification.cancel()
-        self._connection.close()
+        try:
+            self._outbox.close()
+        finally:
+            self._connection.close()
 
     def verify(
         self, candidate: str | Path, task: str | Path | None = None, **labels: Any
@@ -87,74 +90,71 @@ class Farm:
         self, candidate: str | Path, task: str | Path | None = None, **labels: Any
     ) -> Verification:
         """`labels` are `candidate_id`, `state_vector` and `tags`."""
-        return self._send({"candidate": candidate, "task": task, **labels})
+        return self._send(self._prepare({"candidate": candidate, "task": task, **labels}))
 
     def verify_many(
         self, submissions: Iterable[Submission | Mapping[str, Any]]
     ) -> Iterator[Record]:
-        """Records, in the order that they finish."""
-        return self._as_they_finish(submissions)
+        """Records, in the order that they finish. Submissions are read as there is room."""
+        return self._as_they_finish(map(self._prepare, submissions))
 
-    def _as_they_finish(
-        self, submissions: Iterable[Submission | Mapping[str, Any] | Failure]
+    def leaderboard(self, task: str | Path | None = None, *, top: int = 20) -> "pl.DataFrame":
+        """The first `top` of a task, or of every task, with the champion first."""
+        return self._archive.leaderboard(None if task is None else task_key(task), None, top)
+
+    def constraints(self, task: str | Path) -> "pl.DataFrame":
+        """What the task's failures teach, the commonest first."""
+        return self._archive.constraints(task_key(task))
+
+    def _verify_batch(
+        self, submissions: Iterable[Submission | Failure], resume: str | None
     ) -> Iterator[Record]:
-        unsent, waiting = iter(submissions), set[futures.Future[Record]]()
-        try:
-            while waiting := waiting | set(
-                map(self._send, itertools.islice(unsent, MAX_IN_FLIGHT - len(waiting)))
-            ):
-                done, waiting = futures.wait(waiting, return_when=futures.FIRST_COMPLETED)
-                yield from (verification.result() for verification in done)
-        finally:
-            for verification in waiting:
-                verification.cancel()
+        earlier = self._archive.batch(resume) if resume else []
+        if resume and not (earlier or self._stages(resume)):
+            raise FarmError(f"this farm has no batch {resume} to resume")
+        self.batch_id = resume or self.batch_id
+        resumption = Resumption(self._options, earlier)
+        return self._as_they_finish(map(resumption.identify, map(self._prepare, submissions)))
 
-    def _send(self, submission: Submission | Mapping[str, Any] | Failure) -> Verification:
-        if self._connection.closed:  # Or Ray would start a cluster to send it to.
-            raise FarmError("this Farm is closed")
+    def _as_they_finish(self, requests: Iterator[Request]) -> Iterator[Record]:
+        waiting: set[futures.Future[Record]] = set()
+        finished: queue.SimpleQueue[futures.Future[Record]] = queue.SimpleQueue()
+        try:
+            while True:
+                for request in itertools.islice(requests, WINDOW - len(waiting)):
+                    waiting.add(verification := self._send(request))
+                    verification.add_done_callback(finished.put)
+                if not waiting:
+                    return
+                waiting.remove(done := finished.get())
+                yield done.result()
+        finally:
+            for unfinished in waiting:
+                unfinished.cancel()
+
+    def _prepare(self, submission: Submission | Mapping[str, Any] | Failure) -> Request:
         if not isinstance(submission, Submission | Failure):
             try:
                 submission = Submission.model_validate(submission)
             except ValidationError as error:
                 submission = Failure("invalid_task", f"bad submission: {explain(error)}")
-        return self._dispatch(prepare(submission, self.batch_id), self._options)
+        return prepare(submission, self.batch_id)
+
+    def _send(self, request: Request, options: str | None = None) -> Verification:
+        if self._connection.closed:
+            raise FarmError("this Farm is closed")
+        return self._outbox.add(Order.of(request, options or self._options_json))
 
     def _replay(self, candidate_id: str) -> Record:
         """With the record's options. Serving set-ups are not stored, so they are this Farm's."""
-        found = (
-            self._connection.recorder.replay.remote(candidate_id, self.batch_id).future().result()
-        )
-        if found is None:
-            raise FarmError(f"no candidate with the id {candidate_id} has been run on this farm")
-        request, record = found
+        request, record = replay_request(self._archive, candidate_id, self.batch_id)
         options = Options.model_validate({**record.options, "serving": self._options.serving})
-        return self._dispatch(request, options).result()
+        return self._send(request, options.model_dump_json()).result()
 
     def _check_tasks(self, tasks: list[TaskSource]) -> Iterator[Facts | Failure]:
         check = self._connection.dispatcher.check_task
         replies = [check.remote(task, self._options).future() for task in tasks]
         return (reply.result() for reply in replies)
 
-    def _dispatch(self, request: Request, options: Options) -> Verification:
-        dispatcher, verification = self._connection.dispatcher, Verification()
-
-        def deliver(reply: futures.Future[Record]) -> None:
-            with contextlib.suppress(futures.InvalidStateError):  # It was cancelled.
-                try:
-                    verification.set_result(reply.result())
-                except RayError as error:
-                    verification.set_exception(FarmError(f"the farm gave no verdict: {error}"))
-
-        def forget(_: futures.Future[Record]) -> None:
-            self._pending.discard(verification)
-            if verification.cancelled():
-                verification.set_running_or_notify_cancel()
-                dispatcher.cancel.remote(request.id)
-
-        self._pending.add(verification)
-        verification.add_done_callback(forget)
-        dispatcher.verify.remote(request, options).future().add_done_callback(deliver)
-        return verification
-
-    def _stages(self) -> list[str]:
-        return self._connection.dispatcher.stages.remote(self.batch_id).future().result()
+    def _stages(self, batch_id: str) -> list[str]:
+        return list(self._connection.call(self._connection.dispatcher.stages, batch_id).values())

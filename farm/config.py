@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import yaml
 from pydantic import (
@@ -25,6 +25,11 @@ DEFAULT_ARCH = "sm_103"
 Device = Literal["cuda", "cpu"]
 Arch = Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120"]
 Baseline = Literal["default", "eager", "compile"]
+Priority = Literal["low", "normal", "high"]
+PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+_LABEL = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # As in Ray and Kubernetes.
+_LabelKey = Annotated[str, Field(pattern=rf"^([a-z0-9.-]+/)?{_LABEL}$")]
+_LabelValue = Annotated[str, Field(pattern=rf"^{_LABEL}$")]
 
 
 class Config(BaseModel):
@@ -37,17 +42,27 @@ class Limits(Config):
     output_mib: PositiveFloat
 
 
+class Bounds(Config):
+    """How much of a cluster the farm may use."""
+
+    gpus: int | None = Field(default=None, ge=0, le=4096)
+    labels: dict[_LabelKey, _LabelValue] = {}  # That a node must have.
+
+
 class Profile(Config):
     name: str
     until: Level
     competitive: bool  # Measure the champion, reject regressions, and promote.
     ncu: bool
+    track_all: bool  # Send MLflow every record, and not only summaries and each task's best.
     l2_inputs: int = Field(ge=20, le=10_000)
     l3_calls: int = Field(ge=64, le=10_000)
     noise_floor: float = Field(ge=0, lt=1)
     budgets_s: dict[Level, PositiveFloat]
     torch_headers_s: float = Field(ge=0)
     limits: Limits
+    stall_s: PositiveFloat
+    patience_s: PositiveFloat
 
 
 class Architecture(Config):
@@ -95,7 +110,8 @@ class Options(Config):
     allow_tf32: bool = False
     allow_library: bool = False
     fresh: bool = False
-    serving: list[ServingSetup] = Field(exclude=True, default=[])
+    priority: Priority = "normal"
+    serving: list[ServingSetup] = []
 
     @property
     def last_level(self) -> Level:
@@ -105,19 +121,23 @@ class Options(Config):
         return next((s for s in self.serving if s.device == device and region in s.regions), None)
 
 
-def load_options(profile: str | Path, serving: str | Path | None = None, **chosen: Any) -> Options:
+def load_options(
+    profile: str | Path, serving: str | Path | None = None, track_all: bool = False, **chosen: Any
+) -> Options:
     names = [serving] if serving else _built_in("serving")
-    setups = [_validated(ServingSetup, _read("serving", n), f"serving set-up {n}") for n in names]
-    values = {"profile": _load_profile(profile), "serving": setups, **chosen}
-    return _validated(Options, values, "option")
+    setups = [validated(ServingSetup, _read("serving", n), f"serving set-up {n}") for n in names]
+    values = {"profile": _load_profile(profile, track_all), "serving": setups, **chosen}
+    return validated(Options, values, "option")
 
 
-def _load_profile(name: str | Path) -> Profile:
+def _load_profile(name: str | Path, track_all: bool) -> Profile:
     values = _read("profiles", "full")
     for key, value in _read("profiles", name).items():
         nested = isinstance(value, dict) and isinstance(values.get(key), dict)
         values[key] = values[key] | value if nested else value
-    return _validated(Profile, values, f"profile {name}")
+    return validated(
+        Profile, values | {"track_all": True} if track_all else values, f"profile {name}"
+    )
 
 
 def _built_in(kind: str) -> list[str]:
@@ -141,7 +161,7 @@ def _read(kind: str, name: str | Path) -> dict[str, Any]:
 C = TypeVar("C", bound=Config)
 
 
-def _validated(schema: type[C], values: dict[str, Any], what: str) -> C:
+def validated(schema: type[C], values: dict[str, Any], what: str) -> C:
     try:
         return schema.model_validate(values)
     except ValidationError as error:

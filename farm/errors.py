@@ -1,9 +1,8 @@
 """The ways in which a verification ends early."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
-
-from pydantic import ValidationError
+from typing import Any, Literal, Protocol, get_args
 
 Level = Literal["L0", "L1", "L2", "L3", "L4"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -25,12 +24,23 @@ class Crowded(Exception):
     """The device ran out of memory while others shared it, which is nobody's verdict."""
 
 
+class Lost(Exception):
+    """A worker died, or its disk filled. Only if that keeps happening is the candidate to blame."""
+
+
 @dataclass(frozen=True)
 class Failure:
     verdict: Verdict
     feedback: str
     error_class: ErrorClass | None = None
     level: Level | None = None  # Set when the fault belongs to an earlier level than found it.
+
+    def __post_init__(self) -> None:
+        # A file's name may hold bytes that JSON cannot.
+        object.__setattr__(self, "feedback", self.feedback.encode(errors="replace").decode())
+
+
+CANCELLED = Failure("incomplete", "cancelled by its caller")
 
 
 class Halt(Exception):
@@ -53,7 +63,11 @@ def invalid_task(reason: str) -> Halt:
     return Halt(Failure("invalid_task", reason))
 
 
-def explain(error: ValidationError) -> str:
+class _Invalid(Protocol):
+    def errors(self) -> Sequence[Any]: ...
+
+
+def explain(error: _Invalid) -> str:
     """One line that names each bad field."""
     return "; ".join(
         ": ".join(filter(None, [".".join(map(str, item["loc"])), item["msg"]]))

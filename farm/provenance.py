@@ -1,6 +1,5 @@
 """The part of a record that says what was verified, where, and with what."""
 
-import hashlib
 import platform
 from functools import cache
 from importlib.metadata import version
@@ -10,11 +9,6 @@ from farm.dsl import detect
 from farm.record import CodeFeatures, Record
 from farm.sandbox.site import Site
 from farm.submission import Request
-
-_DECIDING = {
-    "source_sha256", "task_sha256", "target_region", "hardware", "serving", "versions",
-    "champion_id",
-}  # fmt: skip
 
 
 @cache
@@ -32,7 +26,7 @@ def new_record(request: Request, options: Options) -> Record:
         state_vector=request.state_vector,
         candidate_path=request.candidate_path,
         replay_of=request.replay_of,
-        options=options.model_dump(mode="json"),
+        options=options.model_dump(mode="json", exclude={"serving"}),
         versions=_versions(),
     )
     if task := request.task:
@@ -54,10 +48,3 @@ def stamp(record: Record, site: Site, setup: ServingSetup | None) -> None:
     record.serving = setup.label if setup else None
     if site.hardware.driver:
         record.versions = record.versions | {"driver": site.hardware.driver}
-
-
-def reuse_key(record: Record) -> str:
-    options = {name: value for name, value in record.options.items() if name != "fresh"}
-    return hashlib.sha256(
-        f"{record.model_dump_json(include=_DECIDING)}{options}".encode()
-    ).hexdigest()

@@ -1,6 +1,7 @@
 """The one schema of `--json`, the API and telemetry.jsonl."""
 
 from datetime import UTC, datetime
+from pathlib import PurePath
 from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
@@ -20,6 +21,11 @@ _OF_THE_SUBMISSION = {
     "record_id", "candidate_id", "batch_id", "tags", "candidate_path", "timestamp", "state_vector",
     "constraints_active", "task_is_named", "options",
 }  # fmt: skip
+
+
+def display_name(candidate_id: str, record_id: str, path: str | None) -> str:
+    """Its file's name, unless its caller gave it an id."""
+    return PurePath(path).name if path and candidate_id == record_id else candidate_id
 
 
 class CodeFeatures(BaseModel):
@@ -46,6 +52,7 @@ class Record(BaseModel):
     failed_level: Level | None = None
     error_class: ErrorClass | None = None
     feedback: str | None = None
+    lesson: str | None = None
     state_vector: JsonValue = None
     constraints_active: int | None = None
 
@@ -87,6 +94,14 @@ class Record(BaseModel):
     options: dict[str, JsonValue] = {}
     versions: dict[str, str] = {}
     sandbox_lacks: list[str] | None = None
+
+    @property
+    def name(self) -> str:
+        return display_name(self.candidate_id, self.record_id, self.candidate_path)
+
+    @property
+    def task_key(self) -> str | None:
+        return self.task_sha256 or self.target_region
 
     def passed(self, level: Level) -> bool | None:
         return getattr(self, f"{level.lower()}_pass")

@@ -57,6 +57,15 @@ class InputResult(Measured):
     deviation: float | None  # Null when a non-finite or integer value is wrong.
 
 
+class Coverage(Measured):
+    """Of one call, as CUPTI saw it."""
+
+    own_kernels: int
+    all_kernels: int
+    own_us: float
+    all_us: float
+
+
 class CorrectnessResult(LevelResult):
     seed: int
     interpreted: bool
@@ -72,6 +81,7 @@ class CorrectnessResult(LevelResult):
     shapes: list[str] = []
     kernel: Kernel | None = None
     own_kernel_share: float | None = None
+    coverage: Coverage | None = None
 
 
 class Timing(Measured):

@@ -51,7 +51,7 @@ class Source(BaseModel):
                     pending.append(helpers[name])
             if len(text) + sum(map(len, helpers.values())) > MAX_BYTES:
                 raise Unreadable(f"{path} and its helper modules are over the limit of 1 MiB")
-        return cls(text=text, helpers=helpers)
+        return cls(text=text, helpers=dict(sorted(helpers.items())))
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -3,12 +3,16 @@
 import os
 import re
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
+from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, field_validator
+from pydantic_core import from_json, to_json
 
-from farm.errors import Failure, Halt, invalid_task, rejection
+from farm.errors import Failure, FarmError, Halt, invalid_task, rejection
 from farm.source import Source, Unreadable
 from farm.tasks import REGIONS, TaskSource
 
@@ -29,8 +33,9 @@ class Submission(BaseModel):
     @field_validator("candidate_id", "state_vector", "tags")
     @classmethod
     def _is_small(cls, value: JsonValue) -> JsonValue:
-        if len(repr(value)) > MAX_METADATA_BYTES:
+        if len(text := to_json(value)) > MAX_METADATA_BYTES:
             raise ValueError("is over the limit of 64 KiB")
+        from_json(b"[" * 100 + text + b"]" * 100)  # It must still be readable inside a record.
         return value
 
 
@@ -51,6 +56,24 @@ class Request:
     seed: int | None = None
 
 
+class Order(NamedTuple):
+    """A request and its options as JSON, which is how they travel and wait in the inbox."""
+
+    id: str
+    request: str
+    options: str
+
+    @classmethod
+    def of(cls, request: Request, options: str) -> "Order":
+        return cls(request.id, _REQUEST.dump_json(request).decode(), options)
+
+    def read_request(self) -> Request:
+        return _REQUEST.validate_json(self.request)
+
+
+_REQUEST = TypeAdapter(Request)
+
+
 def new_id() -> str:
     return uuid.uuid4().hex[:16]
 
@@ -63,16 +86,51 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
     request = Request(record_id, batch_id, candidate_id, submission.state_vector, submission.tags)
     if path := _as_path(submission.candidate):
         request.candidate_path = os.fsencode(path).decode(errors="replace")
-    try:
+    with _noting_failure(request):
         if submission.task is not None:
             request.task = read_task(submission.task)
         request.candidate = _read(submission.candidate)
         request.task = request.task or _region(_target_region(request.candidate))
+    return request
+
+
+def prepare_texts(candidate: str, task: str, batch_id: str) -> Request:
+    """For a caller on another machine, whose text must never be taken for a path on this one."""
+    request = Request(record_id := new_id(), batch_id, record_id)
+    with _noting_failure(request):
+        with _as_task():
+            request.task = TaskSource.of_text(Source.from_text(task))
+        request.candidate = Source.from_text(candidate)
+    return request
+
+
+@contextmanager
+def _noting_failure(request: Request) -> Iterator[None]:
+    try:
+        yield
     except Unreadable as error:
         request.failure = rejection("syntax", str(error), "L0").failure
     except Halt as halt:
         request.failure = halt.failure
-    return request
+
+
+@contextmanager
+def _as_task() -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise invalid_task(f"the task cannot be used: {error}") from None
+
+
+def task_key(task: str | Path) -> str:
+    """For queries, which also take the name or hash of a task whose file is not at hand."""
+    path = _as_path(task)
+    if task in REGIONS or (path and not os.path.isfile(path)):
+        return str(task)
+    try:
+        return read_task(task).key
+    except Halt as halt:
+        raise FarmError(halt.failure.feedback) from None
 
 
 def _as_path(value: str | Path) -> Path | None:
@@ -94,12 +152,11 @@ def read_task(task: str | Path) -> TaskSource:
     path = _as_path(task)
     if task in REGIONS or (str(task).isidentifier() and not (path and os.path.lexists(path))):
         return _region(str(task))
-    try:
+    with _as_task():
         source = _read(task)
-    except Unreadable as error:
-        raise invalid_task(f"the task cannot be used: {error}") from None
-    name = os.fsencode(path.stem).decode(errors="replace") if path else f"task-{source.sha256[:12]}"
-    return TaskSource(name, source, from_file=path is not None)
+    if not path:
+        return TaskSource.of_text(source)
+    return TaskSource(os.fsencode(path.stem).decode(errors="replace"), source, from_file=True)
 
 
 def _region(name: str) -> TaskSource:

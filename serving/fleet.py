@@ -11,13 +11,14 @@ import ray
 from ray import serve
 
 from farm.config import ServingSetup
-from farm.errors import Failure, rejection
+from farm.errors import Failure, Lost, rejection
 from farm.job import Job, Role
 from farm.levels.runners import cell_for
 from farm.sandbox.cell import Cell
 from farm.sandbox.channel import Done, R
 from farm.source import Source
 from farm.tasks.facts import Place
+from serving import APPLICATION_PREFIX
 from serving.deployment import engine_application
 from serving.messages import StartEngine
 from serving.package import write_model, write_plugin
@@ -59,6 +60,7 @@ class Engine:
     side: Side
     number: int
     handle: Any
+    last_chance: bool  # Anything may kill one of vLLM's processes, so a first failure is retried.
 
     def send(self, request: object, schema: type[R], seconds: float) -> Any:
         return self.handle.ask.remote(request, schema, seconds)
@@ -69,7 +71,8 @@ class Engine:
             return result
         if self.side != "candidate" or "out of memory" in result.feedback:
             raise RuntimeError(f"the {self.side}'s engine failed: {result.feedback}")
-        raise rejection("integration", f"vLLM fails with this kernel in it:\n{result.feedback}")
+        feedback = f"vLLM fails with this kernel in it:\n{result.feedback}"
+        raise rejection("integration", feedback) if self.last_chance else Lost(feedback)
 
     def ask(self, request: object, schema: type[R], seconds: float) -> tuple[R, float]:
         return self.receive(self.send(request, schema, seconds))
@@ -83,14 +86,19 @@ def running(
     cells = [_cell(job, setup, place, side, number) for side, number in members]
     targets = [
         serve.RunTarget(
-            engine_application(job.site, cell, node_id), f"l4-{job.id}-{side}-{n}", None
+            engine_application(job.site, cell, node_id),
+            f"{APPLICATION_PREFIX}{job.id}-{side}-{n}",
+            None,
         )
         for (side, n), cell in zip(members, cells, strict=True)
     ]
     serve.start(proxy_location="Disabled")
     try:
         handles = serve.run_many(targets)
-        engines = [Engine(*member, handle) for member, handle in zip(members, handles, strict=True)]
+        engines = [
+            Engine(*member, handle, job.alone)
+            for member, handle in zip(members, handles, strict=True)
+        ]
         starts = [
             (engine, engine.send(StartEngine(_arguments(job, setup, engine, cell)), Done, seconds))
             for engine, cell in zip(engines, cells, strict=True)

@@ -2,3 +2,4 @@
 until: L3
 competitive: false
 ncu: false
+track_all: false

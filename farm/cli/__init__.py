@@ -5,9 +5,26 @@ import sys
 
 import typer
 
-from farm.cli import down, results, status, tasks, up, verify
+from farm.cli import (
+    constraints,
+    doctor,
+    down,
+    export,
+    funnel,
+    leaderboard,
+    prune,
+    regions,
+    results,
+    show,
+    status,
+    tasks,
+    ui,
+    up,
+    verify,
+)
 from farm.cli.display import console, plain
 from farm.errors import FarmError
+from farm.home import QUIET_MLFLOW
 
 BAD_USAGE = 2
 
@@ -18,6 +35,7 @@ def _app() -> typer.Typer:
 
 def _run(app: typer.Typer) -> None:
     os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # It answers SIGTERM with a C++ trace.
+    os.environ.update(QUIET_MLFLOW)
     try:
         app()
     except FarmError as error:
@@ -28,7 +46,12 @@ def _run(app: typer.Typer) -> None:
 def main() -> None:
     app = _app()
     app.info.help = "Verify GPU kernels: parse, compile, check, benchmark and serve."
-    for command in (verify.verify, results.results, up.up, status.status, down.down):
+    commands = (
+        verify.verify, results.results, show.show, leaderboard.leaderboard, funnel.funnel,
+        constraints.constraints, export.export, ui.ui, prune.prune, regions.regions, doctor.doctor,
+        up.up, status.status, down.down,
+    )  # fmt: skip
+    for command in commands:
         app.command()(command)
     task_commands = _app()
     task_commands.command()(tasks.check)

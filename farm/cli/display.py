@@ -1,9 +1,11 @@
 """Records, for people."""
 
+import itertools
 import re
 from collections import Counter
-from pathlib import PurePath
+from collections.abc import Iterable, Mapping, Sequence
 
+from pydantic_core import to_json
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -22,13 +24,38 @@ def plain(text: str, style: str = "") -> Text:
     return Text(_CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text), style)
 
 
-def _name(record: Record) -> str:
-    unnamed = record.candidate_id == record.record_id
-    return (
-        PurePath(record.candidate_path).name
-        if unnamed and record.candidate_path
-        else record.candidate_id
-    )
+def print_table(headings: Sequence[str], rows: Iterable[Iterable[str | Text | None]]) -> None:
+    """A column with nothing in it is left out."""
+    cells = [[c if isinstance(c, Text) else plain(c or "") for c in row] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    used = [any(row[number] for row in cells) for number, _ in enumerate(headings)]
+    for heading in itertools.compress(headings, used):
+        table.add_column(heading, overflow="fold")
+    for row in cells:
+        table.add_row(*itertools.compress(row, used))
+    output = Console(highlight=False)
+    if not output.is_terminal:
+        output.width = 200
+    output.print(table)
+
+
+def print_fields(fields: Iterable[tuple[str, object]]) -> None:
+    for name, value in fields:
+        if value:
+            print(plain(f"{name:<13}{value}".replace("\n", "\n" + " " * 13)))
+
+
+def print_json(value: object) -> None:
+    """One line of ASCII, so that no terminal acts on it."""
+    print(to_json(value, ensure_ascii=True).decode().replace("\x7f", "\\u007f"), flush=True)
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in Counter(counts).most_common())
+
+
+def figure(value: float | None, form: str) -> str:
+    return "" if value is None else form.format(value)
 
 
 def _verdict(record: Record) -> Text:
@@ -37,40 +64,37 @@ def _verdict(record: Record) -> Text:
 
 
 def headline(record: Record) -> Text:
-    return plain(f"{_name(record)}: ") + _verdict(record)
+    return plain(f"{record.name}: ") + _verdict(record)
+
+
+def _passed(record: Record) -> str:
+    passed = [level for level in LEVELS if record.passed(level)]
+    return "-".join(dict.fromkeys(passed[:1] + passed[-1:]))
 
 
 def print_results(records: list[Record]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in ("candidate", "task", "verdict", "passed", "µs", "speedup", "serving"):
-        table.add_column(heading, overflow="fold")
-    for record in records:
-        passed = [level for level in LEVELS if record.passed(level)]
-        table.add_row(
-            plain(_name(record)),
-            plain(record.target_region or ""),
+    rows = (
+        (
+            record.name,
+            record.target_region,
             _verdict(record),
-            "-".join(dict.fromkeys(passed[:1] + passed[-1:])),
-            f"{record.l3_time_us:.4g}" if record.l3_time_us else "",
-            f"{record.l3_speedup_vs_baseline:.2f}x" if record.l3_speedup_vs_baseline else "",
-            f"{record.l4_speedup_vs_baseline:.3f}x" if record.l4_speedup_vs_baseline else "",
+            _passed(record),
+            figure(record.l3_time_us, "{:.4g}"),
+            figure(record.l3_speedup_vs_baseline, "{:.2f}x"),
+            figure(record.l4_speedup_vs_baseline, "{:.3f}x"),
         )
-    output = Console(highlight=False)
-    if not output.is_terminal:
-        output.width = 160
-    output.print(table)
+        for record in records
+    )
+    print_table(("candidate", "task", "verdict", "passed", "µs", "speedup", "serving"), rows)
+    output = Console(highlight=False, soft_wrap=True)
     for record in records:
         if record.feedback:
-            output.print(
-                Text("\n") + headline(record), plain(record.feedback), sep="\n", soft_wrap=True
-            )
+            output.print(Text("\n") + headline(record), plain(record.feedback), sep="\n")
     output.print()
 
 
 def print_funnel(records: list[Record], batch_id: str) -> None:
     levels = [f"{level} {sum(bool(r.passed(level)) for r in records)}" for level in LEVELS]
-    verdicts = [
-        f"{count} {verdict}" for verdict, count in Counter(r.verdict for r in records).most_common()
-    ]
+    verdicts = tally(Counter(str(record.verdict) for record in records))
     console.print(plain(" > ".join([f"{len(records)} submitted", *levels])), soft_wrap=True)
-    console.print(plain(f"batch {batch_id}: {', '.join(verdicts)}"), soft_wrap=True)
+    console.print(plain(f"batch {batch_id}: {verdicts}"), soft_wrap=True)

@@ -1,12 +1,11 @@
 """farm status"""
 
-import json as json_format
 from contextlib import closing
 from typing import Any
 
 from typer import Exit
 
-from farm.cli.display import plain
+from farm.cli import display
 from farm.cli.options import Address, Json
 
 
@@ -18,28 +17,42 @@ def status(json: Json = False, address: Address = None) -> None:
         with closing(Connection(address, start=False)) as connection:
             report = connection.status()
     except NotRunning as error:
-        print(json_format.dumps({"running": False}) if json else error)
+        display.print_json({"running": False}) if json else print(error)
         raise Exit(1) from None
-    if json:
-        print(json_format.dumps({"running": True, **report}))
-    else:
-        print_status(report)
+    display.print_json({"running": True, **report}) if json else print_status(report)
 
 
 def print_status(report: dict[str, Any]) -> None:
-    mlflow = report["mlflow_error"] or (
-        "up to date" if report["mlflow_caught_up"] else "catching up"
+    mlflow = "up to date" if report["mlflow_caught_up"] else "catching up"
+    bounds = [f"{name}={value}" for name, value in report["bounds"]["labels"].items()]
+    if (gpus := report["bounds"]["gpus"]) is not None:
+        bounds.append(f"{gpus} GPUs")
+    jobs = "RAY_AUTH_TOKEN_PATH={token_path} ray job submit --address {jobs_url} ..."
+    display.print_fields(
+        {
+            "address": report["address"],
+            "home": report["home"],
+            "disk": report["disk_error"] and f"verdicts are waiting: {report['disk_error']}",
+            "bounds": ", ".join(bounds),
+            "devices": "\n".join(map(_device, report["devices"])) or "none",
+            "unfinished": f"{report['unfinished']:,}, queued {sum(report['queued'].values()):,}",
+            "finished": display.tally(report["verdicts"]),
+            "retried": display.tally(report["setbacks"]),
+            **{stage: _stage(figures) for stage, figures in report["stages"].items()},
+            "MLflow": report["mlflow_error"] or mlflow,
+            "gateway": report["gateway_url"],
+            "jobs": "jobs_url" in report and jobs.format_map(report),
+        }.items()
     )
-    lines = {
-        "address": report["address"],
-        "home": report["home"],
-        "devices": ", ".join(report["devices"]),
-        "candidates": f"{report['in_progress']} in progress, {report['finished']} finished",
-        "MLflow": mlflow,
-    }
-    if url := report.get("jobs_url"):
-        lines["jobs"] = (
-            f"RAY_AUTH_TOKEN_PATH={report['token_path']} ray job submit --address {url} ..."
-        )
-    for name, value in lines.items():
-        print(plain(f"{name:<11}{value}"))
+
+
+def _device(device: dict[str, Any]) -> str:
+    place = f" on {device['node']}" if device["node"] else ""
+    busy = display.figure(device["busy_share"], ", {:.0%} busy")
+    reason = f": {device['reason']}" if device["reason"] else ""
+    return f"{device['name']}{place}, {device['state']}{busy}{reason}"
+
+
+def _stage(figures: dict[str, Any]) -> str:
+    times = f"median {figures['p50_s']:.3g} s, 95th percentile {figures['p95_s']:.3g} s"
+    return f"{display.tally(figures['outcomes'])}; {times}"

@@ -1,14 +1,53 @@
 """farm up"""
 
+import os
 from contextlib import closing
+from typing import Annotated
 
+from typer import Option
+
+from actors.gateway.settings import GatewaySettings
 from farm.cli.options import Address
 from farm.cli.status import print_status
+from farm.config import Bounds, load_options, validated
+from farm.errors import FarmError
 
 
-def up(address: Address = None) -> None:
-    """Start a farm that outlives its callers."""
+def up(
+    gpus: Annotated[str | None, Option(help="How many GPUs to take, or all.")] = None,
+    label: Annotated[list[str] | None, Option(help="KEY=VALUE that a node must have.")] = None,
+    gateway: Annotated[
+        str | None, Option(help="Serve KernelGYM's protocol on PORT, or on HOST:PORT.")
+    ] = None,
+    profile: Annotated[str, Option(help="The gateway's: full, rl, or a YAML file.")] = "rl",
+    rate: Annotated[float, Option(help="The gateway's submissions a second.")] = 200,
+    address: Address = None,
+) -> None:
+    """Start a farm that outlives its callers, or change its bounds and its gateway."""
+    if malformed := [pair for pair in label or [] if "=" not in pair]:
+        raise FarmError(f"--label: {malformed[0]!r} is not KEY=VALUE")
+    labels = dict(pair.split("=", 1) for pair in label or [])
+    bounds = validated(
+        Bounds, {"gpus": None if gpus == "all" else gpus, "labels": labels}, "bounds"
+    )
+    settings = _gateway(gateway, profile, rate) if gateway else None
     from actors.connection import Connection
 
     with closing(Connection(address, stay=True)) as connection:
+        # Left unsaid, bounds stay: widening them by accident would take a trainer's GPUs.
+        connection.call(connection.dispatcher.rebound, bounds if gpus or labels else None)
+        if settings:
+            connection.call(connection.dispatcher.open_gateway, settings)
         print_status(connection.status())
+
+
+def _gateway(where: str, profile: str, rate: float) -> GatewaySettings:
+    host, _, port = where.rpartition(":")
+    values = {
+        "host": host.strip("[]") or "127.0.0.1",
+        "port": port,
+        "token": os.environ.get("FARM_GATEWAY_TOKEN") or None,
+        "rate": rate,
+        "options": load_options(profile),
+    }
+    return validated(GatewaySettings, values, "gateway")

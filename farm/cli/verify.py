@@ -36,6 +36,11 @@ def verify(
     fail_on: Annotated[
         str, Option(help="The verdicts that make the exit status non-zero, or none.")
     ] = "rejected,invalid_task,error",
+    priority: Annotated[str, Option(help="low, normal or high.")] = "normal",
+    track_all: Annotated[bool, Option("--track-all", help="Send MLflow every record.")] = False,
+    resume: Annotated[
+        str | None, Option(help="A batch id: do only what that batch has left undone.")
+    ] = None,
     replay: Annotated[
         str | None, Option(help="Run this candidate id again, with its record's seed and options.")
     ] = None,
@@ -44,7 +49,7 @@ def verify(
 ) -> None:
     """Take candidates through the levels, and print a verdict for each."""
     failing = _verdicts(fail_on)
-    if replay and (candidates or batch):
+    if replay and (candidates or batch or resume):
         raise FarmError("--replay takes its candidate from the record: give no other")
     submissions = [] if replay else _submissions(candidates or [], batch, task)
     from farm.client import Farm
@@ -61,8 +66,15 @@ def verify(
         allow_tf32=allow_tf32,
         allow_library=allow_library,
         fresh=fresh,
+        priority=priority,
+        track_all=track_all,
     ) as farm:
-        finishing = map(farm._replay, [replay]) if replay else farm._as_they_finish(submissions)
+        if replay:
+            finishing = iter([farm._replay(replay)])
+        else:
+            finishing = farm._verify_batch(submissions, resume)
+        if len(submissions) > 1:
+            display.console.print(f"starting batch {farm.batch_id}", style="dim")
         records = _follow(farm, finishing, len(submissions) or 1, json=json)
         if not json:
             display.print_results(records)
@@ -102,7 +114,7 @@ def _submissions(
 def _follow(farm: "Farm", finishing: Iterator[Record], total: int, *, json: bool) -> list[Record]:
     class Stages(TextColumn):
         def render(self, task: object) -> display.Text:
-            counts = sorted(Counter(farm._stages()).items())
+            counts = sorted(Counter(farm._stages(farm.batch_id)).items())
             return display.plain(", ".join(f"{count} in {stage}" for stage, count in counts), "dim")
 
     records = []
@@ -122,7 +134,7 @@ def _follow(farm: "Farm", finishing: Iterator[Record], total: int, *, json: bool
         for record in finishing:
             records.append(record)
             if json:
-                print(record.model_dump_json(ensure_ascii=True), flush=True)
+                display.print_json(record)
             counter = display.plain(f"[{len(records)}/{total}] ", "dim")
             display.console.print(counter + display.headline(record), soft_wrap=True)
             progress.advance(bar)

@@ -87,6 +87,7 @@ def classify(error: BaseException, text: str) -> Halt | None:
             return rejection("arch_compat", text)
         case OutOfResources():
             error_class = "register" if error.name == "threads" else "shared_memory"
+            text = "\n".join([text, *getattr(error, "__notes__", [])])
         case triton_ahead.BadLaunch():
             error_class = "abi"
         case PTXASError() if "register" in str(error).lower():

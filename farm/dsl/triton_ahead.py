@@ -24,6 +24,7 @@ from farm.dsl.triton_kernel import bind, describe
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_TENSOR_MEMORY_COLUMNS = 512
 _MAX_THREADS = 12
+_TILE = re.compile(r"BLOCK|TILE|B_?[MNK]$", re.IGNORECASE)
 
 
 class BadLaunch(Exception):
@@ -74,7 +75,7 @@ def install(arch: str, launches: Launches) -> None:
         except (TypeError, KeyError) as error:
             raise BadLaunch(f"{self.__name__}: {error}".replace("dynamic_func", "")) from error
         bound = bind(self, args, kwargs)
-        _check_launch(compiled.metadata, arch, grid(bound) if callable(grid) else grid)
+        _check_launch(compiled.metadata, arch, bound, grid(bound) if callable(grid) else grid)
         if id(compiled) not in seen:
             seen.add(id(compiled))
             launches.note(describe(compiled, bound).model_copy(update=_usage(ptxas.log)))
@@ -113,10 +114,17 @@ def _usage(log: str) -> dict[str, int]:
     return {name: int(match[1]) for name, match in found.items() if match}
 
 
-def _check_launch(metadata: Any, arch: str, grid: Any) -> None:
+def _check_launch(metadata: Any, arch: str, arguments: dict[str, Any], grid: Any) -> None:
     """What the driver would refuse."""
     if metadata.shared > SHARED_MEMORY_BYTES[arch]:
-        raise OutOfResources(metadata.shared, SHARED_MEMORY_BYTES[arch], "shared memory")
+        error = OutOfResources(metadata.shared, SHARED_MEMORY_BYTES[arch], "shared memory")
+        sizes = [str(v) for name, v in arguments.items() if _TILE.match(name) and type(v) is int]
+        error.add_note(
+            f"tiles of {'x'.join(sizes) or 'this size'} in {metadata.num_stages} stages need "
+            f"{metadata.shared / 1024:g} KiB of shared memory; {arch} allows "
+            f"{SHARED_MEMORY_BYTES[arch] // 1024} KiB"
+        )
+        raise error
     if (metadata.tmem_size or 0) > _MAX_TENSOR_MEMORY_COLUMNS:
         raise OutOfResources(metadata.tmem_size, _MAX_TENSOR_MEMORY_COLUMNS, "tensor memory")
     if metadata.num_warps > 32:

@@ -11,8 +11,7 @@ import torch
 from farm.job import Job
 from farm.levels.deviation import MAX_FACTOR, MAX_SHARE, Deviation, agreement, deviation, tolerance
 from farm.levels.distribution import code_histograms
-from farm.tasks.facts import Case
-from farm.tasks.families import OWN
+from farm.tasks.facts import OWN, Case
 from farm.tasks.reference import Reference, load_task
 
 

@@ -19,7 +19,7 @@ _MAIN_TEST = "__name__ == '__main__'"
 
 def parse(job: Job) -> LevelResult:
     result, budget = LevelResult(), job.budget("L0")
-    with reporting_to(result, budget):
+    with reporting_to(result, job, budget):
         check_text(job.candidate.text, entry_point=job.task.entry_point)
         for name, text in job.candidate.helpers.items():
             check_text(text, file=f"{name}.py, ")

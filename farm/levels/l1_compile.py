@@ -13,7 +13,7 @@ MAX_BYTES_WITH_VALUES = 2**26
 
 def compile_candidate(job: Job) -> CompileResult:
     result, budget = CompileResult(arch=None if job.dsl == "cpp" else job.arch), job.budget("L1")
-    with reporting_to(result, budget):
+    with reporting_to(result, job, budget):
         if job.dsl in WITHOUT_COMPILER:
             raise incomplete(f"this farm builds Triton and C++ for the CPU, and not {job.dsl}")
         _compile(job, "compile", result, budget)

@@ -17,11 +17,10 @@ from farm.levels.examiner import Mark, breach
 from farm.levels.runners import reporting_to
 from farm.levels.side import Answer
 from farm.levels.sitting import Sitting
-from farm.results import CorrectnessResult, InputResult
+from farm.results import CorrectnessResult, Coverage, InputResult
 from farm.sandbox.confined import Budget
 from farm.sandbox.messages import Called, Watch
-from farm.tasks.facts import Case
-from farm.tasks.families import OWN
+from farm.tasks.facts import OWN, Case
 from farm.tasks.tensors import raw_bytes, tensors_in
 
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
@@ -69,7 +68,7 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
     result = CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted)
     budget = job.budget("L2")
     run = _Run(sitting, budget, autotuned)
-    with reporting_to(result, budget):
+    with reporting_to(result, job, budget):
         try:
             sitting.seat("candidate", budget)
             run.try_inputs()
@@ -208,10 +207,13 @@ class _Run:
         if self.settled and self.settled.kernels:
             times = self.settled.activity.by_kernel_us if self.settled.activity else {}
             result.kernel = max(self.settled.kernels, key=lambda kernel: times.get(kernel.name, 0))
-            own = sum(
-                times.get(name, 0) for name in {kernel.name for kernel in self.settled.kernels}
-            )
-            result.own_kernel_share = own / sum(times.values()) if any(times.values()) else None
+            own = times.keys() & {kernel.name for kernel in self.settled.kernels}
+            if all_us := sum(times.values()):
+                own_us = sum(times[name] for name in own)
+                result.own_kernel_share = own_us / all_us
+                result.coverage = Coverage(
+                    own_kernels=len(own), all_kernels=len(times), own_us=own_us, all_us=all_us
+                )
 
 
 def _splice(arguments: list[Any], fresh: list[Any], rng: random.Random) -> None:

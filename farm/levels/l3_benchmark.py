@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from farm.errors import Halt, incomplete, rejection
+from farm.errors import Halt, Lost, incomplete, rejection
 from farm.hardware import read_sensors
 from farm.job import Job, Role
 from farm.levels import nsight
@@ -19,8 +19,7 @@ from farm.levels.timings import Samples, compare_with_champion, summarise
 from farm.results import BenchmarkResult, Interval
 from farm.sandbox.confined import FARM_WORK_S, Budget
 from farm.sandbox.messages import Called
-from farm.tasks.facts import Case
-from farm.tasks.families import OWN
+from farm.tasks.facts import OWN, Case
 
 WARM_UP_CALLS = 3
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
@@ -29,7 +28,7 @@ TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets 
 def benchmark(sitting: Sitting) -> BenchmarkResult:
     job = sitting.job
     result, budget = BenchmarkResult(), job.budget("L3")
-    with reporting_to(result, budget):
+    with reporting_to(result, job, budget):
         if job.interpreted:
             raise incomplete("L3 needs a GPU: the time of Triton's interpreter says nothing")
         cases = [case for case in job.facts.cases if case.shape.timed]
@@ -131,6 +130,8 @@ def _blameless(role: Role) -> Iterator[None]:
         yield
     except Halt as halt:
         raise RuntimeError(f"the {role} failed: {halt.failure.feedback}") from None
+    except Lost as error:
+        raise RuntimeError(f"the {role} failed: {error}") from None
 
 
 def _least_time_us(job: Job, case: Case) -> float:

@@ -15,8 +15,7 @@ from farm.levels.sitting import Sitting
 from farm.results import BenchmarkResult, NcuProfile
 from farm.sandbox.confined import Budget, Confined
 from farm.sandbox.profiled import ITERATIONS
-from farm.tasks.facts import Case
-from farm.tasks.families import OWN
+from farm.tasks.facts import OWN, Case
 
 _SECTIONS = ("SpeedOfLight", "MemoryWorkloadAnalysis", "Occupancy", "WarpStateStats")
 _FLOPS = {

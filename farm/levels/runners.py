@@ -51,11 +51,12 @@ def runner_for(
 
 
 @contextmanager
-def reporting_to(result: LevelResult, budget: Budget) -> Iterator[None]:
+def reporting_to(result: LevelResult, job: Job, budget: Budget) -> Iterator[None]:
     """A level's result keeps what was measured before a failure."""
     try:
         yield
     except Halt as halt:
+        job.site.refuse_if_full()
         result.failure = halt.failure
     finally:
         result.seconds = budget.spent

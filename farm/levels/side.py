@@ -84,6 +84,7 @@ class Side:
         in_order = iter(inputs)
         request = Call(map_tensors(lambda _: next(in_order), arguments), outputs, watch)
         reply = self.runner.ask(request, Called, budget)
+        self._job.site.note_progress()
 
         if (torch.cat(guards) != GUARD).any():
             raise rejection("memory", "wrote outside the bounds of an input")

@@ -10,8 +10,7 @@ from farm.config import Device, ServingSetup
 from farm.errors import invalid_task
 from farm.levels.deviation import deviation, rms, tolerance
 from farm.tasks import TaskSource
-from farm.tasks.facts import Case, Facts, Shape
-from farm.tasks.families import OWN
+from farm.tasks.facts import OWN, Case, Facts, Shape
 from farm.tasks.parameters import parameters_of
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in

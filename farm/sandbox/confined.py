@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from farm.errors import Halt, rejection
+from farm.errors import Halt, Lost, rejection
 from farm.sandbox import keeper
 from farm.sandbox.cell import Cell
 from farm.sandbox.channel import MAX_REPLY_BYTES, R, parse_reply, shorten
@@ -119,6 +119,8 @@ class Confined:
         while not self._command(keeper.THAW).ending and time.monotonic() < deadline:
             time.sleep(0.01)
         status = self._command(keeper.REPORT)
+        if status.ending == keeper.KILLED:
+            raise Lost(f"its process {keeper.KILLED[1]}")
         error_class, cause = status.ending or ("crash", "closed its channel to the judge")
         last_words = f". Its output ends:\n{status.output[-1200:]}" if status.output.strip() else ""
         return rejection(error_class, shorten(cause + last_words))

@@ -28,6 +28,8 @@ FREEZE, THAW, REPORT = b"f", b"t", b"r"
 PACKET_BYTES = 2**16
 POLL_S = 0.2
 TAIL_BYTES = 16_000
+# By Linux when memory runs out, or by an operator. The keeper's own kills have a cause.
+KILLED: tuple[ErrorClass, str] = ("crash", "was killed from outside")
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,8 @@ def _proportional_bytes(process: psutil.Process) -> int:
 def _describe(exited: os.waitid_result) -> tuple[ErrorClass, str]:
     if exited.si_code == os.CLD_EXITED:
         return "crash", f"ended its process with exit status {exited.si_status}"
+    if exited.si_status == signal.SIGKILL:
+        return KILLED
     return (
         "crash",
         f"was killed by signal {exited.si_status} ({signal.strsignal(exited.si_status)})",

@@ -7,15 +7,18 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.errors import Lost
 from farm.hardware import Hardware
 from farm.locks import lock
 from farm.source import Source
 
+MIN_FREE_BYTES = 2**25
 # All that a runner inherits. Ray's token and cloud credentials are among what it does not.
 _INHERITED = (
     "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "CUDA_HOME", "CC", "CXX",
@@ -70,6 +73,7 @@ class Site:
         base = self.folder(job_id) / side
         workspace = Workspace(base / "source", base / "scratch")
         if not base.exists():
+            self.refuse_if_full()
             source.write(workspace.source)
             workspace.scratch.mkdir()
         return workspace
@@ -80,14 +84,30 @@ class Site:
         with lock(self.private / "turnstile"):
             held = lock(self.private / "device", shared=not alone)
         with held:
+            self.note_progress()
             yield
+
+    def note_progress(self) -> None:
+        os.utime(self.private)
+
+    def idle_s(self) -> float:
+        return time.time() - self.private.stat().st_mtime
+
+    def refuse_if_full(self) -> None:
+        """With no room for its files, any candidate fails, and in any words."""
+        if shutil.disk_usage(self.root).free < MIN_FREE_BYTES:
+            raise Lost(f"the disk of {self.root} is full")
+
+
+def missing_confinement() -> list[str]:
+    probe = [sys.executable, "-P", "-m", "farm.sandbox.confinement"]
+    return subprocess.run(probe, capture_output=True, text=True, check=True).stdout.split()
 
 
 class SiteOwner:
     def __init__(self, hardware: Hardware, hidden: list[Path]) -> None:
-        probe = [sys.executable, "-P", "-m", "farm.sandbox.confinement"]
-        lacks = subprocess.run(probe, capture_output=True, text=True, check=True).stdout.split()
-        self.site = Site(Path(tempfile.mkdtemp(prefix="farm-")).resolve(), hardware, lacks)
+        root = Path(tempfile.mkdtemp(prefix="farm-")).resolve()
+        self.site = Site(root, hardware, missing_confinement())
         self.site.private.mkdir()
         self.site.baseline_cache.mkdir()
         self._hidden = [self.site.private, *hidden]
@@ -98,9 +118,7 @@ class SiteOwner:
             self._zygote = self._start_zygote()
 
     def close(self) -> None:
-        self._zygote.kill()
         self._zygote.communicate()
-        shutil.rmtree(self.site.root, ignore_errors=True)
 
     def _start_zygote(self) -> subprocess.Popen[bytes]:
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -118,6 +136,7 @@ class SiteOwner:
             listener.listen(256)
             arguments = [
                 listener.fileno(),
+                self.site.root,
                 self.site.hardware.device,
                 ",".join(self.site.lacks),
                 *self._hidden,

@@ -1,11 +1,12 @@
 """Imports torch and Triton once, never touches CUDA, and forks a keeper for each connection.
 
-Started as: python -m farm.sandbox.zygote LISTENER_FD DEVICE MISSING,MECHANISMS HIDDEN_FOLDER...
+Started as: python -m farm.sandbox.zygote LISTENER_FD SITE DEVICE MISSING,MECHANISMS HIDDEN...
 """
 
 import gc
 import os
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -38,5 +39,6 @@ def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Pa
 
 
 if __name__ == "__main__":
-    descriptor, device, lacks, *hidden = sys.argv[1:]
+    descriptor, site, device, lacks, *hidden = sys.argv[1:]
     main(socket.socket(fileno=int(descriptor)), device, lacks.split(","), list(map(Path, hidden)))
+    shutil.rmtree(site, ignore_errors=True)  # Here, as the pool may have been killed.

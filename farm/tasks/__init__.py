@@ -14,9 +14,17 @@ class TaskSource:
     source: Source | None = None  # None for a built-in region.
     from_file: bool = False
 
+    @classmethod
+    def of_text(cls, source: Source) -> "TaskSource":
+        return cls(f"task-{source.sha256[:12]}", source)
+
     @property
     def sha256(self) -> str | None:
         return self.source.sha256 if self.source else None
+
+    @property
+    def key(self) -> str:
+        return self.sha256 or self.name
 
     @property
     def entry_point(self) -> str:

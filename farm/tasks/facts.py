@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from farm.results import Count, Name
 from farm.source import Source
 
+OWN = "own"  # The family of the task's own inputs.
+
 
 @dataclass(frozen=True)
 class TensorSpec:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-OWN = "own"
+from farm.tasks.facts import OWN
 
 
 def _tail_negated(x: Tensor) -> Tensor:

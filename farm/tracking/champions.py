@@ -2,40 +2,47 @@
 
 from typing import NamedTuple
 
+import polars as pl
+
 from farm.job import Champion
 from farm.record import Record
 from farm.tracking.journal import Journal
 
 
 class Title(NamedTuple):
-    task: str  # A region's name, or the hash of an imported task.
-    hardware: str
-    serving: str
+    """Its fields are columns of the index."""
+
+    task: str | None
+    hardware: str | None
+    serving: str | None
 
 
 def title_of(record: Record) -> Title:
-    task = record.task_sha256 or record.target_region
-    return Title(task or "", record.hardware or "", record.serving or "")
+    return Title(record.task_key, record.hardware, record.serving)
+
+
+def reigning(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows.filter("promoted").sort("offset").unique(Title._fields, keep="last")
 
 
 class Champions:
     """A promotion is one line of the journal, so it either happened or did not."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, rows: pl.LazyFrame) -> None:
         self._journal = journal
-        self._holders: dict[Title, Record] = {}
-        for record, _ in journal.read(holding=b'"promoted":true'):
-            self.notice(record)
+        holders = journal.at(reigning(rows).select("offset").collect().to_series())
+        self._holders = {title_of(record): record for record in holders}
 
     def notice(self, record: Record) -> None:
         if record.promoted:
             self._holders[title_of(record)] = record
 
     def current(self, title: Title) -> Champion | None:
-        holder = self._holders.get(title)
-        if holder is None or holder.source_sha256 is None:
+        if not (holder := self._holders.get(title)):
             return None
-        return Champion(holder.record_id, self._journal.source(holder.source_sha256))
+        if not (source := self._journal.source(holder.source_sha256)):
+            raise RuntimeError(f"the champion's sources/{holder.source_sha256}.json is missing")
+        return Champion(holder.record_id, source)
 
     def was_measured_against_current(self, record: Record) -> bool:
         holder = self._holders.get(title_of(record))

@@ -1,7 +1,7 @@
 """telemetry.jsonl, which is only ever appended to, and the sources that its records name."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pydantic import ValidationError
 
@@ -12,41 +12,68 @@ from farm.source import Source
 
 class Journal:
     def __init__(self, home: Home) -> None:
-        self._home = home
-        home.journal.touch()
+        self.home = home
 
     @property
     def size(self) -> int:
-        return self._home.journal.stat().st_size
+        return self.home.journal.stat().st_size if self.home.journal.exists() else 0
 
-    def append(self, record: Record, sources: list[Source]) -> None:
-        for source in sources:
-            path = self._home.sources / f"{source.sha256}.json"
-            if not path.exists():
-                draft = path.with_suffix(".part")
-                draft.write_text(source.model_dump_json(), "utf-8")
-                draft.replace(path)
-        with self._home.journal.open("ab+") as file:
-            # A crash may have torn the last line, which must not take this one with it.
-            torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            file.write(b"\n" * torn + record.model_dump_json().encode() + b"\n")
-            file.flush()
+    def seal(self) -> None:
+        """A crash may have torn the last line, which must not take the next one with it."""
+        with self.home.journal.open("ab+") as file:
+            if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                file.write(b"\n")
+
+    def append(self, records: list[Record]) -> list[int]:
+        """Returns where each starts. If the disk fills, the first few may have been written."""
+        offsets = []
+        with self.home.journal.open("ab", buffering=0) as file:
+            for record in records:
+                offsets.append(file.tell())
+                unwritten = record.model_dump_json().encode() + b"\n"
+                try:
+                    while unwritten:
+                        unwritten = unwritten[file.write(unwritten) :]
+                except OSError:
+                    file.truncate(offsets[-1])  # Half a line would trip every other reader.
+                    raise
             os.fsync(file.fileno())
+        return offsets
 
-    def source(self, sha256: str) -> Source:
-        return Source.model_validate_json((self._home.sources / f"{sha256}.json").read_bytes())
+    def keep(self, source: Source, *, durably: bool = False) -> None:
+        """A source's modification time is its last use, by which `farm prune` goes."""
+        path = self.home.sources / f"{source.sha256}.json"
+        if path.exists() and not durably:
+            path.touch()
+            return
+        with (draft := path.with_suffix(".part")).open("w", encoding="utf-8") as file:
+            print(source.model_dump_json(), file=file, flush=True)
+            if durably:
+                os.fsync(file.fileno())
+        draft.replace(path)
 
-    def batch(self, batch_id: str) -> list[Record]:
-        found = self.read(holding=batch_id.encode(errors="replace"))
-        return [record for record, _ in found if record.batch_id == batch_id]
+    def source(self, sha256: str | None) -> Source | None:
+        """None once it has been pruned."""
+        try:
+            return Source.model_validate_json((self.home.sources / f"{sha256}.json").read_bytes())
+        except FileNotFoundError:
+            return None
 
-    def read(self, start: int = 0, *, holding: bytes = b"") -> Iterator[tuple[Record, int]]:
-        """Each whole record from a byte offset, with the offset after it."""
-        with self._home.journal.open("rb") as file:
+    def at(self, offsets: Iterable[int]) -> list[Record]:
+        return [next(self.read(offset))[1] for offset in offsets]
+
+    def read(self, start: int) -> Iterator[tuple[int, Record]]:
+        """Each whole record from a byte offset, with its own offset."""
+        with self.home.journal.open("rb") as file:
             file.seek(start)
             for line in file:
-                if holding in line and line.endswith(b"\n"):
-                    try:
-                        yield Record.model_validate_json(line), file.tell()
-                    except ValidationError:
-                        continue
+                if record := parse_line(line):
+                    yield start, record
+                start += len(line)
+
+
+def parse_line(line: bytes) -> Record | None:
+    try:
+        return Record.model_validate_json(line)
+    except ValidationError:
+        return None

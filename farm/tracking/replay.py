@@ -1,22 +1,24 @@
 """Making a record's submission again, with its seed."""
 
-import json
+from typing import TYPE_CHECKING
 
+from farm.errors import FarmError
 from farm.record import Record
 from farm.submission import Request, new_id
 from farm.tasks import TaskSource
-from farm.tracking.journal import Journal
+
+if TYPE_CHECKING:
+    from farm.tracking.archive import Archive
 
 
-def replay_request(
-    journal: Journal, candidate_id: str, batch_id: str
-) -> tuple[Request, Record] | None:
-    """From the latest record that has this candidate or record id, and reached a level."""
-    mentions = journal.read(holding=json.dumps(candidate_id, ensure_ascii=False).encode())
-    found = [r for r, _ in mentions if candidate_id in (r.candidate_id, r.record_id) and r.l0]
-    if not (found and (record := found[-1]).source_sha256 and record.target_region):
-        return None
-    task = journal.source(record.task_sha256) if record.task_sha256 else None
+def replay_request(archive: "Archive", candidate_id: str, batch_id: str) -> tuple[Request, Record]:
+    """From the latest record that has this candidate or record id."""
+    record = archive.latest(candidate_id)
+    if not (record and record.l0 and record.target_region):
+        raise FarmError(f"no candidate with the id {candidate_id} has been run on this farm")
+    candidate, task = archive.source(record.source_sha256), archive.source(record.task_sha256)
+    if not candidate or (record.task_sha256 and not task):
+        raise FarmError(f"the source of {candidate_id} has been pruned")
     request = Request(
         id=new_id(),
         batch_id=batch_id,
@@ -24,7 +26,7 @@ def replay_request(
         state_vector=record.state_vector,
         tags=record.tags,
         candidate_path=record.candidate_path,
-        candidate=journal.source(record.source_sha256),
+        candidate=candidate,
         task=TaskSource(record.target_region, task, from_file=record.task_is_named),
         replay_of=record.record_id,
         seed=record.l2.seed if record.l2 else None,

@@ -1,4 +1,5 @@
 import pytest
+from farm.tracking.mlflow_mirror import MlflowMirror
 from mlflow import MlflowClient
 
 from farm import Record
@@ -6,7 +7,6 @@ from farm.home import Home
 from farm.source import Source
 from farm.tracking.champions import Champions, title_of
 from farm.tracking.journal import Journal
-from farm.tracking.mlflow_mirror import MlflowMirror
 
 
 @pytest.fixture

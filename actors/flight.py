@@ -1,0 +1,124 @@
+"""One submission's way through the cascade, on as many devices as it takes."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from actors.meters import Meters
+from actors.pools import Pools
+from actors.ray_errors import cause_of, describe
+from actors.scheduler import Scheduler
+from farm.attempts import Attempts, Setback
+from farm.cascade import run_cascade
+from farm.config import Options
+from farm.errors import Failure, Halt, Level, Lost
+from farm.job import Job
+from farm.provenance import new_record, stamp
+from farm.record import Record
+from farm.results import LevelResult
+from farm.reuse import Reusable
+from farm.submission import Request, new_id
+from farm.tracking.champions import title_of
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Services:
+    """What all flights share."""
+
+    scheduler: Scheduler
+    recorder: Any
+    meters: Meters = field(default_factory=Meters)
+    reusable: Reusable = field(default_factory=Reusable)
+
+
+class Flight:
+    def __init__(self, request: Request, options: Options) -> None:
+        self.request, self.options = request, options
+        self.stage = "queued"
+        self.job_id: str | None = None
+        self.cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._level: Level = "L0"
+
+    async def judge(self, services: Services) -> tuple[Record, bool]:
+        """Its record, and whether it has earned promotion."""
+        attempts, failed_on = Attempts(), None
+        blank = new_record(self.request, self.options)
+        try:
+            if not (self.request.candidate and self.request.task and blank.dsl):
+                raise Halt(self.request.failure or Failure("error", "the request is empty"))
+            while True:
+                self.stage, self._level, queued_at = "queued", "L0", time.monotonic()
+                driver = self.request.batch_id
+                async with services.scheduler.place(
+                    self.options, blank.dsl, driver, failed_on
+                ) as pools:
+                    services.meters.observe("queued", "placed", time.monotonic() - queued_at)
+                    record = blank.model_copy()
+                    try:
+                        won = await self._attempt(services, pools, record, alone=bool(failed_on))
+                        if await pools.vouches_for(record):
+                            services.reusable.offer(record, won)
+                            return record, won
+                        reason = f"{record.feedback}\nand then the device failed the canary"
+                        setback: Setback = "device" if pools.state == "gone" else "worker"
+                    except Exception as error:
+                        logger.exception("an attempt at %s failed", self.request.id)
+                        reason, setback = describe(error), await _setback(error, pools)
+                services.meters.count_setback(setback)
+                failed_on = pools
+                if failure := attempts.give_up(setback, reason, self._level):
+                    record.fail(failure)
+                    return record, False
+        except Halt as halt:
+            blank.fail(halt.failure)
+            return blank, False
+
+    async def _attempt(
+        self, services: Services, pools: Pools, record: Record, *, alone: bool
+    ) -> bool:
+        request, options = self.request, self.options
+        assert request.candidate and request.task and record.dsl
+        self.stage = "task check"
+        setup = options.setup_for(request.task.key, pools.device)
+        stamp(record, pools.site, setup)
+        facts = await pools.facts(request.task, setup, options)
+        if isinstance(facts, Failure):
+            record.fail(facts)
+            return False
+        champion = None
+        if options.profile.competitive:
+            champion = await services.recorder.champion.remote(title_of(record))
+        record.champion_id = champion.record_id if champion else None
+        if not options.fresh and services.reusable.fill(record):
+            return False
+        self.job_id = new_id()
+        job = Job(
+            self.job_id, request.candidate, record.dsl, request.task, facts, options, pools.site,
+            setup, champion, alone, request.seed,
+        )  # fmt: skip
+
+        async def run(level: Level) -> LevelResult:
+            if self.cancelled.done():
+                raise asyncio.CancelledError
+            self.stage = self._level = level
+            start = time.monotonic()
+            result = await pools.run(level, job, record)
+            outcome = result.failure.verdict if result.failure else "passed"
+            services.meters.observe(level, outcome, time.monotonic() - start)
+            return result
+
+        try:
+            return await run_cascade(job, record, run)
+        finally:
+            self.job_id = None
+            await pools.release(job)
+
+
+async def _setback(error: Exception, pools: Pools) -> Setback:
+    if not await pools.is_sound():
+        return "device"
+    return "worker" if isinstance(cause_of(error), Lost) else "farm"

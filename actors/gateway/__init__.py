@@ -1,0 +1,1 @@
+"""The HTTP gateway, which speaks KernelGYM's protocol."""

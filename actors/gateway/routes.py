@@ -1,0 +1,83 @@
+"""The gateway's routes."""
+
+import asyncio
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from actors.gateway.desk import Desk, QueueFull
+from actors.gateway.guards import Gatekeeper, RateLimit
+from actors.gateway.protocol import MAX_BATCH, Batch, Evaluation, Reply
+from actors.gateway.settings import GatewaySettings
+from farm.errors import explain
+
+MAX_BODY_BYTES = 2**24
+
+
+def application(desk: Desk, settings: GatewaySettings) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+    app.add_middleware(Gatekeeper, token=settings.token)
+    rate = RateLimit(settings.rate, MAX_BATCH)
+
+    async def evaluate_all(evaluations: list[Evaluation]) -> list[Reply]:
+        later = {"Retry-After": "1"}
+        if not rate.admits(len(evaluations)):
+            raise HTTPException(429, f"over {rate.per_second:g} submissions a second", later)
+        try:
+            return await asyncio.gather(*map(desk.evaluate, evaluations))
+        except QueueFull:
+            raise HTTPException(429, "the farm's queue is full", later) from None
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse(_: Request, error: RequestValidationError) -> JSONResponse:
+        return JSONResponse(
+            {"error_code": "VALIDATION_ERROR", "detail": explain(error)[:1000]}, 400
+        )
+
+    @app.post("/evaluate", response_model_exclude_none=True)
+    async def evaluate(evaluation: Evaluation) -> Reply:
+        return (await evaluate_all([evaluation]))[0]
+
+    @app.post("/evaluate/batch")
+    async def evaluate_batch(batch: Batch) -> dict[str, Any]:
+        replies = await evaluate_all(batch.tasks)
+        statuses = [reply.status for reply in replies]
+        return {
+            "batch_id": batch.batch_id,
+            "total_tasks": len(replies),
+            "completed_tasks": statuses.count("completed"),
+            "failed_tasks": statuses.count("failed") + statuses.count("cancelled"),
+            "results": [reply.model_dump(exclude_none=True) for reply in replies],
+            "batch_status": "processing" if "processing" in statuses else "completed",
+        }
+
+    @app.get("/status/{task_id:path}", response_model_exclude_none=True)
+    async def status(task_id: str) -> Reply:
+        if reply := await desk.look_up(task_id):
+            return reply
+        raise HTTPException(404, "there is no such task")
+
+    @app.get("/results/{task_id:path}", response_model_exclude_none=True)
+    async def results(task_id: str) -> Reply:
+        if (reply := await status(task_id)).completed_at:
+            return reply
+        raise HTTPException(404, "the task has not finished")
+
+    @app.get("/records/{task_id:path}")
+    async def record(task_id: str) -> Response:
+        if found := await desk.record(task_id):
+            return Response(found.model_dump_json(), media_type="application/json")
+        raise HTTPException(404, "the task has no record")
+
+    @app.delete("/tasks/{task_id:path}")
+    async def cancel(task_id: str) -> dict[str, str]:
+        if await desk.cancel(task_id):
+            return {"message": "cancelled"}
+        raise HTTPException(404, "there is no such task, or it has finished")
+
+    app.get("/health")(desk.health)
+    return app

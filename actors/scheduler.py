@@ -1,0 +1,110 @@
+"""Gives waiting work the next free place on a device that suits it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from actors.pools import Pools
+from actors.queue import FairQueue
+from actors.roster import Roster
+from farm.config import Bounds, Device, Options
+from farm.dsl import Dsl
+from farm.errors import Failure, Halt, incomplete
+
+
+class Need(NamedTuple):
+    device: Device
+    hardware: str
+    patience_s: float
+    avoid: str | None  # The pools on which it has just failed.
+
+    def fits(self, device: Device, name: str) -> bool:
+        return device == self.device and self.hardware.lower() in name.lower()
+
+
+class Scheduler:
+    def __init__(self, home: Path, bounds: Bounds, lost: Callable[[], None]) -> None:
+        self.roster = Roster(home, bounds, self._changed)
+        self._lost = lost
+        self._queue: FairQueue[Need, asyncio.Future[Pools]] = FairQueue()
+        self._unserved_since: dict[Need, float] = {}
+
+    @asynccontextmanager
+    async def place(
+        self, options: Options, dsl: Dsl, driver: str, avoid: Pools | None = None
+    ) -> AsyncIterator[Pools]:
+        need = Need(
+            self._device_for(options, dsl),
+            options.hardware or "",
+            options.profile.patience_s,
+            avoid.id if avoid else None,
+        )
+        turn = asyncio.get_running_loop().create_future()
+        self._queue.put(turn, options.priority, driver, need)
+        self._assign()
+        try:
+            yield await turn
+        finally:
+            if turn.done() and not turn.cancelled() and not turn.exception():
+                turn.result().jobs -= 1
+                self._assign()
+
+    def tick(self) -> None:
+        """Follows the cluster, and turns away what no device will take."""
+        self.roster.reconcile()
+        now = time.monotonic()
+        unserved = [need for need in self._queue.needs() if not self._suitable(need)]
+        self._unserved_since = {need: self._unserved_since.get(need, now) for need in unserved}
+        for need, since in self._unserved_since.items():
+            if failure := self._hopeless(need, now - since):
+                while turn := self._queue.take(need.__eq__):
+                    if not turn.done():
+                        turn.set_exception(Halt(failure))
+
+    def _device_for(self, options: Options, dsl: Dsl) -> Device:
+        if options.device == "cuda" and not self.roster.expects_gpus:
+            raise incomplete("--device cuda was asked for, and the farm has no GPU")
+        if self.roster.expects_gpus and options.device != "cpu" and dsl != "cpp":
+            return "cuda"
+        self.roster.wants_cpu = True
+        return "cpu"
+
+    def _changed(self, pools: Pools) -> None:
+        if pools.state == "gone":
+            self._lost()
+        self._assign()
+
+    def _assign(self) -> None:
+        free = [p for p in self.roster.pools if p.state == "in service" and p.jobs < p.slots]
+        while free:
+            pools = min(free, key=lambda pools: pools.jobs / pools.slots)
+            turn = self._queue.take(partial(self._may_take, pools))
+            if turn and not turn.done():
+                pools.jobs += 1
+                turn.set_result(pools)
+            if not turn or pools.jobs == pools.slots:
+                free.remove(pools)
+
+    def _may_take(self, pools: Pools, need: Need) -> bool:
+        if pools.id == need.avoid:
+            return self._suitable(need) == [pools]
+        return need.fits(pools.device, pools.name)
+
+    def _suitable(self, need: Need) -> list[Pools]:
+        working = [pools for pools in self.roster.pools if pools.state == "in service"]
+        return [pools for pools in working if need.fits(pools.device, pools.name)]
+
+    def _hopeless(self, need: Need, waited_s: float) -> Failure | None:
+        names = sorted(name for device, name in self.roster.seen if device == need.device)
+        unknown = names and not any(need.fits(need.device, name) for name in names)
+        if unknown and not self.roster.is_starting():
+            return incomplete(f"the farm has no {need.hardware}; it has {', '.join(names)}").failure
+        if waited_s < need.patience_s:
+            return None
+        reasons = {p.reason for p in self.roster.pools if p.device == need.device and p.reason}
+        why = "; ".join(sorted(reasons)) or "none is free within the farm's bounds"
+        return Failure("error", f"no device could take it for {need.patience_s:g} s: {why}")

@@ -1,0 +1,26 @@
+"""When to try a verification again, and whose fault it is if it never ends."""
+
+from collections import Counter
+from typing import Literal
+
+from farm.errors import Failure, Level
+
+# "worker": a runner, judge, engine or device died while it ran the candidate.
+# "device": its pool or node went away, or fails the canary whatever it runs.
+Setback = Literal["worker", "device", "farm"]
+LIMITS: dict[Setback, int] = {"worker": 3, "device": 8, "farm": 3}
+
+
+class Attempts:
+    def __init__(self) -> None:
+        self.setbacks: Counter[Setback] = Counter()
+
+    def give_up(self, setback: Setback, reason: str, level: Level) -> Failure | None:
+        """The verdict, once there have been enough of one kind."""
+        self.setbacks[setback] += 1
+        if (count := self.setbacks[setback]) < LIMITS[setback]:
+            return None
+        if setback == "worker":
+            feedback = f"it took a worker down in each of {count} attempts: {reason}"
+            return Failure("rejected", feedback, "crash", level)
+        return Failure("error", f"{count} attempts failed, the last with {reason}")

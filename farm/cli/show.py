@@ -1,0 +1,61 @@
+"""farm show"""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Argument, Option
+
+from farm.cli import display
+from farm.cli.finding import open_archive
+from farm.cli.options import Address, Json
+from farm.errors import FarmError
+from farm.record import Record
+
+
+def show(
+    candidate_id: Annotated[str, Argument(help="A candidate's id, or a record's.")],
+    source: Annotated[bool, Option("--source", help="Print its source instead.")] = False,
+    json: Json = False,
+    address: Address = None,
+) -> None:
+    """Print a candidate's latest record."""
+    with open_archive(address) as archive:
+        if not (record := archive.latest(candidate_id)):
+            raise FarmError(f"there is no record of a candidate {candidate_id}")
+        if source:
+            if not (found := archive.source(record.source_sha256)):
+                raise FarmError(f"the source of {candidate_id} was unreadable, or has been pruned")
+            display.print_json(found) if json else print(display.plain(found.text), end="")
+        elif json:
+            display.print_json(record)
+        else:
+            print(display.headline(record))
+            display.print_fields([*_identity(record), *_levels(record)])
+
+
+def _identity(record: Record) -> Iterator[tuple[str, object]]:
+    yield "task", record.target_region
+    yield "file", record.candidate_path
+    yield "language", record.dsl
+    yield "hardware", record.hardware
+    yield "record", f"{record.record_id} of batch {record.batch_id}, {record.timestamp:%F %T} UTC"
+    yield "reused from", record.reused_from
+    yield "tags", record.tags
+    yield "feedback", record.feedback
+    yield "lesson", record.lesson
+
+
+def _levels(record: Record) -> Iterator[tuple[str, object]]:
+    if l1 := record.l1:
+        yield "L1", f"{l1.seconds:.2g} s for {l1.arch or 'the CPU'}"
+    if l2 := record.l2:
+        worst = display.figure(l2.max_deviation, ", worst deviation {:.2g}")
+        yield "L2", f"{l2.inputs} inputs{worst}{display.figure(l2.tolerance, ', tolerance {:g}')}"
+    for shape in record.l3.shapes if record.l3 else []:
+        time = f"{shape.candidate.time_us:.4g} µs"
+        yield "L3", f"{shape.shape}: {time}, speedup {shape.speedup_vs_baseline}"
+    for level in record.l4.concurrencies if record.l4 else []:
+        rate = f"{level.tokens_per_s:,.0f} tok/s"
+        yield "L4", f"concurrency {level.concurrency}: {rate}, speedup {level.speedup_vs_baseline}"
+    for result in filter(None, [record.l3, record.l4]):
+        yield "flags", "\n".join(result.flags)

@@ -1,0 +1,86 @@
+"""farm ui"""
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Option
+
+from farm.cli.display import plain
+from farm.cli.finding import cluster_for
+from farm.cli.options import Address, Task
+from farm.errors import FarmError
+from farm.home import Home
+from farm.submission import task_key
+
+
+def ui(
+    task: Task = None,
+    port: Annotated[int, Option(min=1, max=65535, help="On loopback.")] = 5000,
+    browser: Annotated[bool, Option(help="Open a browser.")] = True,
+    address: Address = None,
+) -> None:
+    """Open the leaderboard in MLflow, at TASK or else at the task last verified."""
+    from farm.tracking.archive import Archive
+    from farm.tracking.mlflow.store import Store, experiment_name, ranked_view
+
+    home = Home.from_environment().create()
+    if cluster_for(address):
+        raise FarmError("run `farm ui` on the cluster's head node, and forward its port")
+    record = Archive(home).last(task and task_key(task))
+    if task and not record:
+        raise FarmError(f"there are no records of {task}")
+    view = ranked_view(Store(home).experiment(experiment_name(record))) if record else ""
+    with contextlib.ExitStack() as serving:
+        base = home.tracking_uri.rstrip("/")
+        if server := not home.has_mlflow_server and serving.enter_context(_server(home, port)):
+            base = f"http://127.0.0.1:{port}"
+        print(plain(f"{base}/{view}"), flush=True)
+        if browser:
+            webbrowser.open(f"{base}/{view}")
+        if server:
+            with contextlib.suppress(KeyboardInterrupt):
+                server.wait()
+
+
+@contextlib.contextmanager
+def _server(home: Home, port: int) -> Iterator[subprocess.Popen[bytes]]:
+    import psutil
+
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise FarmError(f"cannot listen on port {port}: {error.strerror}. Try --port") from None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    command = ["mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    with (log := home.run / "ui.log").open("w") as output:
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", *command, "--no-serve-artifacts"],
+            env=home.mlflow_environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            cwd=home.run,
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        while not _is_listening(port):
+            if server.poll() is not None:
+                raise FarmError(f"MLflow did not start: see {log}")
+            time.sleep(0.1)
+        yield server
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            started = [psutil.Process(server.pid), *psutil.Process(server.pid).children(True)]
+            for process in reversed(started):
+                process.terminate()
+            psutil.wait_procs(started, timeout=10)
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,95 @@
+"""What this machine can and cannot verify, and how to mend it."""
+
+import os
+import shutil
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pynvml
+
+from farm import hardware
+from farm.errors import FarmError
+from farm.home import Home
+from farm.sandbox.site import missing_confinement
+
+MIN_DRIVER = 580  # For the CUDA 13 that torch is built with.
+MIN_FREE_GIB = 2
+_CONFINEMENT = {
+    "namespaces": "allow unprivileged user namespaces (sysctl user.max_user_namespaces, and on "
+    "Ubuntu kernel.apparmor_restrict_unprivileged_userns=0); in a container, allow `unshare`",
+    "landlock": "use Linux 5.13 or later, with `landlock` in the `lsm=` boot parameter",
+    "seccomp": "use a kernel with CONFIG_SECCOMP_FILTER",
+}
+
+
+class Finding(NamedTuple):
+    subject: str
+    found: str
+    remedy: str | None = None  # None if all is well.
+    fatal: bool = False  # Nothing can be verified until it is mended.
+
+
+def diagnose() -> list[Finding]:
+    return [*_gpus(), *_compiler(), *_sandbox(), *_disks()]
+
+
+def _gpus() -> Iterator[Finding]:
+    try:
+        pynvml.nvmlInit()
+        gpus = [hardware.gpu(str(index)) for index in range(pynvml.nvmlDeviceGetCount())]
+    except pynvml.NVMLError:
+        gpus = []
+    if not gpus:
+        yield Finding(
+            "GPU",
+            "none: Triton gets L0, L1 and an interpreted L2; C++ for the CPU gets all five levels",
+            f"for L3 and L4 of GPU kernels, use a host with NVIDIA's driver {MIN_DRIVER} or later",
+        )
+        return
+    for gpu in gpus:
+        old = int((gpu.driver or "0").partition(".")[0]) < MIN_DRIVER
+        remedy = f"install NVIDIA's driver {MIN_DRIVER} or later" if old else None
+        yield Finding("GPU", f"{gpu.name}, {gpu.arch}, driver {gpu.driver}", remedy, old)
+    parameters = Path("/proc/driver/nvidia/params")
+    for_admins = parameters.exists() and "RmProfilingAdminOnly: 1" in parameters.read_text()
+    if not (ncu := shutil.which("ncu")):
+        yield Finding("ncu", "missing: L3's `ncu` fields are null", "put Nsight Compute on PATH")
+    elif for_admins:
+        remedy = "load the driver with NVreg_RestrictProfilingToAdminUsers=0"
+        yield Finding("ncu", "the driver keeps its counters for administrators", remedy)
+    else:
+        yield Finding("ncu", ncu)
+
+
+def _compiler() -> Iterator[Finding]:
+    if compiler := shutil.which(os.environ.get("CXX", "c++")):
+        yield Finding("compiler", compiler)
+    else:
+        found = "missing: C++ candidates, and Triton's launchers on a GPU, cannot be built"
+        yield Finding("compiler", found, "install g++")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        yield Finding("Python.h", "missing: no extension can be built", "install Python's headers")
+
+
+def _sandbox() -> Iterator[Finding]:
+    missing = missing_confinement()
+    for name, remedy in _CONFINEMENT.items():
+        if name in missing:
+            yield Finding(name, "missing: candidates are confined without it", remedy)
+        else:
+            yield Finding(name, "confines candidates")
+
+
+def _disks() -> Iterator[Finding]:
+    try:
+        folders = {"FARM_HOME": Home.from_environment().create().root}
+    except FarmError as error:
+        folders = {}
+        yield Finding("FARM_HOME", str(error), "set FARM_HOME to a folder that you can write", True)
+    for name, folder in (folders | {"TMPDIR": Path(tempfile.gettempdir())}).items():
+        free_gib = shutil.disk_usage(folder).free / 2**30
+        remedy = f"free some space, or set {name}" if free_gib < MIN_FREE_GIB else None
+        yield Finding(name, f"{folder}, with {free_gib:,.1f} GiB free", remedy)

@@ -1,0 +1,34 @@
+"""Recent verifications, for submissions that ask exactly the same."""
+
+import hashlib
+from collections import OrderedDict
+
+from farm.record import Record
+
+MAX_KEPT = 10_000
+_DECIDING = {
+    "source_sha256", "task_sha256", "target_region", "hardware", "serving", "versions",
+    "champion_id",
+}  # fmt: skip
+
+
+class Reusable:
+    def __init__(self) -> None:
+        self._records: OrderedDict[bytes, str] = OrderedDict()  # JSON takes a fifth of the memory.
+
+    def offer(self, record: Record, won: bool) -> None:
+        derived = record.replay_of or record.reused_from
+        if record.verdict in ("passed", "rejected") and not (won or derived):
+            self._records[_key(record)] = record.model_dump_json()
+            if len(self._records) > MAX_KEPT:
+                self._records.popitem(last=False)
+
+    def fill(self, record: Record) -> bool:
+        if earlier := not record.replay_of and self._records.get(_key(record)):
+            record.reuse(Record.model_validate_json(earlier))
+        return bool(earlier)
+
+
+def _key(record: Record) -> bytes:
+    options = {k: v for k, v in record.options.items() if k not in ("fresh", "priority")}
+    return hashlib.sha256(f"{record.model_dump_json(include=_DECIDING)}{options}".encode()).digest()

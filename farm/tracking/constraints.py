@@ -1,0 +1,58 @@
+"""A task's constraints: the lessons of its failures, merged and ranked."""
+
+from collections import defaultdict
+
+import polars as pl
+
+from farm.record import Record
+from farm.tracking.journal import Journal
+
+MAX_CONSTRAINTS = 50
+MAX_EXAMPLE = 300
+_CAUSE = ("failed_level", "error_class", "lesson")
+
+
+def constraints(rows: pl.LazyFrame, journal: Journal) -> pl.DataFrame:
+    """The commonest first, each with its latest example."""
+    ranked = (
+        rows.filter(pl.col("lesson").is_not_null(), pl.col("replay_of").is_null())
+        .group_by(_CAUSE)
+        .agg(pl.len().alias("count"), pl.col("offset").max())
+        .sort("count", "offset", descending=True)
+        .head(MAX_CONSTRAINTS)
+        .collect()
+    )
+    latest = journal.at(ranked["offset"])
+    examples = [" ".join((record.feedback or "").split()) for record in latest]
+    return ranked.select(
+        pl.col("failed_level").alias("level"),
+        "error_class",
+        "lesson",
+        "count",
+        pl.Series("example", [_ends(example) for example in examples], pl.String),
+        pl.Series("candidate_id", [record.candidate_id for record in latest], pl.String),
+    )
+
+
+def _ends(text: str) -> str:
+    """Feedback starts with the line, and ends with the reason."""
+    third = MAX_EXAMPLE // 3
+    return text if len(text) <= MAX_EXAMPLE else f"{text[:third]} [...] {text[-2 * third :]}"
+
+
+class ConstraintCounts:
+    """How many rows `constraints` would give for each task, kept up without a query."""
+
+    def __init__(self, rows: pl.LazyFrame) -> None:
+        self._causes: defaultdict[str | None, set[int]] = defaultdict(set)
+        taught = rows.filter(pl.col("lesson").is_not_null(), pl.col("replay_of").is_null())
+        distinct = taught.select("task", *_CAUSE).unique()
+        for task, *cause in distinct.group_by("task").head(MAX_CONSTRAINTS).collect().iter_rows():
+            self._causes[task].add(hash(tuple(cause)))
+
+    def notice(self, record: Record) -> None:
+        if record.lesson and not record.replay_of and self.of(record.task_key) < MAX_CONSTRAINTS:
+            self._causes[record.task_key].add(hash(tuple(getattr(record, n) for n in _CAUSE)))
+
+    def of(self, task: str | None) -> int:
+        return len(self._causes.get(task, ())) if task else 0

@@ -1,0 +1,81 @@
+"""What a rejection teaches, worded for a generator's prompt.
+
+Failures with one cause get the same words, so a lesson leaves out lines, indices and values.
+"""
+
+import re
+
+from farm.errors import ErrorClass
+from farm.record import Record
+
+MAX_CAUSE = 140
+
+# The first pattern that the feedback holds decides. Its groups fill the lesson's gaps.
+_BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
+    ("import", r"`(\w+)` is used but never imported", "Import `{}` before using it."),
+    ("import", r"No module named '(\w+)", "Do not import `{}`: it is not installed."),
+    ("type", r"no entry point: `(\w+)`", "Define the entry point `{}` at the top level."),
+    ("type", r"`\w+` is not defined", "Define every name that the code uses."),
+    ("shared_memory", r"(sm_\d+) allows (\d+) KiB",
+     "Use smaller tiles or fewer stages: {} allows a block {} KiB of shared memory."),
+    ("compile", r"must be a power of 2", "Make each block size and `tl.arange` a power of 2."),
+    ("compile", r"unsupported AST node type: (\w+)", "Triton kernels cannot use Python's `{}`."),
+    ("compile", r"has no attribute '(\w+)'", "Do not use `{}`: this Triton does not have it."),
+    ("numerical", r"\] is -?nan, wanted", "Write every output element, mask every load, and keep "
+     "intermediates finite (subtract the maximum before `exp`): outputs were NaN."),
+    ("numerical", r"\] is -?inf, wanted", "Avoid overflow: outputs were infinite."),
+    ("numerical", r"scaled wrongly", "Check constants, divisors and rounding: outputs were off by "
+     "a constant factor."),
+    ("numerical", r"family '(times 30|outliers|plus 5|fp8 maximum)'", "Be right on large values."),
+    ("numerical", r"family '(negated|tail negated|minus 10)'", "Be right on negative values: "
+     "check the padding of masked loads and the start of each maximum."),
+    ("numerical", r"family '(times 1e-3|row scales|fp8 denormals)'", "Be right on tiny "
+     "values and rows of zeros: check `eps` and divisions."),
+    ("numerical", r"family 'ties'", "Stay right when values are equal."),
+    ("shape", r"; wanted (\w+)\[", "Return plain `{}` tensors of the reference's shape."),
+    ("memory", r"^wrote ", "Mask every store: it wrote outside a buffer."),
+]  # fmt: skip
+# `{}` is the error's last line.
+_BY_CLASS: dict[ErrorClass, str] = {
+    "syntax": "Send valid Python: {}",
+    "import": "The file must import cleanly: {}",
+    "type": "Use decorators and library calls as they are defined: {}",
+    "abi": "Launch kernels with the arguments and grid that they take: {}",
+    "register": "Use fewer warps or smaller tiles: the kernel needs too many registers or threads.",
+    "shared_memory": "Use smaller tiles or fewer stages: the kernel needs too much on-chip memory.",
+    "arch_compat": "Use only what the target GPU supports: {}",
+    "compile": "Avoid this compiler error: {}",
+    "numerical": "Match the reference at every shape: check indices, strides and masks.",
+    "precision": 'Pass input_precision="ieee" to `tl.dot`: TF32 is too coarse for FP32 outputs.',
+    "distribution": "Round to FP8 to nearest even, keep denormals, and clamp only at its maximum.",
+    "shape": "Return what the reference returns, at the task's shapes.",
+    "mutation": "Leave the inputs unchanged, and write to new tensors.",
+    "stale": "Compute the answer on every call: a cached one is detected.",
+    "no_kernel": "Do the work in your own kernels: calling torch for the answer is rejected.",
+    "memory": "Stay inside each buffer, and within the memory limit.",
+    "race": "Synchronise every access that threads share.",
+    "crash": "Avoid this error at run time: {}",
+    "timeout": "Finish within the time limit: no endless loops, and no tiles too large to compile.",
+    "regression": "Be at least as fast as the champion.",
+    "timing_fraud": "Do the same work on every call, inside the call, and leave the timers alone.",
+    "parity": "Launch on the current stream and be right at every token count: the model changed.",
+    "integration": "Run inside vLLM: launch on the current stream, and never wait on the host.",
+}
+
+
+def lesson_of(record: Record) -> str | None:
+    if not (record.error_class and record.feedback):
+        return None
+    for error_class, pattern, lesson in _BY_FEEDBACK:
+        if error_class == record.error_class and (found := re.search(pattern, record.feedback)):
+            return lesson.format(*(group[:MAX_CAUSE] for group in found.groups()))
+    return _BY_CLASS[record.error_class].format(_cause(record.feedback))
+
+
+def _cause(feedback: str) -> str:
+    said = feedback.partition(". Its output ends:")[0].splitlines()
+    errors = [line for line in said if re.match(r"\S*(Error|Exception)\b.*\w", line)]
+    cause = (errors or said or [""])[-1][:1000]
+    cause = re.sub(r"(?<![\w<])/\S+", "FILE", cause)
+    cause = re.sub(r"\b(0x[0-9a-f]+|\d+(\.\d+)?)\b", "N", cause)
+    return " ".join(cause.split())[:MAX_CAUSE]

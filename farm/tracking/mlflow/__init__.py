@@ -1,0 +1,1 @@
+"""The journal, as people browse it in MLflow."""

@@ -1,0 +1,77 @@
+"""Frees the space of old runs and sources. The journal, champions and each task's best stay."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import polars as pl
+from mlflow.entities import ViewType
+
+from farm.errors import FarmError
+from farm.home import Home
+from farm.tracking import index
+from farm.tracking.leaderboard import bests
+from farm.tracking.mlflow.store import OURS, Store
+
+_RUNS_A_CALL = 2000
+
+
+class Pruned(NamedTuple):
+    runs: int
+    sources: int
+    freed_bytes: int  # In FARM_HOME's sources and artifacts.
+
+
+def prune(home: Home, days: float, *, dry_run: bool) -> Pruned:
+    cutoff, rows = time.time() - days * 86400, index.scan(home)
+    best = pl.col("offset").is_in(bests(rows).collect()["offset"].implode())
+    columns = ("record_id", "source_sha256", "task_sha256")
+    kept = rows.filter(best | pl.col("promoted")).select(columns).collect()
+    names = {name for row in kept.iter_rows() for name in row}
+    store = Store(home)
+    runs = [
+        run.info.run_id
+        for run in _runs_before(store, cutoff)
+        if run.data.tags.get("record_id") not in names
+    ]
+    sources = [
+        path
+        for path in home.sources.glob("*.json")
+        if path.stem not in names and path.stat().st_mtime < cutoff
+    ]
+    files = [*sources, *(p for run in runs for p in (home.root / "artifacts" / run).rglob("*"))]
+    pruned = Pruned(len(runs), len(sources), sum(p.stat().st_size for p in files if p.is_file()))
+    if not dry_run:
+        for path in sources:
+            path.unlink()
+        for start in range(0, len(runs), _RUNS_A_CALL):
+            _delete(store, home, runs[start : start + _RUNS_A_CALL])
+    return pruned
+
+
+def _runs_before(store: Store, cutoff: float) -> Iterator[Any]:
+    old = f"tags.{OURS} LIKE '%' AND attributes.end_time < {int(cutoff * 1000)}"
+    for experiment in store.client.search_experiments(max_results=50_000):
+        page = None
+        while page is None or page.token:
+            page = store.client.search_runs(
+                [experiment.experiment_id], old, ViewType.ALL, page_token=page and page.token
+            )
+            yield from page
+
+
+def _delete(store: Store, home: Home, run_ids: list[str]) -> None:
+    """Deleting only marks a run. Behind a server, removing it is for the server's owner."""
+    for run_id in run_ids:
+        store.client.delete_run(run_id)
+    if not home.has_mlflow_server:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "mlflow", "gc", "--run-ids", ",".join(run_ids)],
+            env=home.mlflow_environment(),
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise FarmError(f"mlflow gc failed: {done.stderr.strip()[-500:]}")

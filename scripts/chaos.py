@@ -1,0 +1,164 @@
+"""Runs one batch calmly and again through faults, and compares the records.
+
+    unshare --map-root-user --mount python scripts/chaos.py [--candidates N] [--faults A,B]
+
+The mount namespace is for the small tmpfs that it fills. It harms only a cluster of its own.
+"""
+
+import argparse
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+from faults import WORKERS, Faults, wait_for
+from local_cluster import LocalCluster
+from mlflow import MlflowClient
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+FAULTS = (
+    "dead_runner", "dead_judge", "dead_zygote", "dead_compile_pool", "dead_bench_pool", "dead_node",
+    "dead_dispatcher", "dead_recorder", "dead_mirror", "wedged_device", "failed_canary",
+    "full_disk", "mlflow_outage", "farm_restart", "dead_engine",
+)  # fmt: skip
+PROFILE = "{competitive: false, ncu: false, l2_inputs: 20, stall_s: 10, budgets_s: {L0: 5, L2: 15}}"
+TASK = (EXAMPLES / "tasks/softmax.py").read_text()
+TORCH = "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n        {}\n"
+KINDS = {  # With their weights.
+    TORCH.format("return x.softmax(1"): 20,
+    TORCH.format("return F.softmax(x, 1)"): 20,
+    TORCH.format("return x.softmax(1)"): 25,
+    TORCH.format("return x.softmax(0)"): 20,
+    TORCH.format("return x.copy_(x.softmax(1))"): 8,
+    TORCH.format("__import__('ctypes').string_at(0)"): 3,
+    (EXAMPLES / "good/softmax.py").read_text(): 2,
+    (EXAMPLES / "wrong/softmax_overflow.py").read_text(): 2,
+}
+WRONG_IN_VLLM = """import sys, torch
+def run(x):
+    gate, up = x.chunk(2, -1)
+    return gate * up if "vllm" in sys.modules else torch.nn.functional.silu(gate) * up
+"""
+
+
+class Batch:
+    """`farm verify`, run as a person would: again with --resume until it has ended well."""
+
+    def __init__(self, cluster: LocalCluster, tag: str, pairs: list[tuple[str, str]]) -> None:
+        self._cluster, self._folder = cluster, cluster.folder / tag
+        self._folder.mkdir()
+        (self._folder / "task.py").write_text(TASK)
+        (self._folder / "profile.yaml").write_text(PROFILE)
+        with (self._folder / "manifest.jsonl").open("w") as manifest:
+            for number, (source, task) in enumerate(pairs):
+                (self._folder / f"{number}.py").write_text(f"{source}# {number}\n")
+                line = {
+                    "candidate": f"{number}.py",
+                    "task": task,
+                    "candidate_id": f"{tag}-{number}",
+                }
+                print(json.dumps(line), file=manifest)
+        self._until = "L2" if pairs[0][1] == "task.py" else "L4"
+        self.thread = threading.Thread(target=self._drive, daemon=True)
+        self.thread.start()
+
+    def _drive(self) -> None:
+        command = [
+            "farm", "verify", "--address", self._cluster.address, "--fail-on=none", "--fresh",
+            "--batch", self._folder / "manifest.jsonl", "--profile", self._folder / "profile.yaml",
+            "--allow-library", "--device=cpu", "--until", self._until,
+        ]  # fmt: skip
+        resume: list[str] = []
+        while (done := self._cluster.run(*command, *resume)).returncode:
+            print(f"  the driver ended: {done.stderr.splitlines()[-1][:200]}", flush=True)
+            resume = resume or ["--resume", re.findall(r"starting batch (\w+)", done.stderr)[0]]
+
+
+def outcomes(home: Path, tag: str) -> list[tuple[int, str]]:
+    lines = (home / "telemetry.jsonl").read_text().split("\n")[:-1]
+    records = [json.loads(line) for line in lines if f'"candidate_id":"{tag}-' in line]
+    fields = ("verdict", "failed_level", "error_class")
+    return [
+        (int(r["candidate_id"].rpartition("-")[2]), " ".join(filter(None, map(r.get, fields))))
+        for r in records
+    ]
+
+
+def compare(
+    cluster: LocalCluster,
+    home: Path,
+    tag: str,
+    pairs: list[tuple[str, str]],
+    faults: list[str],
+    seed: int,
+) -> bool:
+    Batch(cluster, f"calm{tag}", pairs).thread.join()
+    stormy, maker = Batch(cluster, f"stormy{tag}", pairs), Faults(cluster, home, seed)
+    for number, name in enumerate(faults):
+        due = number * len(pairs) // (len(faults) + 2)
+        while (done := len(outcomes(home, f"stormy{tag}"))) < due:
+            time.sleep(0.5)
+        if done == len(pairs):
+            sys.exit(f"the batch ended before {name}: give more candidates")
+        print(f"{time.strftime('%T')} {name}, at {done} of {len(pairs)}", flush=True)
+        getattr(maker, name)()
+    stormy.thread.join()
+    calm, found = dict(outcomes(home, f"calm{tag}")), outcomes(home, f"stormy{tag}")
+    counts = Counter(number for number, _ in found)
+    lost, doubled = len(pairs) - len(counts), len(found) - len(counts)
+    differing = [(number, calm[number], got) for number, got in found if got != calm[number]]
+    print(f"verdicts: {dict(Counter(got for _, got in found))}")
+    print(f"{len(pairs)} submitted, {lost} lost, {doubled} doubled, differing: {differing}")
+    return not (lost or doubled or differing or "error" in calm.values())
+
+
+def mirrored_once(cluster: LocalCluster, home: Path) -> bool:
+    wait_for("MLflow", lambda: Faults(cluster, home, 0).status()["mlflow_caught_up"])
+    client = MlflowClient(f"sqlite:///{home}/mlflow.db")
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    runs = client.search_runs(experiments, max_results=50_000)
+    lines = (home / "telemetry.jsonl").read_text().splitlines()
+    print(f"{len(lines)} records, {len(runs)} MLflow runs")
+    ids = sorted(json.loads(line)["record_id"] for line in lines)
+    return sorted(run.data.tags["record_id"] for run in runs) == ids
+
+
+def main(count: int, faults: list[str], seed: int) -> bool:
+    rng = random.Random(seed)
+    pairs = [(kind, "task.py") for kind in rng.choices(list(KINDS), list(KINDS.values()), k=count)]
+    with tempfile.TemporaryDirectory(prefix="chaos") as name:
+        folder = Path(name)
+        small = [folder / part for part in ("home", *WORKERS)]
+        for path in small:
+            path.mkdir()
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m", "tmpfs", path], check=True)
+        try:
+            with LocalCluster(folder, home := folder / "home") as cluster:
+                for worker in WORKERS:
+                    cluster.add_node(worker)
+                cluster.run("farm", "up", "--address", cluster.address).check_returncode()
+                early = [fault for fault in faults if fault != "dead_engine"]
+                good = not early or compare(cluster, home, "", pairs, early, seed)
+                if "dead_engine" in faults:
+                    served = [(WRONG_IN_VLLM, "silu_and_mul")]
+                    good &= compare(cluster, home, "L4", served, ["dead_engine"], seed)
+                return mirrored_once(cluster, home) and good
+        finally:
+            subprocess.run(["umount", "--lazy", *small], check=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--candidates", type=int, default=2000)
+    parser.add_argument("--faults", default=",".join(FAULTS))
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.faults.split(",")) - set(FAULTS):
+        parser.error(f"unknown faults {sorted(unknown)}: choose from {', '.join(FAULTS)}")
+    sys.exit(not main(arguments.candidates, arguments.faults.split(","), arguments.seed))
