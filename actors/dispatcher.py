@@ -1,8 +1,9 @@
 """Accepts submissions, has each judged, and has it recorded. Every call is safe to repeat."""
 
 import asyncio
+import gc
 import logging
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Coroutine
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -18,7 +19,7 @@ from farm.config import PRIORITIES, Bounds, Options
 from farm.errors import CANCELLED, Failure, Halt
 from farm.provenance import new_record
 from farm.record import Record
-from farm.submission import Order, Request
+from farm.submission import Order
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
 from farm.tracking.ledger import Outcome
@@ -27,6 +28,7 @@ MAX_PLACES = 8192
 PLACE_BYTES = 2**15  # A larger submission takes several places.
 # A driver that holds fewer is let into a full queue, until that is twice as full.
 RESERVED_PLACES = 64
+LINGER_S = 0.05  # For the rest of a group, as a call costs more than a verdict at L0.
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
@@ -39,23 +41,31 @@ class Dispatcher:
         home, bounds = await recorder.home.remote(), await recorder.bounds.remote()
         self._scheduler = Scheduler(home.root, bounds, self._delete_engines)
         self._services = Services(self._scheduler, recorder)
-        self._flights: dict[str, tuple[Flight, asyncio.Task[Record]]] = {}
+        self._flights: dict[str, tuple[Flight, asyncio.Task[None]]] = {}
+        self._uncollected: OrderedDict[str, str] = OrderedDict()
         self._places: Counter[str] = Counter()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ticking = self._closed = False
+        gc.set_threshold(100_000)  # Or it would walk thousands of waiting flights for each new one.
         self._delete_engines()
         for order in await recorder.pending.remote():
-            self._take_off(order, order.read_request())
+            self._take_off(order)
 
-    async def verify(self, order: Order) -> Record | None:
-        """None if the queue is full. An order that has been sent before gets the same record."""
-        if order.id not in self._flights:
-            request = order.read_request()
-            has_few = self._places[request.batch_id] < RESERVED_PLACES
-            if self._closed or self._places.total() >= MAX_PLACES * (2 if has_few else 1):
-                return None
-            self._take_off(order, request)
-        return await asyncio.shield(self._flights[order.id][1])
+    async def verify(self, orders: list[Order], earlier: list[str]) -> dict[str, str | None]:
+        """Waits for any of these orders, or of those with the `earlier` ids, to have a record.
+
+        Gives records as JSON, by id, and None for an order to send again: the queue was full, or
+        the dispatcher has restarted. However often it is sent, an order has the same record.
+        """
+        for order in orders:
+            if order.id not in self._flights and order.id not in self._uncollected:
+                self._admit(order)
+        ids = [*earlier, *(order.id for order in orders)]
+        flying = [self._flights[id_][1] for id_ in ids if id_ in self._flights]
+        if len(flying) == len(ids):
+            await asyncio.wait(flying, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(flying, timeout=LINGER_S)
+        return {id_: self._uncollected.pop(id_, None) for id_ in ids if id_ not in self._flights}
 
     async def cancel(self, order_ids: list[str]) -> None:
         for flight, _ in filter(None, map(self._flights.get, order_ids)):
@@ -109,18 +119,28 @@ class Dispatcher:
             task.cancel()
         self._scheduler.roster.close()
 
-    def _take_off(self, order: Order, request: Request) -> None:
+    def _admit(self, order: Order) -> None:
+        has_few = self._places[order.batch_id] < RESERVED_PLACES
+        if not self._closed and self._places.total() < MAX_PLACES * (2 if has_few else 1):
+            self._take_off(order)
+
+    def _take_off(self, order: Order) -> None:
         self._wake()
-        flight = Flight(request, _read_options(order.options))
-        places = Counter({request.batch_id: 1 + len(order.request) // PLACE_BYTES})
+        flight = Flight(order.read_request(), _read_options(order.options))
+        places = Counter({order.batch_id: 1 + len(order.request) // PLACE_BYTES})
         self._places += places
 
-        def land(_: object) -> None:
-            self._places -= places
-            del self._flights[order.id]
+        async def fly() -> None:
+            try:
+                record = await self._see_through(order, flight)
+                self._uncollected[order.id] = record.model_dump_json()
+                if len(self._uncollected) > MAX_PLACES:
+                    self._uncollected.popitem(last=False)
+            finally:
+                self._places -= places
+                del self._flights[order.id]
 
-        self._flights[order.id] = flight, self._spawn(self._see_through(order, flight))
-        self._flights[order.id][1].add_done_callback(land)
+        self._flights[order.id] = flight, self._spawn(fly())
 
     async def _see_through(self, order: Order, flight: Flight) -> Record:
         request = flight.request

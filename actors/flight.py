@@ -98,7 +98,7 @@ class Flight:
         self.job_id = new_id()
         job = Job(
             self.job_id, request.candidate, record.dsl, request.task, facts, options, pools.site,
-            setup, champion, alone, request.seed,
+            setup, champion, alone, request.seed, request.text_fault,
         )  # fmt: skip
 
         async def run(level: Level) -> LevelResult:
@@ -115,7 +115,8 @@ class Flight:
             return await run_cascade(job, record, run)
         finally:
             self.job_id = None
-            await pools.release(job)
+            if not job.text_fault:
+                await pools.release(job)
 
 
 async def _setback(error: Exception, pools: Pools) -> Setback:

@@ -2,21 +2,22 @@
 
 import asyncio
 import contextlib
+import math
+import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent import futures
 from functools import partial
 from typing import Any
-
-from ray.exceptions import RayError
 
 from farm.errors import FarmError
 from farm.record import Record
 from farm.submission import Order
 
 WINDOW = 1024  # The most that one driver has in the farm. The rest wait here.
+GROUP = 128  # The most in one call.
 PAUSE_S = 0.5
 CLOSING_S = 10
 
@@ -29,91 +30,87 @@ class Verification(futures.Future[Record]):
 
 
 class Outbox:
+    """One thread does all the talking. Others only leave it events."""
+
     def __init__(self, dispatcher: Any) -> None:
         self._dispatcher = dispatcher
-        self._changed = threading.Condition()
+        self._events: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._unsent: deque[tuple[Order, Verification]] = deque()
-        self._sent: dict[str, Verification] = {}
-        self._cancelled: set[str] = set()  # Of those sent.
+        self._sent: dict[str, tuple[Order, Verification]] = {}
+        self._cancelled: set[str] = set()
         self._resume_at = self._cancel_at = 0.0
-        self._open = True
-        self._sender = threading.Thread(target=self._send, daemon=True)
-        self._sender.start()
+        self._close_by = math.inf
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     def add(self, order: Order) -> Verification:
+        def note_if_cancelled(_: object) -> None:
+            if verification.cancelled():
+                verification.set_running_or_notify_cancel()
+                self._events.put(partial(self._cancelled.add, order.id))
+
         verification = Verification()
-        verification.add_done_callback(partial(self._finished, order.id))
-        with self._changed:
-            self._unsent.append((order, verification))
-            self._changed.notify_all()
+        verification.add_done_callback(note_if_cancelled)
+        self._events.put(partial(self._unsent.append, (order, verification)))
         return verification
 
     def close(self) -> None:
         """Waits until the farm has recorded the cancellations, or it would run them one day."""
-        with self._changed:
-            unfinished = [*(verification for _, verification in self._unsent), *self._sent.values()]
-        for verification in unfinished:
+        self._events.put(self._cancel_all)
+        self._thread.join()
+
+    def _run(self) -> None:
+        while time.monotonic() < self._close_by and (self._sent or math.isinf(self._close_by)):
+            with contextlib.suppress(queue.Empty):
+                self._events.get(timeout=PAUSE_S)()
+                for _ in range(self._events.qsize()):
+                    self._events.get()()
+            self._send_cancellations()
+            while time.monotonic() >= self._resume_at and (orders := self._next_group()):
+                self._ask(orders, [])
+
+    def _cancel_all(self) -> None:
+        self._close_by = time.monotonic() + CLOSING_S
+        for _, verification in [*self._unsent, *self._sent.values()]:
             verification.cancel()
-        with self._changed:
-            self._changed.wait_for(lambda: not self._sent, CLOSING_S)
-            self._open = False
-            self._changed.notify_all()
-        self._sender.join(CLOSING_S)
 
-    def _send(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(self._has_work, PAUSE_S)
-                if not self._open:
-                    return
-                cancelled = self._take_cancelled()
-                due = self._unsent.popleft() if self._may_send() else None
-                if due and not due[1].cancelled():
-                    self._sent[due[0].id] = due[1]
-                else:
-                    due = None
-            if cancelled:
-                self._dispatcher.cancel.remote(cancelled)
-            if due:
-                reply = self._dispatcher.verify.remote(due[0]).future()
-                reply.add_done_callback(partial(self._deliver, *due))
-
-    def _has_work(self) -> bool:
-        must_cancel = self._cancelled and time.monotonic() >= self._cancel_at
-        return bool(must_cancel or self._may_send() or not self._open)
-
-    def _may_send(self) -> bool:
-        has_room = len(self._sent) < WINDOW and time.monotonic() >= self._resume_at
-        return bool(self._unsent) and has_room
-
-    def _take_cancelled(self) -> list[str]:
+    def _send_cancellations(self) -> None:
         """Repeated, as a cancellation can overtake its order, or die with a dispatcher."""
-        if not self._cancelled or time.monotonic() < self._cancel_at:
-            return []
-        self._cancel_at = time.monotonic() + PAUSE_S
-        return list(self._cancelled)
+        self._cancelled &= self._sent.keys()
+        if self._cancelled and time.monotonic() >= self._cancel_at:
+            self._cancel_at = time.monotonic() + PAUSE_S
+            self._dispatcher.cancel.remote(list(self._cancelled))
 
-    def _finished(self, order_id: str, verification: futures.Future[Record]) -> None:
-        if verification.cancelled():
-            verification.set_running_or_notify_cancel()
-            with self._changed:
-                self._cancelled |= {order_id} & self._sent.keys()
-                self._changed.notify_all()
+    def _next_group(self) -> list[Order]:
+        """In a farm that has plenty of this driver's, it waits for room for a whole group."""
+        orders: list[Order] = []
+        if WINDOW - len(self._sent) >= GROUP:
+            while self._unsent and len(orders) < GROUP:
+                order, verification = entry = self._unsent.popleft()
+                if not verification.cancelled():
+                    self._sent[order.id] = entry
+                    orders.append(order)
+        return orders
 
-    def _deliver(
-        self, order: Order, verification: Verification, reply: futures.Future[Record | None]
-    ) -> None:
-        refused = not reply.exception() and reply.result() is None
-        with self._changed:
-            del self._sent[order.id]
-            self._cancelled.discard(order.id)
-            if refused:
+    def _ask(self, orders: list[Order], earlier: list[str]) -> None:
+        ids = [*earlier, *(order.id for order in orders)]
+        reply = self._dispatcher.verify.remote(orders, earlier).future()
+        reply.add_done_callback(lambda _: self._events.put(partial(self._deliver, ids, reply)))
+
+    def _deliver(self, ids: list[str], reply: futures.Future[dict[str, str | None]]) -> None:
+        if error := reply.exception():
+            for _, verification in map(self._sent.pop, ids):
+                with contextlib.suppress(futures.InvalidStateError):  # It was cancelled.
+                    verification.set_exception(FarmError(f"the farm gave no verdict: {error}"))
+            return
+        answers = reply.result()
+        if unfinished := [order_id for order_id in ids if order_id not in answers]:
+            self._ask([], unfinished)
+        for order_id, record in answers.items():
+            order, verification = self._sent.pop(order_id)
+            if record:
+                with contextlib.suppress(futures.InvalidStateError):
+                    verification.set_result(Record.model_validate_json(record))
+            else:
                 self._unsent.appendleft((order, verification))
                 self._resume_at = time.monotonic() + PAUSE_S
-            self._changed.notify_all()
-        with contextlib.suppress(futures.InvalidStateError):  # It was cancelled.
-            try:
-                if record := reply.result():
-                    verification.set_result(record)
-            except RayError as error:
-                verification.set_exception(FarmError(f"the farm gave no verdict: {error}"))

@@ -19,6 +19,7 @@ from farm import canary
 from farm.config import Device, Options, ServingSetup
 from farm.errors import Failure, Level
 from farm.job import Job
+from farm.levels.l0_parse import parse
 from farm.record import Record
 from farm.results import LevelResult
 from farm.sandbox.site import Site
@@ -133,7 +134,7 @@ class Pools:
     async def run(self, level: Level, job: Job, record: Record) -> LevelResult:
         match level:
             case "L0":
-                return await self._compiler.parse.remote(job)
+                return parse(job) if job.text_fault else await self._compiler.parse.remote(job)
             case "L1":
                 return await self._compiler.compile.remote(job)
             case "L2":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import ValidationError
 
 from actors.connection import Connection
-from actors.outbox import WINDOW, Outbox, Verification
+from actors.outbox import GROUP, WINDOW, Outbox, Verification
 from actors.remote_archive import remote_archive
 from farm.config import Options, load_options
 from farm.errors import Failure, FarmError, explain
@@ -121,7 +121,7 @@ class Farm:
         finished: queue.SimpleQueue[futures.Future[Record]] = queue.SimpleQueue()
         try:
             while True:
-                for request in itertools.islice(requests, WINDOW - len(waiting)):
+                for request in itertools.islice(requests, WINDOW + GROUP - len(waiting)):
                     waiting.add(verification := self._send(request))
                     verification.add_done_callback(finished.put)
                 if not waiting:

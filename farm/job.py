@@ -5,7 +5,7 @@ from typing import Literal
 
 from farm.config import DEFAULT_ARCH, Device, Options, ServingSetup
 from farm.dsl import Dsl, detect
-from farm.errors import Level
+from farm.errors import Failure, Level
 from farm.sandbox.confined import Budget
 from farm.sandbox.site import Site, Workspace
 from farm.source import Source
@@ -34,6 +34,7 @@ class Job:
     champion: Champion | None = None  # None while the baseline is the champion.
     alone: bool = False  # With the device's memory to itself.
     seed: int | None = None  # Of a replay. Any other job's is drawn in secret by its judge.
+    text_fault: Failure | None = None
 
     @property
     def device(self) -> Device:

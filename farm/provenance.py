@@ -5,7 +5,6 @@ from functools import cache
 from importlib.metadata import version
 
 from farm.config import Options, ServingSetup
-from farm.dsl import detect
 from farm.record import CodeFeatures, Record
 from farm.sandbox.site import Site
 from farm.submission import Request
@@ -39,7 +38,7 @@ def new_record(request: Request, options: Options) -> Record:
             for line in text.splitlines()
         ]
         record.code_features = CodeFeatures(loc=sum(line[:1] not in ("", "#") for line in lines))
-        record.source_sha256, record.dsl = source.sha256, detect(source)
+        record.source_sha256, record.dsl = source.sha256, request.dsl
     return record
 
 

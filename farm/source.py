@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -60,6 +60,7 @@ class Source(BaseModel):
             (folder / f"{name}.py").write_text(text, "utf-8")
 
 
+@lru_cache(maxsize=8)
 def parse(text: str) -> ast.Module | None:
     try:
         return ast.parse(text)
@@ -68,10 +69,11 @@ def parse(text: str) -> ast.Module | None:
 
 
 def imported_modules(text: str) -> list[str]:
-    """Dotted names of what the text imports anywhere; none if it does not parse."""
-    tree = parse(text)
+    """Dotted names of what the text imports anywhere, or seems to if it does not parse."""
+    if not (tree := parse(text)):
+        return re.findall(r"^(?:import|from) ([\w.]+)", text, re.MULTILINE)
     modules = []
-    for node in ast.walk(tree) if tree else []:
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             modules += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, field_validator
 from pydantic_core import from_json, to_json
 
+from farm.dsl import Dsl, detect
+from farm.dsl.python import fault_in
 from farm.errors import Failure, FarmError, Halt, invalid_task, rejection
 from farm.source import Source, Unreadable
 from farm.tasks import REGIONS, TaskSource
@@ -52,20 +54,31 @@ class Request:
     candidate: Source | None = None
     task: TaskSource | None = None
     failure: Failure | None = None
+    # Found by the caller. Parsing is most of the cost of the commonest verdict, and this way it
+    # grows with the number of drivers.
+    dsl: Dsl | None = None
+    text_fault: Failure | None = None
     replay_of: str | None = None  # A record's id, whose seed this is.
     seed: int | None = None
+
+    def parse(self) -> Self:
+        if self.candidate:
+            self.dsl = detect(self.candidate)
+            self.text_fault = fault_in(self.candidate, self.task.entry_point) if self.task else None
+        return self
 
 
 class Order(NamedTuple):
     """A request and its options as JSON, which is how they travel and wait in the inbox."""
 
     id: str
+    batch_id: str
     request: str
     options: str
 
     @classmethod
     def of(cls, request: Request, options: str) -> "Order":
-        return cls(request.id, _REQUEST.dump_json(request).decode(), options)
+        return cls(request.id, request.batch_id, _REQUEST.dump_json(request).decode(), options)
 
     def read_request(self) -> Request:
         return _REQUEST.validate_json(self.request)
@@ -86,18 +99,18 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
     request = Request(record_id, batch_id, candidate_id, submission.state_vector, submission.tags)
     if path := _as_path(submission.candidate):
         request.candidate_path = os.fsencode(path).decode(errors="replace")
-    with _noting_failure(request):
+    with _reading(request):
         if submission.task is not None:
             request.task = read_task(submission.task)
         request.candidate = _read(submission.candidate)
         request.task = request.task or _region(_target_region(request.candidate))
-    return request
+    return request.parse()
 
 
 def prepare_texts(candidate: str, task: str, batch_id: str) -> Request:
     """For a caller on another machine, whose text must never be taken for a path on this one."""
     request = Request(record_id := new_id(), batch_id, record_id)
-    with _noting_failure(request):
+    with _reading(request):
         with _as_task():
             request.task = TaskSource.of_text(Source.from_text(task))
         request.candidate = Source.from_text(candidate)
@@ -105,7 +118,7 @@ def prepare_texts(candidate: str, task: str, batch_id: str) -> Request:
 
 
 @contextmanager
-def _noting_failure(request: Request) -> Iterator[None]:
+def _reading(request: Request) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:

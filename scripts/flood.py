@@ -16,7 +16,7 @@ from farm.home import Home
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TASK = (EXAMPLES / "tasks/softmax.py").read_text()
 BROKEN = (EXAMPLES / "good/softmax.py").read_text().replace("def forward(self, x):", "def forward(")
-WATCHED = ("Dispatcher", "Recorder", "Mirror", "CompilePool")
+WATCHED = ("Dispatcher", "Recorder", "Mirror")
 
 
 def drive(driver: int, count: int) -> None:

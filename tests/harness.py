@@ -89,7 +89,14 @@ class Bench:
             record.fail(facts)
             return record
         job = Job(
-            request.id, request.candidate, record.dsl, request.task, facts, options, self.site
+            request.id,
+            request.candidate,
+            record.dsl,
+            request.task,
+            facts,
+            options,
+            self.site,
+            text_fault=request.text_fault,
         )
 
         async def level(name):

@@ -65,13 +65,14 @@ class Desk:
         }
 
     async def _verify(self, evaluation: Evaluation) -> Reply | None:
-        options, request = evaluation.options(self._options), evaluation.request()
+        options = evaluation.options(self._options)
+        request = await asyncio.to_thread(evaluation.request)
         if not evaluation.force_refresh:
             request = Resumption(options, []).identify(request)
-        record = await self._dispatcher.verify.remote(Order.of(request, options.model_dump_json()))
-        if not record:
+        order = Order.of(request, options.model_dump_json())
+        if not (record := (await self._dispatcher.verify.remote([order], []))[order.id]):
             return None
-        reply = self._recent[evaluation.task_id] = reply_to(record)
+        reply = self._recent[evaluation.task_id] = reply_to(Record.model_validate_json(record))
         if len(self._recent) > MAX_REMEMBERED:
             self._recent.popitem(last=False)
         return reply

@@ -48,7 +48,7 @@ class Evaluation(BaseModel):
             task = _aliased(request.task.source, "Model", self.entry_point)
             request.task = TaskSource.of_text(task)
             request.candidate = _aliased(request.candidate, "ModelNew", f"{self.entry_point}New")
-        return request
+        return request.parse()
 
     def options(self, usual: Options) -> Options:
         budgets = {level: min(s, self.timeout) for level, s in usual.profile.budgets_s.items()}

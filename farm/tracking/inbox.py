@@ -8,7 +8,7 @@ from farm.submission import Order
 
 _TABLES = """
 PRAGMA journal_mode = WAL;
-CREATE TABLE IF NOT EXISTS pending (id TEXT PRIMARY KEY, request TEXT, options TEXT);
+CREATE TABLE IF NOT EXISTS pending (id TEXT PRIMARY KEY, batch_id TEXT, request TEXT, options TEXT);
 CREATE TABLE IF NOT EXISTS recorded (offset INTEGER PRIMARY KEY, id TEXT UNIQUE);
 """
 
@@ -23,7 +23,7 @@ class Inbox:
 
     def add(self, orders: Iterable[Order]) -> None:
         with self._database:
-            self._database.executemany("INSERT OR IGNORE INTO pending VALUES (?, ?, ?)", orders)
+            self._database.executemany("INSERT OR IGNORE INTO pending VALUES (?, ?, ?, ?)", orders)
 
     def pending(self) -> list[Order]:
         return [

@@ -31,4 +31,4 @@ def replay_request(archive: "Archive", candidate_id: str, batch_id: str) -> tupl
         replay_of=record.record_id,
         seed=record.l2.seed if record.l2 else None,
     )
-    return request, record
+    return request.parse(), record
