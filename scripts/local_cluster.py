@@ -16,6 +16,14 @@ import psutil
 
 BIN = Path(sys.executable).parent
 START_S = 180
+# The setting that keeps Ray on loopback also makes its command line refuse to add a node.
+_RAY = """
+import types
+from ray.scripts import scripts
+settings = vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True}
+scripts.ray_constants = types.SimpleNamespace(**settings)
+scripts.main()
+"""
 
 
 def free_port() -> int:
@@ -81,6 +89,8 @@ class LocalCluster:
         self.nodes.pop(name).wait()
 
     def processes(self, name: str) -> list[psutil.Process]:
+        if self.nodes[name].poll() is not None:
+            return []
         node = psutil.Process(self.nodes[name].pid)
         return [node, *node.children(recursive=True)]
 
@@ -100,8 +110,10 @@ class LocalCluster:
 
     def _start(self, name: str, options: list[str], **environment: str) -> None:
         command = [
-            "ray", "start", "--block", f"--object-store-memory={2**28}", "--min-worker-port=0",
-            "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}", *options,
+            sys.executable, "-c", _RAY, "start", "--block", f"--object-store-memory={2**28}",
+            "--min-worker-port=0", "--max-worker-port=0",
+            f"--dashboard-agent-listen-port={free_port()}",
+            *options,
         ]  # fmt: skip
         with (log := self.folder / f"{name}.log").open("w") as output:
             self.nodes[name] = subprocess.Popen(

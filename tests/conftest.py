@@ -1,12 +1,13 @@
 import os
-import socket
 
 import pytest
 import torch
 from harness import Bench, processes_of, run
 from hypothesis import settings
+from local_cluster import free_port
 
 from farm import hardware
+from farm.home import Home
 from farm.sandbox.site import SiteOwner
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -47,13 +48,17 @@ def gpu_bench():
 def home(tmp_path_factory):
     """The FARM_HOME of a farm that is up."""
     path = tmp_path_factory.mktemp("home")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    started = run("farm", "up", home=path, FARM_JOBS_PORT=str(port))
+    started = run("farm", "up", home=path, FARM_JOBS_PORT=str(free_port()))
     assert started.returncode == 0, started.stderr
     yield path
     assert run("farm", "down", home=path).stdout == "the farm is down\n"
     assert processes_of(path) == []
+
+
+@pytest.fixture
+def store(tmp_path):
+    """A FARM_HOME with no farm."""
+    return Home(tmp_path / "my [farm]").create()
 
 
 @pytest.fixture

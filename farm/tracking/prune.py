@@ -29,7 +29,7 @@ def prune(home: Home, days: float, *, dry_run: bool) -> Pruned:
     best = pl.col("offset").is_in(bests(rows).collect()["offset"].implode())
     columns = ("record_id", "source_sha256", "task_sha256")
     kept = rows.filter(best | pl.col("promoted")).select(columns).collect()
-    names = {name for row in kept.iter_rows() for name in row}
+    names = {name for row in kept.iter_rows() for name in row if name}
     store = Store(home)
     runs = [
         run.info.run_id

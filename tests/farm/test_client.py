@@ -83,7 +83,7 @@ def test_hardware_that_the_farm_lacks_is_incomplete(home):
         record = farm.verify(SOFTMAX, TASK)
     assert record.verdict == "incomplete"
     assert (
-        json.loads(run("farm", "status", "--json", home=home).stdout)["devices"][0]
+        json.loads(run("farm", "status", "--json", home=home).stdout)["devices"][0]["name"]
         in record.feedback
     )
 

@@ -4,11 +4,11 @@ import json
 import time
 
 import pytest
-from farm.tracking.mlflow_mirror import model_name
 from harness import EXAMPLES, edited, outcome, run
 from mlflow import MlflowClient
 
 from farm import Farm
+from farm.tracking.mlflow.registry import model_name
 
 pytestmark = pytest.mark.usefixtures("in_home")
 CPP = EXAMPLES / "good/fused_add_rms_norm_cpu.py"
