@@ -31,13 +31,13 @@ PROFILE = "{competitive: false, ncu: false, l2_inputs: 20, stall_s: 10, budgets_
 TASK = (EXAMPLES / "tasks/softmax.py").read_text()
 TORCH = "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n        {}\n"
 KINDS = {  # With their weights.
-    TORCH.format("return x.softmax(1"): 20,
-    TORCH.format("return F.softmax(x, 1)"): 20,
-    TORCH.format("return x.softmax(1)"): 25,
-    TORCH.format("return x.softmax(0)"): 20,
-    TORCH.format("return x.copy_(x.softmax(1))"): 8,
-    TORCH.format("__import__('ctypes').string_at(0)"): 3,
-    (EXAMPLES / "good/softmax.py").read_text(): 2,
+    TORCH.format("return x.softmax(1"): 30,
+    TORCH.format("return F.softmax(x, 1)"): 30,
+    TORCH.format("return x.softmax(1)"): 16,
+    TORCH.format("return x.softmax(0)"): 13,
+    TORCH.format("return x.copy_(x.softmax(1))"): 6,
+    TORCH.format("__import__('ctypes').string_at(0)"): 2,
+    (EXAMPLES / "good/softmax.py").read_text(): 1,
     (EXAMPLES / "wrong/softmax_overflow.py").read_text(): 2,
 }
 WRONG_IN_VLLM = """import sys, torch
@@ -47,37 +47,26 @@ def run(x):
 """
 
 
-class Batch:
+def run_batch(cluster: LocalCluster, tag: str, pairs: list[tuple[str, str]]) -> None:
     """`farm verify`, run as a person would: again with --resume until it has ended well."""
-
-    def __init__(self, cluster: LocalCluster, tag: str, pairs: list[tuple[str, str]]) -> None:
-        self._cluster, self._folder = cluster, cluster.folder / tag
-        self._folder.mkdir()
-        (self._folder / "task.py").write_text(TASK)
-        (self._folder / "profile.yaml").write_text(PROFILE)
-        with (self._folder / "manifest.jsonl").open("w") as manifest:
-            for number, (source, task) in enumerate(pairs):
-                (self._folder / f"{number}.py").write_text(f"{source}# {number}\n")
-                line = {
-                    "candidate": f"{number}.py",
-                    "task": task,
-                    "candidate_id": f"{tag}-{number}",
-                }
-                print(json.dumps(line), file=manifest)
-        self._until = "L2" if pairs[0][1] == "task.py" else "L4"
-        self.thread = threading.Thread(target=self._drive, daemon=True)
-        self.thread.start()
-
-    def _drive(self) -> None:
-        command = [
-            "farm", "verify", "--address", self._cluster.address, "--fail-on=none", "--fresh",
-            "--batch", self._folder / "manifest.jsonl", "--profile", self._folder / "profile.yaml",
-            "--allow-library", "--device=cpu", "--until", self._until,
-        ]  # fmt: skip
-        resume: list[str] = []
-        while (done := self._cluster.run(*command, *resume)).returncode:
-            print(f"  the driver ended: {done.stderr.splitlines()[-1][:200]}", flush=True)
-            resume = resume or ["--resume", re.findall(r"starting batch (\w+)", done.stderr)[0]]
+    (folder := cluster.folder / tag).mkdir()
+    (folder / "task.py").write_text(TASK)
+    (folder / "profile.yaml").write_text(PROFILE)
+    with (folder / "manifest.jsonl").open("w") as manifest:
+        for number, (source, task) in enumerate(pairs):
+            (folder / f"{number}.py").write_text(f"{source}# {number}\n")
+            line = {"candidate": f"{number}.py", "task": task, "candidate_id": f"{tag}-{number}"}
+            print(json.dumps(line), file=manifest)
+    command = [
+        "farm", "verify", "--address", cluster.address, "--fail-on=none", "--fresh",
+        "--batch", folder / "manifest.jsonl", "--profile", folder / "profile.yaml",
+        "--allow-library", "--device=cpu", "--until", "L2" if pairs[0][1] == "task.py" else "L4",
+    ]  # fmt: skip
+    resume: list[str] = []
+    while (done := cluster.run(*command, *resume)).returncode:
+        print(f"  the driver ended: {done.stderr.splitlines()[-1][:200]}", flush=True)
+        if started := re.search(r"starting batch (\w+)", done.stderr):
+            resume = ["--resume", started[1]]
 
 
 def outcomes(home: Path, tag: str) -> list[tuple[int, str]]:
@@ -91,30 +80,35 @@ def outcomes(home: Path, tag: str) -> list[tuple[int, str]]:
 
 
 def compare(
-    cluster: LocalCluster,
-    home: Path,
-    tag: str,
-    pairs: list[tuple[str, str]],
-    faults: list[str],
-    seed: int,
+    cluster: LocalCluster, home: Path, pairs: list[tuple[str, str]], faults: list[str], seed: int
 ) -> bool:
-    Batch(cluster, f"calm{tag}", pairs).thread.join()
-    stormy, maker = Batch(cluster, f"stormy{tag}", pairs), Faults(cluster, home, seed)
+    """The stormy batch is sent again until the faults are over, so that each meets some work."""
+    run_batch(cluster, calm_tag := f"calm{len(pairs)}", pairs)
+    tags, over = [f"stormy{len(pairs)}x0"], threading.Event()
+
+    def storm() -> None:
+        run_batch(cluster, tags[-1], pairs)
+        while not over.is_set():
+            tags.append(f"stormy{len(pairs)}x{len(tags)}")
+            run_batch(cluster, tags[-1], pairs)
+
+    (driver := threading.Thread(target=storm, daemon=True)).start()
+    maker = Faults(cluster, home, seed)
     for number, name in enumerate(faults):
-        due = number * len(pairs) // (len(faults) + 2)
-        while (done := len(outcomes(home, f"stormy{tag}"))) < due:
+        while (done := len(outcomes(home, tags[0]))) < number * len(pairs) // (len(faults) + 2):
             time.sleep(0.5)
-        if done == len(pairs):
-            sys.exit(f"the batch ended before {name}: give more candidates")
         print(f"{time.strftime('%T')} {name}, at {done} of {len(pairs)}", flush=True)
         getattr(maker, name)()
-    stormy.thread.join()
-    calm, found = dict(outcomes(home, f"calm{tag}")), outcomes(home, f"stormy{tag}")
-    counts = Counter(number for number, _ in found)
-    lost, doubled = len(pairs) - len(counts), len(found) - len(counts)
-    differing = [(number, calm[number], got) for number, got in found if got != calm[number]]
-    print(f"verdicts: {dict(Counter(got for _, got in found))}")
-    print(f"{len(pairs)} submitted, {lost} lost, {doubled} doubled, differing: {differing}")
+    over.set()
+    driver.join()
+
+    calm, rounds = dict(outcomes(home, calm_tag)), [outcomes(home, tag) for tag in tags]
+    lost = sum(len(pairs) - len(dict(found)) for found in rounds)
+    doubled = sum(len(found) - len(dict(found)) for found in rounds)
+    differing = [(n, calm[n], got) for found in rounds for n, got in found if got != calm[n]]
+    print(f"calm verdicts: {dict(Counter(calm.values()))}")
+    total = len(pairs) * len(tags)
+    print(f"{total} submitted, {lost} lost, {doubled} doubled, differing: {differing}")
     return not (lost or doubled or differing or "error" in calm.values())
 
 
@@ -144,10 +138,10 @@ def main(count: int, faults: list[str], seed: int) -> bool:
                     cluster.add_node(worker)
                 cluster.run("farm", "up", "--address", cluster.address).check_returncode()
                 early = [fault for fault in faults if fault != "dead_engine"]
-                good = not early or compare(cluster, home, "", pairs, early, seed)
+                good = not early or compare(cluster, home, pairs, early, seed)
                 if "dead_engine" in faults:
                     served = [(WRONG_IN_VLLM, "silu_and_mul")]
-                    good &= compare(cluster, home, "L4", served, ["dead_engine"], seed)
+                    good &= compare(cluster, home, served, ["dead_engine"], seed)
                 return mirrored_once(cluster, home) and good
         finally:
             subprocess.run(["umount", "--lazy", *small], check=True)

@@ -19,6 +19,8 @@ from farm.errors import FarmError
 from farm.home import Home
 from farm.submission import task_key
 
+_UNUSED = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
+
 
 def ui(
     task: Task = None,
@@ -28,7 +30,7 @@ def ui(
 ) -> None:
     """Open the leaderboard in MLflow, at TASK or else at the task last verified."""
     from farm.tracking.archive import Archive
-    from farm.tracking.mlflow.store import Store, experiment_name, ranked_view
+    from farm.tracking.mlflow.store import Store, experiment_name
 
     home = Home.from_environment().create()
     if cluster_for(address):
@@ -36,7 +38,7 @@ def ui(
     record = Archive(home).last(task and task_key(task))
     if task and not record:
         raise FarmError(f"there are no records of {task}")
-    view = ranked_view(Store(home).experiment(experiment_name(record))) if record else ""
+    view = Store(home).ranked_view(experiment_name(record)) if record else ""
     with contextlib.ExitStack() as serving:
         base = home.tracking_uri.rstrip("/")
         if server := not home.has_mlflow_server and serving.enter_context(_server(home, port)):
@@ -62,7 +64,7 @@ def _server(home: Home, port: int) -> Iterator[subprocess.Popen[bytes]]:
     with (log := home.run / "ui.log").open("w") as output:
         server = subprocess.Popen(
             [sys.executable, "-P", "-m", *command, "--no-serve-artifacts"],
-            env=home.mlflow_environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            env=home.mlflow_environment() | dict.fromkeys(_UNUSED, "false"),
             cwd=home.run,
             stdout=output,
             stderr=output,

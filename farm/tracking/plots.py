@@ -81,7 +81,7 @@ def _speedups(
 
 def _roofline(axes: Axes, l3: BenchmarkResult, tflops: float, gb_s: float) -> None:
     intensity = tflops * 1e3 / gb_s
-    axes.loglog(intensity, tflops, "o", color=_OWN, label=f"candidate, {gb_s:,.3g} GB/s")
+    axes.loglog(intensity, tflops, "o", color=_OWN, label=f"candidate, {gb_s:,.1f} GB/s")
     if speedup := l3.speedup_vs_baseline:
         axes.loglog(intensity, tflops / speedup.value, "s", color=_RIVAL, label="baseline")
     span = [intensity / 10, intensity * 10]

@@ -56,6 +56,7 @@ def test_the_champion_is_first_its_plots_show_and_a_candidates_words_stay_text(p
     page.goto(link)
     runs = page.locator(".ag-row a[href*='/runs/']")
     expect(runs).to_have_count(4)
+    expect(page.get_by_role("gridcell", name="champion")).to_be_visible()
     keep(page, "leaderboard")
     names = sorted(runs.all(), key=lambda run: run.bounding_box()["y"])
     assert [run.inner_text()[:10] for run in names] == ["reigning", "tied", "deposed", "<img src=x"]

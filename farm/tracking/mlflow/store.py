@@ -1,7 +1,7 @@
 """The farm's experiments in an MLflow store, and links to them."""
 
+import json
 from typing import Any
-from urllib.parse import urlencode
 
 from mlflow import MlflowClient
 
@@ -25,11 +25,21 @@ class Store:
 
     def experiment(self, name: str) -> str:
         if not (found := self.client.get_experiment_by_name(name)):
-            kind = {"mlflow.experimentKind": "custom_model_development"}  # Opens on its runs.
-            return self.client.create_experiment(name, self._artifacts, kind)
+            tags = {"mlflow.experimentKind": "custom_model_development"}  # Opens on its runs.
+            return self.client.create_experiment(name, self._artifacts, tags)
         if found.lifecycle_stage == "deleted":  # Its name cannot be used again.
             self.client.restore_experiment(found.experiment_id)
         return found.experiment_id
+
+    def ranked_view(self, name: str) -> str:
+        """A link. MLflow sorts by one key, so `standing` puts the champion above the speedups."""
+        experiment_id = self.experiment(name)
+        view = {"orderByKey": _COLUMNS[0], "orderByAsc": False, "selectedColumns": _COLUMNS}
+        self.client.set_experiment_tag(
+            experiment_id, "mlflow.sharedViewState.ranked", json.dumps(view)
+        )
+        query = "viewStateShareKey=ranked&workflowType=machine_learning"
+        return f"#/experiments/{experiment_id}/runs?{query}"
 
     def run_with(self, experiment_id: str, tag: str, value: str) -> Any:
         """`value` is one of the farm's ids, and never a user's text."""
@@ -40,13 +50,3 @@ class Store:
 def experiment_name(record: Record) -> str:
     named = record.task_is_named and record.target_region
     return named.replace("\0", "")[:200] if named else UNNAMED_TASKS
-
-
-def ranked_view(experiment_id: str) -> str:
-    """MLflow sorts by one key, so `standing` puts the champion above the speedups."""
-    query = {
-        "orderByKey": _COLUMNS[0],
-        "orderByAsc": "false",
-        "selectedColumns": ",".join(_COLUMNS),
-    }
-    return f"#/experiments/{experiment_id}/runs?{urlencode(query)}"
