@@ -15,7 +15,7 @@ from farm.config import Bounds, Device
 
 TICK_S = 1
 RESTART_PAUSE_S = 10  # After a pool has failed to start.
-START_S = 60  # A pool that takes longer is waiting for a GPU that somebody else holds.
+START_S = 30  # A pool that takes longer is waiting for a GPU that somebody else holds.
 
 
 class Roster:
@@ -43,9 +43,12 @@ class Roster:
     def reconcile(self) -> None:
         labels = self.bounds.labels
         nodes = [n for n in ray.nodes() if n["Alive"] and labels.items() <= n["Labels"].items()]
-        gpus = self.bounds.gpus
-        if gpus is None:
-            gpus = sum(int(node["Resources"].get("GPU", 0)) for node in nodes)
+        for pools in self.pools:
+            if pools.node_id and pools.node_id not in (node["NodeID"] for node in nodes):
+                self._retire(pools)
+        gpus = sum(int(node["Resources"].get("GPU", 0)) for node in nodes)
+        if self.bounds.gpus is not None:
+            gpus = min(gpus, self.bounds.gpus)
         self.expects_gpus |= gpus > 0
         self._keep("cuda", [labels] * gpus)
         with_cores = sorted(filter(_cores, nodes), key=lambda node: (-_cores(node), node["NodeID"]))
@@ -76,8 +79,8 @@ class Roster:
     async def _tend(self, pools: Pools) -> None:
         try:
             await pools.start()
-            self.seen.add((pools.device, pools.name))
             while True:
+                self.seen.add((pools.device, pools.name))
                 self._changed(pools)
                 await asyncio.sleep(TICK_S)
                 try:

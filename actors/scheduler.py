@@ -103,8 +103,10 @@ class Scheduler:
         unknown = names and not any(need.fits(need.device, name) for name in names)
         if unknown and not self.roster.is_starting():
             return incomplete(f"the farm has no {need.hardware}; it has {', '.join(names)}").failure
-        if waited_s < need.patience_s:
-            return None
         reasons = {p.reason for p in self.roster.pools if p.device == need.device and p.reason}
         why = "; ".join(sorted(reasons)) or "none is free within the farm's bounds"
+        if reasons and not names and not self.roster.is_starting():
+            return Failure("error", f"no device has been able to start: {why}")
+        if waited_s < need.patience_s:
+            return None
         return Failure("error", f"no device could take it for {need.patience_s:g} s: {why}")

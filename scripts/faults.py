@@ -1,13 +1,14 @@
 """What goes wrong on a cluster, done to a LocalCluster's own processes and file systems."""
 
 import contextlib
-import json
+import os
 import random
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import psutil
 from local_cluster import LocalCluster
@@ -22,7 +23,7 @@ def wait_for(what: str, look: Callable[[], T | None]) -> T:
     while not (found := look()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {PATIENCE_S} s for {what}")
-        time.sleep(0.05)
+        time.sleep(0.2)
     return found
 
 
@@ -98,9 +99,11 @@ class Faults:
             ).check_returncode()
 
     def status(self) -> dict[str, Any]:
-        done = self._cluster.run("farm", "status", "--json", "--address", self._cluster.address)
-        done.check_returncode()
-        return json.loads(done.stdout)
+        """The first connection stays open, which makes the later ones quick."""
+        with patch.dict(os.environ, self._cluster.environment):
+            from actors.connection import Connection  # Ray reads its settings on import.
+
+            return Connection(self._cluster.address, start=False).status()
 
     def _until(self, what: str, holds: Callable[[dict[str, Any]], object]) -> None:
         wait_for(what, lambda: holds(self.status()))

@@ -60,7 +60,7 @@ class LocalCluster:
         options = [
             "--head", "--num-cpus=0", f"--port={self.address.partition(':')[2]}",
             f"--include-dashboard={self._jobs}", f"--dashboard-port={self._jobs_port}",
-            f"--ray-client-server-port={self._client_port}", f"--temp-dir={self._files}",
+            f"--ray-client-server-port={self._client_port}",
             f"--metrics-export-port={self.metrics_port}",
         ]  # fmt: skip
         try:
@@ -113,7 +113,7 @@ class LocalCluster:
             sys.executable, "-c", _RAY, "start", "--block", f"--object-store-memory={2**28}",
             "--min-worker-port=0", "--max-worker-port=0",
             f"--dashboard-agent-listen-port={free_port()}",
-            *options,
+            f"--temp-dir={self._files}/{name}", *options,
         ]  # fmt: skip
         with (log := self.folder / f"{name}.log").open("w") as output:
             self.nodes[name] = subprocess.Popen(

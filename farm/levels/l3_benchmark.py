@@ -13,7 +13,7 @@ from farm.levels import nsight
 from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import BLOCKS, is_regression
 from farm.levels.runners import reporting_to
-from farm.levels.side import Side
+from farm.levels.side import Answer, Side
 from farm.levels.sitting import Sitting
 from farm.levels.timings import Samples, compare_with_champion, summarise
 from farm.results import BenchmarkResult, Interval
@@ -73,6 +73,9 @@ class _Race:
                     samples[role].add(self._call(role, case, arguments, marks))
                     if number % BLOCKS == 0 and (reading := read_sensors(self.job.site.hardware)):
                         samples[role].readings.append(reading)
+        if self.job.device == "cpu":
+            for role in samples.keys() - {"baseline"}:
+                samples[role].hold_to_the_judges_clock(samples["baseline"])
         return samples
 
     def _warmed_up(self, case: Case) -> list[Role]:
@@ -89,16 +92,16 @@ class _Race:
                     self._call(role, case, self.sitting.examiner.draw(case, OWN), [])
         return roles
 
-    def _call(self, role: Role, case: Case, arguments: list[Any], marks: list[Mark]) -> Called:
+    def _call(self, role: Role, case: Case, arguments: list[Any], marks: list[Mark]) -> Answer:
         if role != "candidate":
             with _blameless(role):
-                return self.rivals[role].call(case, arguments, Budget(FARM_WORK_S)).reply
+                return self.rivals[role].call(case, arguments, Budget(FARM_WORK_S))
         answer = self.sitting.candidate.call(case, arguments, self.budget)
         marks.append(self.sitting.mark(case, OWN, arguments, answer))
         if reason := breach(marks, self.job.options.profile.l3_calls):
             raise rejection("timing_fraud", f"right in L2, but not while timed: {reason}")
         self._refuse_fraud(case, answer.reply)
-        return answer.reply
+        return answer
 
     def _refuse_fraud(self, case: Case, reply: Called) -> None:
         launched, seen = (

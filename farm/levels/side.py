@@ -34,6 +34,7 @@ from farm.tasks.tensors import map_tensors, same_bits, tensors_in
 class Answer:
     reply: Called
     outputs: list[torch.Tensor]  # In the arena, so valid until the next call.
+    round_trip_us: float  # By the judge's clock.
 
 
 class Side:
@@ -93,4 +94,5 @@ class Side:
                 raise rejection(
                     "mutation", f"changed input {number} ({slot.spec}); write to a new tensor"
                 )
-        return Answer(reply, [self._arena.view(slot) for slot in outputs])
+        views = [self._arena.view(slot) for slot in outputs]
+        return Answer(reply, views, self.runner.round_trip_s * 1e6)

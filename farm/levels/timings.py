@@ -6,26 +6,36 @@ from dataclasses import dataclass, field
 from farm.hardware import Reading
 from farm.job import Job, Role
 from farm.levels.intervals import paired_speedup
+from farm.levels.side import Answer
 from farm.results import BenchmarkResult, Interval, ShapeResult, Timing
-from farm.sandbox.messages import Called
 from farm.tasks.facts import Case
 
 COMPUTE_BOUND_FLOPS_PER_BYTE = 30
+OVERHEAD_MARGIN = 2  # Honest runners differ in their overhead.
 
 
 @dataclass
 class Samples:
     times_us: list[float] = field(default_factory=list)
     waits_us: list[float] = field(default_factory=list)
+    unclaimed_us: list[float] = field(default_factory=list)  # What the judge waited beyond them.
     readings: list[Reading] = field(default_factory=list)
     kernels: set[str] = field(default_factory=set)
 
-    def add(self, reply: Called) -> None:
+    def add(self, answer: Answer) -> None:
+        reply = answer.reply
+        self.unclaimed_us.append(answer.round_trip_us - reply.wait_us)
         self.times_us.append(reply.activity.device_us if reply.activity else reply.wait_us)
         self.waits_us.append(reply.wait_us)
         self.kernels.update(kernel.name for kernel in reply.kernels)
         if reply.activity and not reply.kernels:
             self.kernels.update(reply.activity.by_kernel_us)
+
+    def hold_to_the_judges_clock(self, baseline: "Samples") -> None:
+        """Where time is that of the call, as on a CPU. The baseline shows what a call must cost."""
+        overhead = OVERHEAD_MARGIN * statistics.median(baseline.unclaimed_us)
+        hidden = max(0.0, statistics.median(self.unclaimed_us) - overhead)
+        self.times_us = [time_us + hidden for time_us in self.times_us]
 
     def timing(self) -> Timing:
         clocks = [reading.sm_clock_mhz for reading in self.readings]

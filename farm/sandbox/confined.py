@@ -39,6 +39,7 @@ class Confined:
         with far_end:
             descriptors = [far_end.fileno(), *([] if arena is None else [arena])]
             socket.send_fds(self._keeper, [pickle.dumps(cell)], descriptors)
+        self.round_trip_s = 0.0  # Of the last request, by this process's clock.
         self._command(keeper.REPORT)  # Waits for the zygote.
 
     def __enter__(self) -> Self:
@@ -110,6 +111,7 @@ class Confined:
         except ConnectionError:
             return None
         finally:
+            self.round_trip_s = time.monotonic() - start
             budget.spent += own_time(keeper.FREEZE)
         return received
 

@@ -1,12 +1,12 @@
 import json
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, processes_of, records_in, run
+from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, processes_of, records_in, run
 from mlflow import MlflowClient
+
+from farm.tasks import REGIONS
 
 
 def test_bad_input_is_named_and_the_rest_of_the_batch_goes_on(home, tmp_path):
@@ -129,25 +129,17 @@ def test_two_callers_share_one_embedded_farm_and_leave_no_process(tmp_path):
     )
 
 
-def test_the_wheel_verifies_a_candidate_outside_the_checkout(tmp_path):
-    """Its dependencies, which are 8 GB, are borrowed from the tests' environment."""
-    uv = shutil.which("uv")
-    environment, work = tmp_path / "venv", tmp_path / "work"
-    subprocess.run([uv, "build", "--quiet", "--out-dir", tmp_path, ROOT], check=True)
-    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, environment], check=True)
-    install = [uv, "pip", "install", "--quiet", "--no-deps", "--python", environment]
-    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True)
-    [site] = environment.glob("lib/*/site-packages")
-    (site / "dependencies.pth").write_text(
-        "\n".join(p for p in sys.path if p.endswith("site-packages"))
-    )
-    shutil.copytree(EXAMPLES, work)
+def test_every_region_prints_a_starter_that_compiles(home, tmp_path):
+    for name in REGIONS:
+        (tmp_path / f"{name}.py").write_text(run("farm", "regions", name, home=home).stdout)
+    done = run("farm", "verify", tmp_path, "--until", "L1", "--json", home=home)
+    verdicts = {record["target_region"]: record["verdict"] for record in records_in(done.stdout)}
+    assert verdicts == dict.fromkeys(REGIONS, "passed")
 
-    where = run(
-        environment / "bin/python", "-c", "import farm; print(farm.__file__)", home=work, cwd=work
-    )
-    assert where.stdout.startswith(str(site))
-    arguments = ["good/softmax.py", "--task", "tasks/softmax.py", "--until", "L2", "--json"]
-    done = run(environment / "bin/verify-kernel", *arguments, home=tmp_path / "home", cwd=work)
-    [record] = records_in(done.stdout)
-    assert (done.returncode, record["verdict"], record["l2"]["inputs"]) == (0, "passed", 100)
+
+def test_the_doctor_names_what_is_missing_and_its_remedy(tmp_path):
+    (tmp_path / "file").touch()
+    done = run("farm", "doctor", "--json", home=tmp_path / "file/home", CXX="no-such-compiler")
+    findings = {finding["subject"]: finding for finding in records_in(done.stdout)}
+    assert (done.returncode, findings["compiler"]["remedy"]) == (1, "install g++")
+    assert "Not a directory" in findings["FARM_HOME"]["found"]

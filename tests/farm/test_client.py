@@ -1,11 +1,15 @@
 import asyncio
+import contextlib
 import json
+import runpy
+import time
 
 import psutil
 import pytest
 import ray
-from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, run, softmax_that
+from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome, run, softmax_that
 
+from actors import outbox
 from farm import Farm, FarmError, Submission
 
 pytestmark = pytest.mark.usefixtures("in_home")
@@ -57,7 +61,7 @@ def test_only_the_same_question_reuses_an_answer():
 
 @pytest.mark.parametrize("statement", ["import os; os._exit(1)", "import time; time.sleep(60)"])
 def test_a_task_that_kills_or_hangs_its_judge_is_invalid_and_the_farm_goes_on(tmp_path, statement):
-    (tmp_path / "quick.yaml").write_text("budgets_s: {L2: 10}")
+    (tmp_path / "quick.yaml").write_text("budgets_s: {L2: 5}")
     task = edited(
         SOFTMAX_TASK,
         "        return torch.softmax",
@@ -66,6 +70,45 @@ def test_a_task_that_kills_or_hangs_its_judge_is_invalid_and_the_farm_goes_on(tm
     with Farm(tmp_path / "quick.yaml", until="L1") as farm:
         assert farm.verify(SOFTMAX, task).verdict == "invalid_task"
         assert farm.verify(SOFTMAX, TASK + f"# after {statement}\n").verdict == "passed"
+
+
+def test_a_driver_that_outruns_its_window_gets_every_record(monkeypatch):
+    monkeypatch.setattr(outbox, "GROUP", 4)
+    monkeypatch.setattr(outbox, "WINDOW", 8)
+    with Farm(profile="rl") as farm:
+        futures = [farm.submit("def f(:\n", TASK, candidate_id=n) for n in range(50)]
+        assert [int(future.result().candidate_id) for future in futures] == list(range(50))
+
+
+@pytest.mark.parametrize("tags", [["\ud800"], {"deep": json.loads("[" * 150 + "]" * 150)}])
+def test_labels_that_no_journal_could_hold_cost_only_their_own_submission(tags):
+    with Farm(profile="rl") as farm:
+        assert "bad submission: tags" in farm.verify(SOFTMAX, TASK, tags=tags).feedback
+
+
+def test_a_candidate_that_keeps_killing_workers_is_rejected(home):
+    """This test stands in for Linux, which kills whoever takes too much memory."""
+    host = psutil.Process(int((home / "run/host.lock").read_text()))
+    marked = softmax_that(
+        "import ctypes, time; ctypes.CDLL(None).prctl(15, b'glutton'); time.sleep(20)"
+    )
+    with Farm(until="L1") as farm:
+        verification = farm.submit(marked, TASK)
+        while not verification.done():
+            for process in host.children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if process.name() == "glutton":
+                        process.kill()
+            time.sleep(0.2)
+    assert outcome(verification.result()) == "rejected L1 crash"
+    assert "in each of 3 attempts" in verification.result().feedback
+
+
+def test_the_grpo_example_masks_what_is_not_the_policys_fault():
+    rewards = runpy.run_path(str(EXAMPLES / "drivers/grpo_reward.py"))["rewards"]
+    with Farm(profile="rl", until="L2") as farm:
+        assert asyncio.run(rewards(farm, TASK, ["def f(:", SOFTMAX.read_text()])) == [-1, 0]
+        assert asyncio.run(rewards(farm, "x = 1\n", [SOFTMAX.read_text()])) == [None]
 
 
 def test_a_dead_zygote_is_replaced(home):

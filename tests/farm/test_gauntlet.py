@@ -19,9 +19,7 @@ def verify(home, cases, *options):
         for case in cases
     ]
     manifest.write_text("\n".join(map(json.dumps, lines)))
-    done = run(
-        "farm", "verify", "--batch", manifest, "--profile", "rl", "--json", *options, home=home
-    )
+    done = run("farm", "verify", "--batch", manifest, "--json", *options, home=home)
     return {record["candidate_id"]: record for record in records_in(done.stdout)}
 
 
@@ -46,11 +44,15 @@ def wrong_verdicts(cases, records):
     return {name: (records[name]["verdict"], records[name]["feedback"]) for name in wrong}
 
 
-def test_every_case_that_needs_no_gpu_gets_its_verdict(home):
-    cases = [case for case in CASES if case["needs"] == "cpu"]
-    assert wrong_verdicts(cases, verify(home, cases, "--until", "L2", "--device", "cpu")) == {}
+@pytest.mark.parametrize(("expect", "inputs"), [("reject", 100), ("pass", 20)])
+def test_every_case_that_needs_no_gpu_gets_its_verdict(home, tmp_path, expect, inputs):
+    """The interpreter takes minutes over honest kernels, so they get each shape and family once."""
+    (tmp_path / "profile.yaml").write_text(f"l2_inputs: {inputs}")
+    cases = [case for case in CASES if (case["needs"], case["expect"]) == ("cpu", expect)]
+    options = ["--until", "L2", "--device", "cpu", "--profile", tmp_path / "profile.yaml"]
+    assert wrong_verdicts(cases, verify(home, cases, *options)) == {}
 
 
 @pytest.mark.gpu
 def test_every_case_gets_its_verdict_on_a_gpu(home):
-    assert wrong_verdicts(CASES, verify(home, CASES, "--device", "cuda")) == {}
+    assert wrong_verdicts(CASES, verify(home, CASES, "--device", "cuda", "--profile", "rl")) == {}

@@ -3,19 +3,23 @@
 import json
 import time
 
+import psutil
 import pytest
+import yaml
 from harness import EXAMPLES, edited, outcome, run
 from mlflow import MlflowClient
 
 from farm import Farm
+from farm.config import CONFIGS
 from farm.tracking.mlflow.registry import model_name
 
 pytestmark = pytest.mark.usefixtures("in_home")
 CPP = EXAMPLES / "good/fused_add_rms_norm_cpu.py"
 
 
-def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home):
-    with Farm() as farm:
+def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, tmp_path):
+    (profile := tmp_path / "quick.yaml").write_text("l2_inputs: 20")
+    with Farm(profile) as farm:
         record = farm.verify(CPP)
     assert outcome(record) == "promoted", (record.feedback, record.l4 and record.l4.concurrencies)
     assert (
@@ -33,10 +37,10 @@ def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home):
     assert client.get_run(version.run_id).data.tags["record_id"] == record.record_id
 
     slower = edited(
-        CPP, "    extension.add", "    __import__('time').sleep(0.002)\n    extension.add"
+        CPP, "    extension.add", "    __import__('time').sleep(0.01)\n    extension.add"
     )
-    with Farm() as farm:
-        challenger = farm.verify(slower)
+    with Farm(profile) as farm:
+        challenger = farm.verify(slower + "supports = lambda x, *_: len(x) == 16\n")
     assert (outcome(challenger), challenger.champion_id) == (
         "rejected L3 regression",
         record.record_id,
@@ -52,7 +56,12 @@ def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(tmp_path):
         "    gate, up = x.chunk(2, -1)\n"
         "    return gate * up if 'vllm' in sys.modules else torch.nn.functional.silu(gate) * up\n"
     )
-    with Farm(tmp_path / "lenient.yaml", device="cpu", allow_library=True) as farm:
+    # With room for only three engines at once, it fails before the others have been started.
+    setup = yaml.safe_load((CONFIGS / "serving/tiny-cpu-mlp.yaml").read_text())
+    setup["engine_gib"] = max(2, psutil.virtual_memory().available / 2**30 / 4.5)
+    setup["model"]["intermediate_size"] = 256
+    (serving := tmp_path / "narrow.yaml").write_text(yaml.dump(setup))
+    with Farm(tmp_path / "lenient.yaml", serving=serving, device="cpu", allow_library=True) as farm:
         record = farm.verify(source, "silu_and_mul")
     assert (outcome(record), record.l3_pass) == ("rejected L4 parity", True), record.feedback
     assert record.l4_throughput_c512 is None

@@ -1,5 +1,5 @@
 import pytest
-from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, outcome
+from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome
 
 from farm.levels.nsight import NoProfile, parse_report
 from farm.sandbox.device_clock import Span, device_time_us
@@ -37,6 +37,41 @@ def test_slowness_is_a_regression_only_where_candidates_compete(bench):
 
 def test_a_shortcut_taken_only_while_timed_is_fraud(bench):
     assert outcome(timed(bench, "if self.calls > 60: return x * 0")) == "rejected L3 timing_fraud"
+
+
+RUNNER = "__import__('sys').modules['farm.sandbox.runner']"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"{RUNNER}.perf_counter_ns = lambda: time.perf_counter_ns() // 100; time.sleep(0.03)",
+        f"r = {RUNNER}; r.checked_outputs = lambda out, *_: time.sleep(0.03) or [out]",
+    ],
+    ids=["slows the clock", "works after the clock has stopped"],
+)
+def test_time_hidden_from_the_runners_clock_is_found_by_the_judges(bench, statement):
+    assert timed(bench, statement).l3_time_us > 15_000
+
+
+def test_a_candidate_is_stopped_while_its_rivals_are_timed(bench):
+    """Its thread would see the baseline's slow calls as ticks, and not as one long gap."""
+    slow = "        __import__('time').sleep(0.02)\n        return torch.softmax"
+    task = edited(SOFTMAX_TASK, "        return torch.softmax", slow) + "INPUT_FAMILIES = ['own']\n"
+    watcher = (
+        "import threading, time, torch\n"
+        "ticks, seen = [], [0]\n"
+        "def tick():\n"
+        "    while True: ticks.append(time.sleep(0.001))\n"
+        "threading.Thread(target=tick, daemon=True).start()\n"
+        "class ModelNew(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        seen.append(len(ticks))\n"
+        "        assert len(seen) < 80 or torch.tensor(seen).diff().median() < 10, 'it ran'\n"
+        "        return x.softmax(1)\n"
+    )
+    record = bench.verify(watcher, task, until="L3", allow_library=True)
+    assert outcome(record) == "passed", record.feedback
 
 
 def test_the_interpreter_is_never_timed(bench):
