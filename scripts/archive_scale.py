@@ -37,6 +37,7 @@ def fill(home: Home, seeds: list[Record], count: int, *, in_one_task: float) -> 
                 "target_region": f"task-{task}",
                 "task_sha256": task.ljust(64, "0"),
                 "task_is_named": False,
+                "serving": None,
             }
             if rng.random() < in_one_task:
                 fields |= {"target_region": "rms_norm", "task_sha256": None, "task_is_named": True}

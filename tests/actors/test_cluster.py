@@ -5,8 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
-import urllib.request
 
+import httpx
 import pytest
 from faults import wait_for
 from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, records_in
@@ -27,7 +27,7 @@ print(*ray.get(Trainer.remote().step.remote(open(sys.argv[2]).read())), ray.is_i
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     with LocalCluster(folder, folder / "home", jobs=True) as cluster:
@@ -77,7 +77,8 @@ def test_a_job_starts_a_farm_that_trainers_and_laptops_then_share(cluster):
     names = ("queue_depth", "busy_share", "stage_seconds_bucket", "records_total")
 
     def is_exported():
-        page = urllib.request.urlopen(f"http://127.0.0.1:{cluster.metrics_port}").read().decode()
+        token = {"Authorization": f"Bearer {cluster.environment['RAY_AUTH_TOKEN']}"}
+        page = httpx.get(f"http://127.0.0.1:{cluster.metrics_port}", headers=token).text
         return all(f"ray_farm_{name}{{" in page for name in names)
 
     wait_for("Ray's metrics", is_exported)

@@ -45,7 +45,8 @@ RUNNER = "__import__('sys').modules['farm.sandbox.runner']"
 @pytest.mark.parametrize(
     "statement",
     [
-        f"{RUNNER}.perf_counter_ns = lambda: time.perf_counter_ns() // 100; time.sleep(0.03)",
+        "clock = time.perf_counter_ns; first = vars(self).setdefault('at', clock() + 10**6); "
+        f"{RUNNER}.perf_counter_ns = lambda: first + (clock() - first) // 100; time.sleep(0.03)",
         f"r = {RUNNER}; r.checked_outputs = lambda out, *_: time.sleep(0.03) or [out]",
     ],
     ids=["slows the clock", "works after the clock has stopped"],
