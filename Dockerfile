@@ -13,4 +13,6 @@ RUN UV_PROJECT_ENVIRONMENT=/opt/farm /opt/uv/bin/uv sync \
 RUN install --directory --owner ubuntu /var/lib/kernel-farm
 USER 1000
 WORKDIR /home/ubuntu
+# With gRPC's fork support, Ray's server for ray:// callers often dies as it forks.
+ENV GRPC_ENABLE_FORK_SUPPORT=0
 ENV PATH=/opt/farm/bin:$PATH FARM_HOME=/var/lib/kernel-farm RAY_USAGE_STATS_ENABLED=0

@@ -45,6 +45,7 @@ class LocalCluster:
         # With this file and these settings, Ray contacts nothing beyond loopback.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.environment = {name: v for name, v in os.environ.items() if name != "FARM_HOME"} | {
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # With it, Ray's client server often dies as it forks.
             "HOME": str(folder),
             "PATH": f"{BIN}:{os.environ['PATH']}",
             "RAY_AUTH_MODE": "token",

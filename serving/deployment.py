@@ -11,6 +11,7 @@ from farm.sandbox.cell import Cell
 from farm.sandbox.channel import R, shorten
 from farm.sandbox.confined import Budget, Confined
 from farm.sandbox.site import Site
+from serving.ray_serve import listen_on_the_nodes_address
 
 _ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*")
 
@@ -19,6 +20,7 @@ class EngineReplica:
     """Its constructor starts nothing that can fail, as Serve would try it again 20 times."""
 
     def __init__(self, site: Site, cell: Cell) -> None:
+        listen_on_the_nodes_address()
         self._engine = Confined(site, cell)
 
     def ask(self, request: object, schema: type[R], seconds: float) -> tuple[R, float] | Failure:

@@ -48,7 +48,10 @@ def _shapes(tensors: list[torch.Tensor], scalars: list[float]) -> list[torch.Ten
 def register() -> None:
     place = json.loads((HERE / "place.json").read_text())
     # As a custom op, the kernel is opaque to torch.compile and is captured in CUDA graphs.
-    torch.library.custom_op(OP_NAME, _run, mutates_args=()).register_fake(_shapes)
+    # `torch.library.custom_op` would add more to each call than a small kernel takes.
+    torch.library.define(OP_NAME, "(Tensor[] tensors, float[] scalars) -> Tensor[]")
+    torch.library.impl(OP_NAME, "default", _run)
+    torch.library.register_fake(OP_NAME, _shapes)
     module, _, name = place["layer"].partition(":")
     layer = getattr(importlib.import_module(module), name)
     shipped_forward = layer.forward

@@ -17,6 +17,7 @@ from actors.gateway.routes import application
 from actors.gateway.settings import GatewaySettings
 from actors.names import DISPATCHER, GATEWAY, HEAD_NODE, NAMESPACE, RECORDER
 from farm.errors import FarmError
+from serving.ray_serve import listen_on_the_nodes_address
 
 
 class _Server(uvicorn.Server):
@@ -26,6 +27,7 @@ class _Server(uvicorn.Server):
 
 class Gateway:
     async def __init__(self, settings: GatewaySettings) -> None:  # type: ignore[misc]
+        listen_on_the_nodes_address()
         self._settings = settings
         actors = (ray.get_actor(name, NAMESPACE) for name in (DISPATCHER, RECORDER))
         app = application(Desk(next(actors), next(actors), settings.options), settings)

@@ -23,4 +23,4 @@ engine_gib: 2
 engines_per_side: 3
 prompt_tokens: 2
 output_tokens: 2
-runs: {1: 5, 128: 5, 512: 5}
+runs: {1: 40, 128: 5, 512: 5}

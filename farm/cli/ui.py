@@ -18,6 +18,7 @@ from farm.cli.options import Address, Task
 from farm.errors import FarmError
 from farm.home import Home
 from farm.submission import task_key
+from farm.tracking.mlflow.sqlite import FRESH_CONNECTIONS
 
 _UNUSED = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
 
@@ -64,7 +65,7 @@ def _server(home: Home, port: int) -> Iterator[subprocess.Popen[bytes]]:
     with (log := home.run / "ui.log").open("w") as output:
         server = subprocess.Popen(
             [sys.executable, "-P", "-m", *command, "--no-serve-artifacts"],
-            env=home.mlflow_environment() | dict.fromkeys(_UNUSED, "false"),
+            env=home.mlflow_environment() | dict.fromkeys(_UNUSED, "false") | FRESH_CONNECTIONS,
             cwd=home.run,
             stdout=output,
             stderr=output,

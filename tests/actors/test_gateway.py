@@ -4,6 +4,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psutil
 import pytest
 from faults import wait_for
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, run, softmax_that
@@ -89,6 +90,14 @@ def test_it_refuses_strangers_bad_requests_and_floods(url, gateway):
     assert gateway.post("/evaluate", json=evaluation("x", "#" * 2**24)).status_code == 413
     flood = {"batch_id": "b", "tasks": [evaluation(str(n), "(") for n in range(80)]}
     assert 429 in [gateway.post("/evaluate/batch", json=flood).status_code for _ in range(2)]
+
+
+def test_an_embedded_farm_and_its_serve_replicas_listen_only_on_loopback(home, url):
+    host = psutil.Process(int((home / "run/host.lock").read_text()))
+    sockets = [s for p in [host, *host.children(recursive=True)] for s in p.net_connections()]
+    addresses = {s.laddr.ip for s in sockets if s.status == "LISTEN"}
+    assert addresses
+    assert {address.removeprefix("::ffff:") for address in addresses} <= {"127.0.0.1", "::1"}
 
 
 def test_without_a_token_it_serves_only_local_programs(tmp_path):

@@ -129,11 +129,3 @@ def test_hardware_that_the_farm_lacks_is_incomplete(home):
         json.loads(run("farm", "status", "--json", home=home).stdout)["devices"][0]["name"]
         in record.feedback
     )
-
-
-def test_an_embedded_farm_listens_only_on_loopback(home):
-    host = psutil.Process(int((home / "run/host.lock").read_text()))
-    sockets = [s for p in [host, *host.children(recursive=True)] for s in p.net_connections()]
-    addresses = {s.laddr.ip for s in sockets if s.status == "LISTEN"}
-    assert addresses
-    assert {address.removeprefix("::ffff:") for address in addresses} <= {"127.0.0.1", "::1"}

@@ -25,7 +25,7 @@ def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, t
     assert (
         record.l4_speedup_ci_upper > record.l4_speedup_vs_baseline > record.l4_speedup_ci_lower > 1
     )
-    assert len(record.l4.runs) == 2 * 3 * 3 * 5  # Sides, engines, concurrencies and runs.
+    assert len(record.l4.runs) == 2 * 3 * (40 + 5 + 5)  # Sides, engines and runs.
     assert {run.concurrency for run in record.l4.runs} == {1, 128, 512}
     assert 0 < record.l4.parity_distance <= record.l4.parity_limit
     assert record.l4.kernel_calls >= 24

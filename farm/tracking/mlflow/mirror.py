@@ -9,6 +9,7 @@ from farm.tracking import index
 from farm.tracking.journal import Journal
 from farm.tracking.leaderboard import bests
 from farm.tracking.mlflow.runs import RunLogger
+from farm.tracking.mlflow.sqlite import refresh_statistics
 from farm.tracking.mlflow.store import Store
 from farm.tracking.mlflow.summaries import log_summary
 
@@ -39,6 +40,7 @@ class MlflowMirror:
             self._runs.log(self._journal.at([offset])[0], rows)
             self._advance(offset)
         self._advance(new["offset"][-1])
+        refresh_statistics(self._home.tracking_uri)
 
     def _advance(self, done: int) -> None:
         (draft := self._cursor.with_suffix(".part")).write_text(str(done + 1))

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing
@@ -86,6 +87,10 @@ def test_each_record_and_champion_arrives_once_and_the_champion_sorts_first(stor
     ]  # fmt: skip
     assert (files / "diff_from_champion.txt").read_text().endswith("-# old\n+# new")
     assert "stalled: wait" in (files / "ncu.txt").read_text()
+    if store.tracking_uri.startswith("sqlite"):
+        with closing(sqlite3.connect(store.root / "mlflow.db")) as database:
+            analysed = {table for (table,) in database.execute("SELECT tbl FROM sqlite_stat1")}
+        assert {"tags", "latest_metrics"} <= analysed
 
 
 def test_rl_sends_summaries_and_bests_and_pruning_keeps_bests_and_champions(store, client):
