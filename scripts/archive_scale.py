@@ -9,6 +9,7 @@ import random
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from farm.home import Home
 from farm.tracking.mlflow.mirror import MlflowMirror
 
 TASKS = 10_000
+SHOWN_AT = """document.querySelector(".ag-row a[href*='/runs/']") && performance.now()"""
 
 
 def fill(home: Home, seeds: list[Record], count: int, *, in_one_task: float) -> None:
@@ -70,15 +72,16 @@ def time_page(home: Home, seeds: list[Record]) -> None:
             assert ui.stdout
             link = ui.stdout.readline().strip()
             only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-            browser = p.chromium.launch(
-                executable_path=shutil.which("chromium"), args=[only_loopback]
+            browser = p.chromium.launch_persistent_context(
+                tempfile.mkdtemp(dir=home.run),
+                executable_path=shutil.which("chromium"),
+                args=[only_loopback],
             )
-            visitor = browser.new_context()
-            for visit in range(1, 6):
-                page, start = visitor.new_page(), time.perf_counter()
-                page.goto(link)
-                page.locator(".ag-row a[href*='/runs/']").first.wait_for()
-                print(f"visit {visit}: runs shown after {time.perf_counter() - start:.2f} s")
+            for visit in range(1, 8):
+                time.sleep(2)  # For the browser to finish starting, or filling its cache.
+                (page := browser.new_page()).goto(link)
+                shown_ms = page.wait_for_function(SHOWN_AT).json_value()
+                print(f"visit {visit}: runs shown after {shown_ms / 1000:.2f} s")
                 page.close()
         finally:
             ui.terminate()
