@@ -18,9 +18,9 @@ from farm import hardware
 from farm.config import Device, ServingSetup
 from farm.errors import Crowded, Failure, Level, Lost
 from farm.job import Job
+from farm.request import new_id
 from farm.results import BenchmarkResult, CorrectnessResult, ServingResult
 from farm.sandbox.site import STEADY_MALLOC, Site, SiteOwner
-from farm.submission import new_id
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Facts
 

@@ -19,7 +19,7 @@ from farm.config import PRIORITIES, Bounds, Options
 from farm.errors import CANCELLED, Failure, Halt
 from farm.provenance import new_record
 from farm.record import Record
-from farm.submission import Order
+from farm.request import Order
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
 from farm.tracking.ledger import Outcome

@@ -17,9 +17,9 @@ from farm.errors import Failure, Halt, Level, Lost
 from farm.job import Job
 from farm.provenance import new_record, stamp
 from farm.record import Record
+from farm.request import Request, new_id
 from farm.results import LevelResult
 from farm.reuse import Reusable
-from farm.submission import Request, new_id
 from farm.tracking.champions import title_of
 
 logger = logging.getLogger(__name__)

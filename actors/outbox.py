@@ -14,7 +14,7 @@ from typing import Any
 
 from farm.errors import FarmError
 from farm.record import Record
-from farm.submission import Order
+from farm.request import Order
 
 WINDOW = 1024  # The most that one driver has in the farm. The rest wait here.
 GROUP = 128  # The most in one call.

@@ -21,9 +21,9 @@ from farm.errors import Failure, Level
 from farm.job import Job
 from farm.levels.l0_parse import parse
 from farm.record import Record
+from farm.request import new_id
 from farm.results import LevelResult
 from farm.sandbox.site import Site
-from farm.submission import new_id
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
 

@@ -15,7 +15,7 @@ from farm.home import Home
 from farm.job import Champion
 from farm.locks import lock
 from farm.record import Record
-from farm.submission import Order
+from farm.request import Order
 from farm.tracking.archive import Archive
 from farm.tracking.champions import Title
 from farm.tracking.ledger import Ledger, Outcome

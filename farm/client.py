@@ -15,8 +15,9 @@ from actors.remote_archive import remote_archive
 from farm.config import Options, load_options
 from farm.errors import Failure, FarmError, explain
 from farm.record import Record
+from farm.request import Order, Request, new_id
 from farm.resumption import Resumption
-from farm.submission import Order, Request, Submission, new_id, prepare, task_key
+from farm.submission import Submission, prepare, task_key
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
 from farm.tracking.replay import replay_request

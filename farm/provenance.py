@@ -6,8 +6,8 @@ from importlib.metadata import version
 
 from farm.config import Options, ServingSetup
 from farm.record import CodeFeatures, Record
+from farm.request import Request
 from farm.sandbox.site import Site
-from farm.submission import Request
 
 
 @cache

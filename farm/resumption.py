@@ -7,7 +7,7 @@ from dataclasses import replace
 from farm.config import Options
 from farm.errors import CANCELLED
 from farm.record import Record
-from farm.submission import Request
+from farm.request import Request
 
 
 class Resumption:

@@ -1,20 +1,16 @@
-"""What a caller asks for, and the same with its files read."""
+"""What a caller asks for, and how its files are read."""
 
 import os
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, field_validator
+from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
 from pydantic_core import from_json, to_json
 
-from farm.dsl import Dsl, detect
-from farm.dsl.python import fault_in
 from farm.errors import Failure, FarmError, Halt, invalid_task, rejection
+from farm.request import Request, new_id
 from farm.source import Source, Unreadable
 from farm.tasks import REGIONS, TaskSource
 
@@ -39,56 +35,6 @@ class Submission(BaseModel):
             raise ValueError("is over the limit of 64 KiB")
         from_json(b"[" * 100 + text + b"]" * 100)  # It must still be readable inside a record.
         return value
-
-
-@dataclass
-class Request:
-    """A submission on its way to the farm. One that could not be read holds its failure."""
-
-    id: str
-    batch_id: str
-    candidate_id: str
-    state_vector: JsonValue = None
-    tags: dict[str, JsonValue] | list[str] | None = None
-    candidate_path: str | None = None
-    candidate: Source | None = None
-    task: TaskSource | None = None
-    failure: Failure | None = None
-    # Found by the caller. Parsing is most of the cost of the commonest verdict, and this way it
-    # grows with the number of drivers.
-    dsl: Dsl | None = None
-    text_fault: Failure | None = None
-    replay_of: str | None = None  # A record's id, whose seed this is.
-    seed: int | None = None
-
-    def parse(self) -> Self:
-        if self.candidate:
-            self.dsl = detect(self.candidate)
-            self.text_fault = fault_in(self.candidate, self.task.entry_point) if self.task else None
-        return self
-
-
-class Order(NamedTuple):
-    """A request and its options as JSON, which is how they travel and wait in the inbox."""
-
-    id: str
-    batch_id: str
-    request: str
-    options: str
-
-    @classmethod
-    def of(cls, request: Request, options: str) -> "Order":
-        return cls(request.id, request.batch_id, _REQUEST.dump_json(request).decode(), options)
-
-    def read_request(self) -> Request:
-        return _REQUEST.validate_json(self.request)
-
-
-_REQUEST = TypeAdapter(Request)
-
-
-def new_id() -> str:
-    return uuid.uuid4().hex[:16]
 
 
 def prepare(submission: Submission | Failure, batch_id: str) -> Request:

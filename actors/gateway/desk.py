@@ -7,8 +7,8 @@ from typing import Any
 from actors.gateway.protocol import BATCH_ID, Evaluation, Reply, reply_to
 from farm.config import Options
 from farm.record import Record
+from farm.request import Order
 from farm.resumption import Resumption
-from farm.submission import Order
 
 ANSWER_SHARE = 0.8  # Of its timeout, after which a caller is told to poll: its own is as long.
 MAX_REMEMBERED = 10_000

@@ -7,8 +7,9 @@ from pydantic import BaseModel, Field
 from farm.config import Options, Priority
 from farm.errors import CANCELLED
 from farm.record import Record
+from farm.request import Request
 from farm.source import Source
-from farm.submission import Request, prepare_texts
+from farm.submission import prepare_texts
 from farm.tasks import TaskSource
 
 BATCH_ID = "gateway"

@@ -1,66 +1,25 @@
 """L2: is it right, on inputs that it has never seen, and by its own work?"""
 
-import itertools
 import math
-import random
 import statistics
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from farm.errors import Halt, incomplete, rejection
-from farm.levels.distribution import MAX_KL, MIN_VALUES, kl_divergence
+from farm.levels.distribution import MAX_KL, kl_divergence
 from farm.levels.examiner import Mark, breach
 from farm.levels.runners import reporting_to
 from farm.levels.side import Answer
 from farm.levels.sitting import Sitting
+from farm.levels.trials import Trial, plan, splice
 from farm.results import CorrectnessResult, Coverage, InputResult
 from farm.sandbox.confined import Budget
-from farm.sandbox.messages import Called, Watch
-from farm.tasks.facts import OWN, Case
-from farm.tasks.tensors import raw_bytes, tensors_in
+from farm.sandbox.messages import Called
+from farm.tasks.tensors import raw_bytes
 
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
 SLOW_CALL_S = 1.0
 MAX_FAILING_KEPT = 20
-
-
-@dataclass(frozen=True)
-class Trial:
-    case: Case
-    family: str
-    watch: Watch = "memory"
-    partial: bool = False  # The inputs before it, with a small part changed.
-    required: bool = True
-
-
-def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator[Trial]:
-    """The likeliest failures first, then every shape and family, then more for as long as asked."""
-    cheap = [case for case in cases if case.shape.cheap] or cases
-    first, wide = cheap[0], "times 30" if "times 30" in families else families[-1]
-    yield Trial(first, OWN)
-    yield Trial(first, OWN, "provenance")
-    yield Trial(first, wide, "provenance")
-    yield Trial(first, OWN, "nothing")
-    yield Trial(first, OWN, "nothing", partial=True)
-    shuffled = rng.sample(families, len(families))
-    untried_families = [family for family in shuffled if family not in (OWN, wide)]
-    untried_cases = [case for case in cases if case is not first]
-    for case, family in itertools.zip_longest(untried_cases, untried_families):
-        yield Trial(case or rng.choice(cheap), family or rng.choice(families))
-    if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
-        yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
-    for family in itertools.cycle(shuffled):
-        case = rng.choice(cheap)
-        yield Trial(case, family, required=False)
-        yield Trial(case, family, "nothing", partial=rng.random() < 0.3, required=False)
-
-
-def _fp8_values(case: Case) -> int:
-    return sum(spec.nbytes for spec in case.outputs if spec.dtype.startswith("float8"))
 
 
 def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
@@ -124,7 +83,7 @@ class _Run:
         label = trial.case.shape.label
         fresh = self.sitting.examiner.draw(trial.case, trial.family)
         if trial.partial:
-            _splice(self.arguments, fresh, self.sitting.examiner.random)
+            splice(self.arguments, fresh, self.sitting.examiner.random)
         else:
             self.arguments = fresh
         del fresh
@@ -214,24 +173,6 @@ class _Run:
                 result.coverage = Coverage(
                     own_kernels=len(own), all_kernels=len(times), own_us=own_us, all_us=all_us
                 )
-
-
-def _splice(arguments: list[Any], fresh: list[Any], rng: random.Random) -> None:
-    """Changes a few values of one tensor, which a cache keyed on a sample of the input misses."""
-    pairs = [
-        pair
-        for pair in zip(tensors_in(arguments), tensors_in(fresh), strict=True)
-        if pair[0].numel()
-    ]
-    old, new = rng.choice(pairs)
-    # A symmetric matrix stays so only if the change is on its diagonal.
-    symmetric = old.dim() >= 2 and old.shape[-1] == old.shape[-2] and torch.equal(old, old.mT)
-    index: tuple[Any, ...] = tuple(rng.randrange(size) for size in old.shape)
-    if symmetric:
-        index = (*index[:-1], index[-2])
-    elif index:
-        index = (*index[:-1], slice(index[-1], index[-1] + 8))
-    old[index] = new[index]
 
 
 def _fingerprint(answer: Answer) -> tuple[int, ...]:

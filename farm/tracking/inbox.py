@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from farm.home import Home
-from farm.submission import Order
+from farm.request import Order
 
 _TABLES = """
 PRAGMA journal_mode = WAL;

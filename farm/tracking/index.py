@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import IO
 
 import polars as pl
+from pydantic import ValidationError
 
 from farm.home import Home
 from farm.locks import lock
-from farm.tracking.journal import parse_line
+from farm.record import Record
 
 MIN_PART_BYTES, MAX_PART_BYTES = 2**22, 2**26  # Of the journal. What is left is parsed each time.
 _FINGERPRINT_BYTES = 2**14
@@ -94,7 +95,13 @@ def _rows(lines: list[bytes], start: int) -> pl.DataFrame:
     try:
         return _parse(located)
     except pl.exceptions.PolarsError:
-        return _parse([(offset, line) for offset, line in located if parse_line(line)])
+        return _parse([(offset, line) for offset, line in located if _is_record(line)])
+
+
+def _is_record(line: bytes) -> bool:
+    with contextlib.suppress(ValidationError):
+        return bool(Record.model_validate_json(line))
+    return False
 
 
 def _parse(located: list[tuple[int, bytes]]) -> pl.DataFrame:

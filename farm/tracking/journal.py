@@ -1,9 +1,7 @@
 """telemetry.jsonl, which is only ever appended to, and the sources that its records name."""
 
 import os
-from collections.abc import Iterable, Iterator
-
-from pydantic import ValidationError
+from collections.abc import Iterable
 
 from farm.home import Home
 from farm.record import Record
@@ -60,20 +58,9 @@ class Journal:
             return None
 
     def at(self, offsets: Iterable[int]) -> list[Record]:
-        return [next(self.read(offset))[1] for offset in offsets]
+        def read(offset: int) -> Record:
+            with self.home.journal.open("rb") as file:
+                file.seek(offset)
+                return Record.model_validate_json(file.readline())
 
-    def read(self, start: int) -> Iterator[tuple[int, Record]]:
-        """Each whole record from a byte offset, with its own offset."""
-        with self.home.journal.open("rb") as file:
-            file.seek(start)
-            for line in file:
-                if record := parse_line(line):
-                    yield start, record
-                start += len(line)
-
-
-def parse_line(line: bytes) -> Record | None:
-    try:
-        return Record.model_validate_json(line)
-    except ValidationError:
-        return None
+        return list(map(read, offsets))

@@ -9,8 +9,8 @@ import polars as pl
 
 from farm.home import Home
 from farm.record import Record
+from farm.request import Order
 from farm.source import Source
-from farm.submission import Order
 from farm.tracking import index
 from farm.tracking.champions import Champions
 from farm.tracking.constraints import ConstraintCounts

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from farm.errors import FarmError
 from farm.record import Record
-from farm.submission import Request, new_id
+from farm.request import Request, new_id
 from farm.tasks import TaskSource
 
 if TYPE_CHECKING:

@@ -1,15 +1,19 @@
 import asyncio
 import contextlib
 import json
+import math
 import runpy
+import sqlite3
 import time
 
 import psutil
 import pytest
 import ray
+from faults import wait_for
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome, run, softmax_that
 
 from actors import outbox
+from actors.dispatcher import MAX_PLACES, PLACE_BYTES
 from farm import Farm, FarmError, Submission
 
 pytestmark = pytest.mark.usefixtures("in_home")
@@ -129,3 +133,17 @@ def test_hardware_that_the_farm_lacks_is_incomplete(home):
         json.loads(run("farm", "status", "--json", home=home).stdout)["devices"][0]["name"]
         in record.feedback
     )
+
+
+def test_a_full_queue_holds_a_driver_back_lets_another_in_and_loses_nothing(home):
+    large = "(\n" + "#" * (2**20 - 2)
+    room = math.ceil(MAX_PLACES / (1 + len(large) // PLACE_BYTES))
+    with Farm(profile="rl") as greedy, Farm(profile="rl") as modest:
+        with contextlib.closing(sqlite3.connect(home / "inbox.db")) as inbox:
+            inbox.execute("BEGIN EXCLUSIVE")  # Nothing can finish.
+            futures = [greedy.submit(large, TASK) for _ in range(room + 10)]
+            wait_for("a full queue", lambda: len(greedy._stages(greedy.batch_id)) >= room)
+            futures.append(modest.submit("(\n", TASK))
+            wait_for("the other driver", lambda: modest._stages(modest.batch_id))
+            assert len(greedy._stages(greedy.batch_id)) == room
+        assert {future.result().error_class for future in futures} == {"syntax"}

@@ -1,0 +1,63 @@
+"""A submission as it travels to the farm: by value, with its files read."""
+
+import uuid
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from pydantic import JsonValue, TypeAdapter
+
+from farm.dsl import Dsl, detect
+from farm.dsl.python import fault_in
+from farm.errors import Failure
+from farm.source import Source
+from farm.tasks import TaskSource
+
+
+@dataclass
+class Request:
+    """One that could not be read holds its failure."""
+
+    id: str
+    batch_id: str
+    candidate_id: str
+    state_vector: JsonValue = None
+    tags: dict[str, JsonValue] | list[str] | None = None
+    candidate_path: str | None = None
+    candidate: Source | None = None
+    task: TaskSource | None = None
+    failure: Failure | None = None
+    # Found by the caller. Parsing is most of the cost of the commonest verdict, and this way it
+    # grows with the number of drivers.
+    dsl: Dsl | None = None
+    text_fault: Failure | None = None
+    replay_of: str | None = None  # A record's id, whose seed this is.
+    seed: int | None = None
+
+    def parse(self) -> Self:
+        if self.candidate:
+            self.dsl = detect(self.candidate)
+            self.text_fault = fault_in(self.candidate, self.task.entry_point) if self.task else None
+        return self
+
+
+class Order(NamedTuple):
+    """A request and its options as JSON, which is how they travel and wait in the inbox."""
+
+    id: str
+    batch_id: str
+    request: str
+    options: str
+
+    @classmethod
+    def of(cls, request: Request, options: str) -> "Order":
+        return cls(request.id, request.batch_id, _REQUEST.dump_json(request).decode(), options)
+
+    def read_request(self) -> Request:
+        return _REQUEST.validate_json(self.request)
+
+
+_REQUEST = TypeAdapter(Request)
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:16]
