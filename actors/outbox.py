@@ -12,6 +12,8 @@ from concurrent import futures
 from functools import partial
 from typing import Any
 
+from ray.exceptions import ActorDiedError
+
 from farm.errors import FarmError
 from farm.record import Record
 from farm.request import Order
@@ -20,6 +22,7 @@ WINDOW = 1024  # The most that one driver has in the farm. The rest wait here.
 GROUP = 128  # The most in one call.
 PAUSE_S = 0.5
 CLOSING_S = 10
+_STOPPED = "it has stopped, and will judge what it had accepted when it next starts"
 
 
 class Verification(futures.Future[Record]):
@@ -99,9 +102,10 @@ class Outbox:
 
     def _deliver(self, ids: list[str], reply: futures.Future[dict[str, str | None]]) -> None:
         if error := reply.exception():
+            why = _STOPPED if isinstance(error, ActorDiedError) else error
             for _, verification in map(self._sent.pop, ids):
                 with contextlib.suppress(futures.InvalidStateError):  # It was cancelled.
-                    verification.set_exception(FarmError(f"the farm gave no verdict: {error}"))
+                    verification.set_exception(FarmError(f"the farm gave no verdict: {why}"))
             return
         answers = reply.result()
         if unfinished := [order_id for order_id in ids if order_id not in answers]:

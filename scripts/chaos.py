@@ -17,7 +17,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from faults import WORKERS, Faults, wait_for
+from faults import PATIENCE_S, WORKERS, Faults, wait_for
 from local_cluster import LocalCluster
 from mlflow import MlflowClient
 
@@ -113,11 +113,14 @@ def compare(
 
 
 def mirrored_once(cluster: LocalCluster, home: Path) -> bool:
-    wait_for("MLflow", lambda: Faults(cluster, home, 0).status()["mlflow_caught_up"])
+    lines, status = (
+        (home / "telemetry.jsonl").read_text().splitlines(),
+        Faults(cluster, home, 0).status,
+    )
+    wait_for("MLflow", lambda: status()["mlflow_caught_up"], PATIENCE_S + len(lines))
     client = MlflowClient(f"sqlite:///{home}/mlflow.db")
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
     runs = client.search_runs(experiments, max_results=50_000)
-    lines = (home / "telemetry.jsonl").read_text().splitlines()
     print(f"{len(lines)} records, {len(runs)} MLflow runs")
     ids = sorted(json.loads(line)["record_id"] for line in lines)
     return sorted(run.data.tags["record_id"] for run in runs) == ids

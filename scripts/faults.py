@@ -18,11 +18,11 @@ PATIENCE_S = 240
 T = TypeVar("T")
 
 
-def wait_for(what: str, look: Callable[[], T | None]) -> T:
-    deadline = time.monotonic() + PATIENCE_S
+def wait_for(what: str, look: Callable[[], T | None], seconds: float = PATIENCE_S) -> T:
+    deadline = time.monotonic() + seconds
     while not (found := look()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {PATIENCE_S} s for {what}")
+            raise TimeoutError(f"waited {seconds} s for {what}")
         time.sleep(0.2)
     return found
 

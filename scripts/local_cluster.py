@@ -72,6 +72,8 @@ class LocalCluster:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if ray := sys.modules.get("ray"):  # A driver that outlives its cluster is killed by Ray.
+            ray.shutdown()
         for name in reversed(list(self.nodes)):
             self.kill_node(name)
         shutil.rmtree(self._files, ignore_errors=True)
