@@ -211,8 +211,9 @@ class Runner:
     def _watch_for(self, request: Call, arguments: list[Any]) -> MemoryWatch | None:
         if request.watch == "provenance":
             sizes = {self._arena.view(slot).numel() for slot in request.outputs}
-            return ProvenanceWatch(tensors_in(arguments), sizes, opaque=self._terms.dsl == "cpp")
-        return MemoryWatch() if request.watch == "memory" else None
+            opaque = self._terms.dsl == "cpp"
+            return ProvenanceWatch(self._device, tensors_in(arguments), sizes, opaque=opaque)
+        return MemoryWatch(self._device) if request.watch == "memory" else None
 
 
 def _stand_ins(arguments: bytes, device: str) -> list[Any]:

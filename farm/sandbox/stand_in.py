@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from farm.dsl import SHARED_MEMORY_BYTES
+from farm.sandbox.custom_ops import body_of
 
 _CUDA = torch.device("cuda", 0)
 _ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
@@ -28,6 +29,9 @@ class PretendCuda(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        if body := body_of(func, "cuda"):
+            with self:
+                return body(*args, **(kwargs or {}))
         attribute = getattr(func, "__self__", None)
         if attribute is torch.Tensor.is_cuda:
             return True

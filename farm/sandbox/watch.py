@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from farm.errors import rejection
 from farm.sandbox.arena import GUARD_BYTES
+from farm.sandbox.custom_ops import body_of
 from farm.tasks.tensors import same_bits, spec_of, storage_slice, tensors_in
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -25,8 +26,9 @@ class MemoryWatch(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self) -> None:
+    def __init__(self, device: str) -> None:
         super().__init__()
+        self._device = device
         self._buffers: list[tuple[torch.Tensor, str]] = []
 
     @classmethod
@@ -36,9 +38,15 @@ class MemoryWatch(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        is_allocation = _name(func) in _UNINITIALISED | _FILLED and "out" not in (kwargs or {})
-        if is_allocation and result.numel() and not (kwargs or {}).get("pin_memory"):
+        if body := body_of(func, self._device):
+            with self:
+                return body(*args, **(kwargs or {}))
+        return self._run(func, args, kwargs or {})
+
+    def _run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        is_allocation = _name(func) in _UNINITIALISED | _FILLED and "out" not in kwargs
+        if is_allocation and result.numel() and not kwargs.get("pin_memory"):
             return self._guarded(result, keep_values=_name(func) in _FILLED)
         return result
 
@@ -78,22 +86,22 @@ class ProvenanceWatch(MemoryWatch):
     skipped, as host code that then indexes with garbage would crash an honest candidate.
     """
 
-    def __init__(self, inputs: list[torch.Tensor], output_sizes: set[int], *, opaque: bool) -> None:
+    def __init__(
+        self, device: str, inputs: list[torch.Tensor], output_sizes: set[int], *, opaque: bool
+    ) -> None:
         """`opaque` kernels may write to any buffer, between one torch op and the next."""
-        super().__init__()
+        super().__init__(device)
         self._inputs, self._output_sizes = inputs, output_sizes
         self._opaque = opaque
         self._as_torch_left: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._written: dict[int, torch.Tensor] = {}  # Held, so that no address is reused.
         self._torch_made: list[torch.Tensor] = []
 
-    def __torch_dispatch__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def _run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         for address in map(_address, tensors_in(args)):
             if (kept := self._as_torch_left.get(address)) and not same_bits(*kept):
                 self._written[address] = kept[0]
-        result = super().__torch_dispatch__(func, types, args, kwargs)
+        result = super()._run(func, args, kwargs)
         tainted = _name(func) in _UNINITIALISED or any(
             _address(tensor) in self._written for tensor in tensors_in(args)
         )
