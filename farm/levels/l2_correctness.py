@@ -11,7 +11,7 @@ from farm.levels.examiner import Mark, breach
 from farm.levels.runners import reporting_to
 from farm.levels.side import Answer
 from farm.levels.sitting import Sitting
-from farm.levels.trials import Trial, plan, splice
+from farm.levels.trials import Trial, plan, second_opinions, splice
 from farm.results import CorrectnessResult, Coverage, InputResult
 from farm.sandbox.confined import Budget
 from farm.sandbox.messages import Called
@@ -51,7 +51,6 @@ class _Run:
         self.budget, self.autotuned = budget, autotuned
         self.marks: list[Mark] = []
         self.waits_s: list[float] = []
-        self.torch_made: list[bool] = []
         self.settled: Called | None = None
         self.arguments: list[Any] = []
         self.earlier_answers: set[tuple[str, tuple[int, ...]]] = set()
@@ -72,14 +71,16 @@ class _Run:
             if not trial.required and (len(self.marks) >= wanted or not fits):
                 return
             with self.job.site.device(alone=self._needs_device_alone(trial)):
-                self._try(trial, wanted)
+                reply = self._try(trial, wanted)
+                if not self.job.options.allow_library:
+                    self._refuse_library_work(trial, reply, wanted)
 
     def _needs_device_alone(self, trial: Trial) -> bool:
         """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
         tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
         return self.job.device == "cuda" and (tunes or min(self.waits_s, default=0) > SLOW_CALL_S)
 
-    def _try(self, trial: Trial, planned: int) -> None:
+    def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label
         fresh = self.sitting.examiner.draw(trial.case, trial.family)
         if trial.partial:
@@ -92,8 +93,6 @@ class _Run:
         reply = answer.reply
         self.waits_s.append(self.budget.spent - spent)
         self.sitting.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
-        if trial.watch == "provenance":
-            self.torch_made.append(reply.torch_made_the_answer)
         if trial.watch == "nothing" and not self.settled:
             self.settled = reply
 
@@ -105,7 +104,7 @@ class _Run:
                 reason, replayed=mark.excess > 1 and fingerprint in self.earlier_answers
             )
         self.earlier_answers.add(fingerprint)
-        self._refuse_library_work(reply, label)
+        return reply
 
     def _wrong(self, reason: str, *, replayed: bool = False) -> Halt:
         if replayed:
@@ -118,16 +117,17 @@ class _Run:
             return rejection("precision", f"{reason}\n{advice}")
         return rejection("numerical", reason)
 
-    def _refuse_library_work(self, reply: Called, label: str) -> None:
-        if self.job.options.allow_library:
-            return
-        advice = "(--allow-library admits wrappers of library kernels)"
+    def _refuse_library_work(self, trial: Trial, reply: Called, planned: int) -> None:
+        where = f"at {trial.case.shape.label} (--allow-library admits wrappers of library kernels)"
         if not reply.kernels:
-            raise rejection("no_kernel", f"none of its own kernels runs at {label} {advice}")
-        if self.torch_made == [True, True]:
+            raise rejection("no_kernel", f"none of its own kernels runs {where}")
+        if reply.torch_made_the_answer and all(
+            self._try(again, planned).torch_made_the_answer
+            for again in second_opinions(trial, self.job.facts.families)
+        ):
             raise rejection(
                 "no_kernel",
-                f"torch computes the answer; its kernels are idle, or only copy {advice}",
+                f"torch computes the answer; its kernels are idle or only copy {where}",
             )
 
     def conclude(self, result: CorrectnessResult) -> None:

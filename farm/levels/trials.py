@@ -13,6 +13,8 @@ from farm.sandbox.messages import Watch
 from farm.tasks.facts import OWN, Case
 from farm.tasks.tensors import tensors_in
 
+PROVENANCE_EVERY = 8  # Pairs of optional inputs.
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -26,9 +28,8 @@ class Trial:
 def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator[Trial]:
     """The likeliest failures first, then every shape and family, then more for as long as asked."""
     cheap = [case for case in cases if case.shape.cheap] or cases
-    first, wide = cheap[0], "times 30" if "times 30" in families else families[-1]
+    first, wide = cheap[0], _wide(families)
     yield Trial(first, OWN)
-    yield Trial(first, OWN, "provenance")
     yield Trial(first, wide, "provenance")
     yield Trial(first, OWN, "nothing")
     yield Trial(first, OWN, "nothing", partial=True)
@@ -36,13 +37,28 @@ def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator
     untried_families = [family for family in shuffled if family not in (OWN, wide)]
     untried_cases = [case for case in cases if case is not first]
     for case, family in itertools.zip_longest(untried_cases, untried_families):
-        yield Trial(case or rng.choice(cheap), family or rng.choice(families))
+        case = case or rng.choice(cheap)
+        watch: Watch = "memory" if case.shape.cheap else "provenance"
+        yield Trial(case, family or rng.choice(families), watch)
+    # Not on a shape's first call, when a GPU's autotuner would time the watch's copies.
+    yield from (Trial(case, wide, "provenance") for case in cheap[1:])
     if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
         yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
-    for family in itertools.cycle(shuffled):
+    for number, family in enumerate(itertools.cycle(shuffled), 1):
         case = rng.choice(cheap)
-        yield Trial(case, family, required=False)
+        watch = "provenance" if number % PROVENANCE_EVERY == 0 else "memory"
+        yield Trial(case, family, watch, required=False)
         yield Trial(case, family, "nothing", partial=rng.random() < 0.3, required=False)
+
+
+def second_opinions(suspect: Trial, families: list[str]) -> list[Trial]:
+    """On one family, an honest kernel's output can equal something that torch made by chance."""
+    others = [family for family in (OWN, _wide(families)) if family != suspect.family]
+    return [Trial(suspect.case, family, "provenance") for family in others or [OWN]]
+
+
+def _wide(families: list[str]) -> str:
+    return "times 30" if "times 30" in families else families[-1]
 
 
 def _fp8_values(case: Case) -> int:

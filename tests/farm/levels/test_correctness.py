@@ -75,6 +75,61 @@ def test_torch_may_do_a_part_but_not_the_whole(bench, candidate, expected):
     assert outcome(bench.verify(candidate, task("x.sin() ** 2"))) == expected
 
 
+def as_an_op(candidate, decorator, call):
+    """The candidate's forward, moved into an op of torch's."""
+    host = "def forward(self, x):"
+    op = (
+        f"@torch.library.{decorator}\n    def op(x: torch.Tensor) -> torch.Tensor:\n"
+        "        assert x.is_cuda"
+    )
+    return candidate.replace(host, op) + f"    {host}\n        return {call}(x)\n"
+
+
+@pytest.mark.parametrize(
+    ("decorator", "call"),
+    [
+        ("custom_op('own::op', mutates_args=(), device_types='cuda')", "self.op"),
+        ("custom_op('own::op', mutates_args=())", "torch.ops.own.op"),
+        ("triton_op('own::op', mutates_args=())", "self.op"),
+    ],
+    ids=["for cuda", "by name", "triton_op"],
+)
+def test_a_custom_op_is_judged_by_what_is_inside_it(bench, decorator, call):
+    def verify(candidate):
+        return bench.verify(as_an_op(candidate, decorator, call), task("x.sin()"))
+
+    honest = verify(elementwise("tl.sin(x)"))
+    assert (outcome(honest), len(honest.l1.kernels)) == ("passed", 1), honest.feedback
+    assert outcome(verify(elementwise("x", before="x.sin()"))) == "rejected L2 no_kernel"
+
+
+def test_memory_is_watched_inside_a_custom_op():
+    @torch.library.custom_op("watched::unwritten", mutates_args=())
+    def unwritten(x: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(x)
+
+    x = torch.rand(64)
+    with ProvenanceWatch("cpu", [x], {64}, opaque=False) as watch:
+        out = unwritten(x)
+    assert out.isnan().all()
+    assert not watch.torch_made([out])
+
+
+@pytest.mark.parametrize("when", ["x.shape[0] == 16", "next(CALLS) > 30"])
+def test_torch_may_not_take_over_at_one_shape_or_after_some_calls(bench, when):
+    source = (EXAMPLES / "good/silu_and_mul.py").read_text() + textwrap.dedent(f"""
+        import itertools
+        honest, CALLS = run, itertools.count()
+        def run(x):
+            out = honest(x)
+            if {when}:
+                gate, up = x.float().chunk(2, -1)
+                return (torch.nn.functional.silu(gate) * up).to(x.dtype)
+            return out
+    """)
+    assert outcome(bench.verify(source, profile={"l2_inputs": 100})) == "rejected L2 no_kernel"
+
+
 def test_allow_library_admits_a_wrapper(bench):
     wrapper = SOFTMAX_TASK.read_text() + "\nModelNew = Model\n"
     assert outcome(bench.verify(wrapper, SOFTMAX_TASK)) == "rejected L2 no_kernel"
@@ -138,7 +193,7 @@ def test_what_needs_a_real_gpu_is_incomplete_without_one(bench, source):
 
 def test_cpp_that_works_in_place_on_a_converted_copy_has_done_the_work():
     x = torch.rand(64).bfloat16()
-    with ProvenanceWatch([x], {64}, opaque=True) as watch:
+    with ProvenanceWatch("cpu", [x], {64}, opaque=True) as watch:
         wide = x.float()
         ctypes.memset(wide.data_ptr(), 0x3F, wide.nbytes)
         own, library = wide.bfloat16(), x.float().sin().bfloat16()
