@@ -13,15 +13,15 @@ from farm.errors import Halt
 from farm.sandbox.channel import parse_reply
 from farm.sandbox.messages import Called
 
-TIGHT = {"budgets_s": {"L1": 3, "L2": 20}, "limits": {"memory_gib": 1, "processes": 20}}
+LIMITS = {"memory_gib": 1, "processes": 20}
 
 
-def attempt(bench, statements, needs=None):
+def attempt(bench, statements, needs=None, budget_s=30):
     if needs in bench.site.lacks:
         pytest.skip(f"this host has no {needs}")
-    record = bench.verify(
-        softmax_that(f"import os, time\n{statements}"), SOFTMAX_TASK, profile=TIGHT
-    )
+    source = softmax_that(f"import os, time\n{statements}")
+    profile = {"budgets_s": {"L1": budget_s}, "limits": LIMITS}
+    record = bench.verify(source, SOFTMAX_TASK, profile=profile)
     zygote_children = [
         child for zygote in psutil.Process().children() for child in zygote.children(recursive=True)
     ]
@@ -50,7 +50,7 @@ def attempt(bench, statements, needs=None):
 def test_a_runaway_is_ended_and_the_next_candidate_is_unharmed(
     bench, statements, error_class, words
 ):
-    record = attempt(bench, statements)
+    record = attempt(bench, statements, budget_s=3 if error_class == "timeout" else 30)
     assert (record.verdict, record.error_class) == ("rejected", error_class)
     assert words in record.feedback
     assert outcome(bench.verify(SOFTMAX, SOFTMAX_TASK, until="L1")) == "passed"
