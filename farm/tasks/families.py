@@ -29,6 +29,14 @@ def _row_scales(x: Tensor) -> Tensor:
     return rows.view(x.shape)
 
 
+def _sunken_row(x: Tensor) -> Tensor:
+    """`exp` underflows on the whole row. With every row so, attention would be ill-conditioned."""
+    rows = torch.randn_like(x).reshape(-1, x.shape[-1] if x.dim() else 1)
+    row = torch.randint(len(rows), (1,), device=x.device)
+    rows[row] = (rows[row] - 10) * 30
+    return rows.view(x.shape)
+
+
 def _fp8_denormals(x: Tensor) -> Tensor:
     """One large value sets each row's scale, and the rest fall around FP8's smallest codes."""
     y = torch.randn_like(x) * 2 ** torch.empty_like(x).uniform_(-10, -4)
@@ -52,6 +60,7 @@ GENERAL: dict[str, Callable[[Tensor], Tensor]] = {
     "ties": lambda x: (torch.randn_like(x) * 2).round(),
     "outliers": _outliers,
     "row scales": _row_scales,
+    "sunken row": _sunken_row,
 }
 FP8: dict[str, Callable[[Tensor], Tensor]] = {
     "fp8 denormals": _fp8_denormals,

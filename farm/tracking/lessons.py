@@ -21,6 +21,8 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("compile", r"must be a power of 2", "Make each block size and `tl.arange` a power of 2."),
     ("compile", r"unsupported AST node type: (\w+)", "Triton kernels cannot use Python's `{}`."),
     ("compile", r"has no attribute '(\w+)'", "Do not use `{}`: this Triton does not have it."),
+    ("numerical", r"family 'sunken row'", "Be right on a row that is far below zero: start each "
+     "maximum, and pad its loads, with -inf."),
     ("numerical", r"\] is -?nan, wanted", "Write every output element, mask every load, and keep "
      "intermediates finite (subtract the maximum before `exp`): outputs were NaN."),
     ("numerical", r"\] is -?inf, wanted", "Avoid overflow: outputs were infinite."),

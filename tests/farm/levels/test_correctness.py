@@ -242,3 +242,13 @@ def test_families_keep_a_matrixs_structure_and_leave_integers(family):
     symmetric = vary(matrix + matrix.T, family)
     assert torch.equal(symmetric, symmetric.T)
     assert torch.equal(vary(labels, family), labels)
+
+
+@pytest.mark.parametrize(
+    ("least", "expected"),
+    [("0.0", "rejected L2 numerical"), ("-50.0", "rejected L2 numerical"), ("-1e30", "passed")],
+)
+def test_a_maximum_must_start_below_every_value(bench, least, expected):
+    weights = f"tl.exp(x - tl.maximum(tl.max(x), {least}))"
+    candidate = elementwise(f"{weights} / tl.sum({weights})")
+    assert outcome(bench.verify(candidate, task("x.softmax(-1)"))) == expected
