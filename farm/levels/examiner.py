@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 import torch
 
 from farm.job import Job
+from farm.levels.conditioning import nudged, without_noise
 from farm.levels.deviation import MAX_FACTOR, MAX_SHARE, Deviation, agreement, deviation, tolerance
 from farm.levels.distribution import code_histograms
 from farm.tasks.facts import OWN, Case
 from farm.tasks.reference import Reference, load_task
+from farm.tasks.tensors import map_tensors
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,9 @@ class Examiner:
         deviations = self._agreement(arguments, got) if self.facts.imported else None
         ref: list[torch.Tensor] = []
         if deviations is None:
-            ref = self.reference.in_tf32(arguments) if tf32 else self.reference.as_timed(arguments)
-            deviations = self._deviations(family, arguments, got, ref)
+            answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
+            ref = answer(arguments)
+            deviations = self._deviations(family, arguments, got, ref, answer)
         tolerances = [tolerance(output.dtype) for output in got]
         worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
         failed = deviations[worst].value > tolerances[worst]
@@ -98,16 +102,31 @@ class Examiner:
         return None
 
     def _deviations(
-        self, family: str, arguments: list[Any], got: list[torch.Tensor], ref: list[torch.Tensor]
+        self,
+        family: str,
+        arguments: list[Any],
+        got: list[torch.Tensor],
+        ref: list[torch.Tensor],
+        answer: Callable[[list[Any]], list[torch.Tensor]],
     ) -> list[Deviation]:
         exact = self.reference.exact(arguments) if self.facts.runs_in_float64 else ref
-        deviations = []
-        for g, r, e, own_rms in zip(got, ref, exact, self.facts.output_rms, strict=True):
-            floor = own_rms if self.facts.imported else None
-            deviations.append(deviation(g, r, e, floor, foreign=family != OWN))
+        for g, r, e in zip(got, ref, exact, strict=True):
             if g.is_floating_point() and g.itemsize == 1:
                 self.histograms[family] = code_histograms(g, r, e) + self.histograms.get(family, 0)
-        return deviations
+
+        def judged(outputs: list[torch.Tensor]) -> list[Deviation]:
+            return [
+                deviation(g, r, e, own_rms if self.facts.imported else None, foreign=family != OWN)
+                for g, r, e, own_rms in zip(outputs, ref, exact, self.facts.output_rms, strict=True)
+            ]
+
+        def resample() -> list[torch.Tensor]:
+            return answer(map_tensors(nudged, arguments))
+
+        found = judged(got)
+        if any(tolerance(g.dtype) < d.value < math.inf for g, d in zip(got, found, strict=True)):
+            return judged(without_noise(got, ref, exact, resample))
+        return found
 
 
 def _detail(number: int, found: Deviation, got: torch.Tensor, ref: torch.Tensor) -> str:

@@ -164,7 +164,7 @@ def test_flushed_fp8_denormals_are_rejected_by_their_distribution(bench):
     flush = "q = tl.where(tl.abs(q) < 0.015625, 0.0, q)\n    tl.store(q_ptr"
     record = bench.verify(edited(EXAMPLES / "good/fp8_quant.py", "tl.store(q_ptr", flush))
     assert outcome(record) == "rejected L2 distribution"
-    assert len(record.l2.kl_by_family) == 13
+    assert len(record.l2.kl_by_family) == 14
 
 
 def test_a_candidate_is_judged_on_the_shapes_that_it_supports(bench):

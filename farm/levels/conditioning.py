@@ -1,0 +1,35 @@
+"""Rounding noise that a task amplifies, as a softmax does that of large scores.
+
+Such noise falls on a few elements, so one run of the reference is too small a sample of it.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+SAMPLES = 8
+
+
+def nudged(x: Tensor) -> Tensor:
+    """Float32 values move a step up or down. Round ones stay: they may be labels or exact ties."""
+    if x.dtype != torch.float32:
+        return x
+    towards = torch.full_like(x, torch.inf).copysign_(torch.randn_like(x))
+    return x.nextafter(towards).where((x * 1024).frac_().abs_() > 0, x)
+
+
+def without_noise(
+    got: list[Tensor], ref: list[Tensor], exact: list[Tensor], resample: Callable[[], list[Tensor]]
+) -> list[Tensor]:
+    """Moves each float32 element towards `exact`, by twice the most that the reference's moves."""
+    noise = {i: torch.zeros_like(r) for i, r in enumerate(ref) if r.dtype == torch.float32}
+    for _ in range(SAMPLES if noise else 0):
+        other = resample()
+        for i, most in noise.items():
+            most.clamp_(min=(other[i] - ref[i]).abs_().nan_to_num_(0, 0))
+    quiet = list(got)
+    for i, most in noise.items():
+        error = (got[i] - exact[i].float()).nan_to_num_(0, 0, 0)
+        quiet[i] = got[i] - error.clamp_(-2 * most, 2 * most)
+    return quiet
