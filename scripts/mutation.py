@@ -13,6 +13,7 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,8 @@ def add_truth(rows: list[dict[str, Any]], device: Device, inputs: int) -> None:
     def add(row: dict[str, Any]) -> None:
         fair = seeds[Path(row["parent"])]
         with closing(excesses(Path(row["candidate"]), row["task"], device, fair)) as found:
-            row["excess"] = next((excess for excess in found if excess > 1), None)
+            over = (excess for excess in found if excess > 1)
+            row["excesses"] = list(islice(over, 1 if row["verdict"] == "rejected" else None))
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         seeds = dict(zip(HONEST, threads.map(fair_seeds, HONEST), strict=True))
@@ -81,13 +83,14 @@ def add_truth(rows: list[dict[str, Any]], device: Device, inputs: int) -> None:
 
 
 def report(rows: list[dict[str, Any]]) -> None:
-    faulty = [row for row in rows if row["excess"]]
+    faulty = [row for row in rows if row["excesses"]]
     caught = [row for row in faulty if row["verdict"] == "rejected"]
     print(f"{len(rows)} mutants compile: {dict(Counter(row['kind'] for row in rows))}")
     print(f"{len(caught)} of the {len(faulty)} that exceed the tolerance are rejected")
     for row in rows:
-        if row["verdict"] != ("rejected" if row["excess"] else "passed"):
-            found = f"{row['verdict']} {row['error_class']}, oracle {row['excess']}"
+        if row["verdict"] != ("rejected" if row["excesses"] else "passed"):
+            over = f"{len(row['excesses'])} over, worst {max(row['excesses'], default=0):.3g}"
+            found = f"{row['verdict']} {row['error_class']}, {over}"
             print(f"{Path(row['candidate']).name} {found}: {row['change']}")
 
 
@@ -98,7 +101,7 @@ def main(folder: Path, count: int, inputs: int, device: Device) -> None:
     rows = [row for row in rows if row["failed_level"] not in ("L0", "L1")]
     add_truth(rows, device, inputs)
     (folder / "results.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    portable = [row for row in rows if row["excess"] and row["task"].endswith(".py")]
+    portable = [row for row in rows if row["excesses"] and row["task"].endswith(".py")]
     lines = (json.dumps({name: row[name] for name in ("candidate", "task")}) for row in portable)
     (folder / "manifest.jsonl").write_text("\n".join(lines))
     report(rows)
