@@ -21,8 +21,12 @@ def _outliers(x: Tensor) -> Tensor:
     return flat.view(x.shape)
 
 
+def _normal_rows(x: Tensor) -> Tensor:
+    return torch.randn_like(x).reshape(-1, x.shape[-1] if x.dim() else 1)
+
+
 def _row_scales(x: Tensor) -> Tensor:
-    rows = torch.randn_like(x).reshape(-1, x.shape[-1] if x.dim() else 1)
+    rows = _normal_rows(x)
     rows *= 10 ** torch.empty_like(rows[:, :1]).uniform_(-2, 1)
     if len(rows) > 1:
         rows[torch.randint(len(rows), (1,), device=x.device)] = 0
@@ -31,7 +35,7 @@ def _row_scales(x: Tensor) -> Tensor:
 
 def _sunken_row(x: Tensor) -> Tensor:
     """`exp` underflows on the whole row. With every row so, attention would be ill-conditioned."""
-    rows = torch.randn_like(x).reshape(-1, x.shape[-1] if x.dim() else 1)
+    rows = _normal_rows(x)
     row = torch.randint(len(rows), (1,), device=x.device)
     rows[row] = (rows[row] - 10) * 30
     return rows.view(x.shape)
