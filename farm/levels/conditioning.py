@@ -24,7 +24,7 @@ def without_noise(
 ) -> list[Tensor]:
     """Moves each float32 element towards `exact`, by twice the most that the reference's moves."""
     noise = {i: torch.zeros_like(r) for i, r in enumerate(ref) if r.dtype == torch.float32}
-    for _ in range(SAMPLES if noise else 0):
+    for _ in range(SAMPLES):
         other = resample()
         for i, most in noise.items():
             most.clamp_(min=(other[i] - ref[i]).abs_().nan_to_num_(0, 0))

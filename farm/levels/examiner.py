@@ -124,7 +124,8 @@ class Examiner:
             return answer(map_tensors(nudged, arguments))
 
         found = judged(got)
-        if any(tolerance(g.dtype) < d.value < math.inf for g, d in zip(got, found, strict=True)):
+        over = any(tolerance(g.dtype) < d.value < math.inf for g, d in zip(got, found, strict=True))
+        if over and any(r.dtype == torch.float32 for r in ref):
             return judged(without_noise(got, ref, exact, resample))
         return found
 
