@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -125,9 +125,13 @@ class Examiner:
 
         found = judged(got)
         over = any(tolerance(g.dtype) < d.value < math.inf for g, d in zip(got, found, strict=True))
-        if over and any(r.dtype == torch.float32 for r in ref):
-            return judged(without_noise(got, ref, exact, resample))
-        return found
+        if not over or all(r.dtype != torch.float32 for r in ref):
+            return found
+        forgiven = judged(without_noise(got, ref, exact, resample))
+        return [
+            replace(quiet, max_abs_error=plain.max_abs_error, max_rel_error=plain.max_rel_error)
+            for quiet, plain in zip(forgiven, found, strict=True)
+        ]
 
 
 def _detail(number: int, found: Deviation, got: torch.Tensor, ref: torch.Tensor) -> str:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from harness import outcome
 
+from farm.levels import examiner
 from farm.levels.conditioning import nudged, without_noise
 
 TASK = """
@@ -44,6 +45,12 @@ def test_another_order_of_additions_passes_and_a_small_fault_does_not(
     candidate = CANDIDATE.format(precision=precision, gain=gain)
     record = bench.verify(candidate, TASK, profile={"l2_inputs": 100})
     assert outcome(record).startswith(expected), record.feedback
+
+
+def test_the_record_gives_the_errors_as_they_were_before_any_allowance(bench, monkeypatch):
+    monkeypatch.setattr(examiner, "without_noise", lambda got, ref, *_: ref)
+    record = bench.verify(CANDIDATE.format(precision="ieee", gain=1.25), TASK)
+    assert record.l2.max_abs_error == pytest.approx(0.25, abs=0.02)
 
 
 def test_a_nudge_is_one_step_and_spares_round_numbers():
