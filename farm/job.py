@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from farm.config import DEFAULT_ARCH, Device, Options, ServingSetup
-from farm.dsl import Dsl, detect
+from farm.dsl import EXTENSIONS, Dsl, detect
 from farm.errors import Failure, Level
 from farm.sandbox.confined import Budget
 from farm.sandbox.site import Site, Workspace
@@ -58,7 +58,7 @@ class Job:
 
     def budget(self, level: Level) -> Budget:
         profile = self.options.profile
-        headers = profile.torch_headers_s if level == "L1" and self.dsl == "cpp" else 0
+        headers = profile.torch_headers_s if level == "L1" and self.dsl in EXTENSIONS else 0
         return Budget(profile.budgets_s[level] + headers)
 
     def source(self, role: Role) -> Source:

@@ -6,8 +6,10 @@ classify(error, text)           the Halt for an error of its compiler's, or None
 
 import ast
 import contextlib
+import importlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any, Literal
 
 from farm.results import Kernel
@@ -18,8 +20,10 @@ Dsl = Literal["triton", "cuda", "tilelang", "cpp", "torch"]
 # values, interprets them, or runs them on a device.
 Mode = Literal["parse", "compile", "compile with values", "interpret", "cuda", "cpu"]
 
-LANGUAGES = ("farm.dsl.triton", "farm.dsl.cpp")
-WITHOUT_COMPILER: tuple[Dsl, ...] = ("cuda", "tilelang")
+LANGUAGES = ("farm.dsl.triton", "farm.dsl.cpp", "farm.dsl.cuda")
+WITHOUT_INTERPRETER: tuple[Dsl, ...] = ("cuda", "tilelang")
+# Their host code is compiled, and may write to buffers that Python never sees it take.
+EXTENSIONS: tuple[Dsl, ...] = ("cpp", "cuda")
 # The most that one block may ask for.
 SHARED_MEMORY_BYTES = {
     arch: kib * 1024
@@ -42,9 +46,26 @@ class Launches:
         """The last to run comes last, which is how an autotuner's choice is known."""
         self._kernels[id(kernel)] = self._kernels.pop(id(kernel), kernel)
 
+    def noting(self, function: Callable[..., Any], kernels: list[Kernel]) -> Callable[..., Any]:
+        """For a compiled function, which may launch any of these."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            for kernel in kernels:
+                self.note(kernel)
+            with self.around((args, kwargs)):
+                return function(*args, **kwargs)
+
+        return call
+
     def take(self) -> list[Kernel]:
         kernels, self._kernels = self._kernels, {}
         return list(kernels.values())
+
+
+def languages_for(dsl: Dsl) -> list[ModuleType]:
+    """TileLang takes seconds to import, so only its own candidates get it."""
+    names = [*LANGUAGES, *(["farm.dsl.tilelang"] if dsl == "tilelang" else [])]
+    return [importlib.import_module(name) for name in names]
 
 
 def detect(source: Source) -> Dsl:
@@ -52,7 +73,8 @@ def detect(source: Source) -> Dsl:
     packages = {module.partition(".")[0] for text in texts for module in imported_modules(text)}
     trees = filter(None, map(parse, texts))
     builds = [node for tree in trees for node in ast.walk(tree) if _is_load_inline(node)]
-    if any(map(_has_cuda_sources, builds)):
+    whole = "\n".join(texts)
+    if any(map(_has_cuda_sources, builds)) or ("cpp_extension" in whole and "__global__" in whole):
         return "cuda"
     if "tilelang" in packages:
         return "tilelang"

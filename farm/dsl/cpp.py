@@ -6,6 +6,7 @@ from types import BuiltinFunctionType, ModuleType
 from typing import Any
 from unittest.mock import MagicMock
 
+import torch
 from torch.utils import cpp_extension
 
 from farm.dsl import Launches, Mode
@@ -13,6 +14,7 @@ from farm.errors import Halt, rejection
 from farm.results import Kernel
 
 _LOAD_INLINE = cpp_extension.load_inline
+_UNDEFINED = re.compile(r"undefined symbol: (\w+)")
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
@@ -21,27 +23,26 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
             return MagicMock()  # Building is L1's work.
         extension = _LOAD_INLINE(*args, **kwargs)
         if isinstance(extension, ModuleType):
-            for name, function in list(vars(extension).items()):
-                if isinstance(function, BuiltinFunctionType):
-                    setattr(extension, name, _noted(function, Kernel(name=name), launches))
+            wrap_functions(extension, lambda name: [Kernel(name=name)], launches)
         return extension
 
     cpp_extension.load_inline = load_inline
 
 
-def _noted(function: Callable[..., Any], kernel: Kernel, launches: Launches) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        launches.note(kernel)
-        with launches.around((args, kwargs)):
-            return function(*args, **kwargs)
-
-    return call
+def wrap_functions(
+    extension: ModuleType, kernels_of: Callable[[str], list[Kernel]], launches: Launches
+) -> None:
+    for name, function in list(vars(extension).items()):
+        if isinstance(function, BuiltinFunctionType):
+            setattr(extension, name, launches.noting(function, kernels_of(name)))
 
 
 def classify(error: BaseException, text: str) -> Halt | None:
     if isinstance(error, RuntimeError) and str(error).startswith("Error building extension"):
         complaints = re.findall(r"^(?:\S*/)?(\S+: (?:fatal )?error: .*)$", str(error), re.MULTILINE)
         return rejection("compile", "\n".join(complaints[:8]) or text, "L1")
-    if isinstance(error, ImportError) and "undefined symbol" in str(error):
-        return rejection("abi", text, "L1")
+    if isinstance(error, ImportError) and (missing := _UNDEFINED.search(str(error))):
+        name = torch._C._demangle(missing[1])
+        advice = "each declaration needs a definition with the same types"
+        return rejection("abi", f"undefined symbol: {name}\n{advice}", "L1")
     return None

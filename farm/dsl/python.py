@@ -10,6 +10,7 @@ from farm.source import PARSE_ERRORS, Source
 
 # What a forgotten import looks like.
 _MODULE_ALIASES = {"tl", "triton", "torch", "nn", "F", "math", "np", "libdevice", "load_inline"}
+_NOT_PYTHON = "\nA candidate is a Python file: give CUDA or C++ source to torch's `load_inline`"
 _MAIN_TEST = "__name__ == '__main__'"
 
 
@@ -33,7 +34,8 @@ def check_text(text: str, *, file: str = "", entry_point: str | None = None) -> 
         found = checker.Checker(tree).messages
     except SyntaxError as error:
         where = f"{file}line {error.lineno}: {(error.text or '').strip()[:200]}"
-        raise rejection("syntax", f"{where}\nSyntaxError: {error.msg}") from None
+        advice = _NOT_PYTHON if text.lstrip().startswith(("#include", "__global__")) else ""
+        raise rejection("syntax", f"{where}\nSyntaxError: {error.msg}{advice}") from None
     except PARSE_ERRORS:
         raise rejection("syntax", f"{file}the code is nested too deeply to parse") from None
     undefined = [message for message in found if isinstance(message, messages.UndefinedName)]

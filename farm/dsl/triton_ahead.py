@@ -19,6 +19,7 @@ from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from farm.dsl import SHARED_MEMORY_BYTES, Launches
+from farm.dsl.ptxas import usage
 from farm.dsl.triton_kernel import bind, describe
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -78,7 +79,7 @@ def install(arch: str, launches: Launches) -> None:
         _check_launch(compiled.metadata, arch, bound, grid(bound) if callable(grid) else grid)
         if id(compiled) not in seen:
             seen.add(id(compiled))
-            launches.note(describe(compiled, bound).model_copy(update=_usage(ptxas.log)))
+            launches.note(describe(compiled, bound).model_copy(update=usage(ptxas.log)))
             if on_gpu_host:  # Or the C compiler would run while L2 holds the GPU.
                 CudaLauncher(compiled.src, compiled.metadata)
         return compiled
@@ -106,12 +107,6 @@ def _compile_configurations_together(launches: Launches) -> None:
         return configs
 
     Autotuner.prune_configs = prune_configs
-
-
-def _usage(log: str) -> dict[str, int]:
-    patterns = {"registers": r"Used (\d+) registers", "spill_bytes": r"(\d+) bytes spill stores"}
-    found = {name: re.search(pattern, log) for name, pattern in patterns.items()}
-    return {name: int(match[1]) for name, match in found.items() if match}
 
 
 def _check_launch(metadata: Any, arch: str, arguments: dict[str, Any], grid: Any) -> None:

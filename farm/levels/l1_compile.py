@@ -1,6 +1,6 @@
 """L1: does it build for the target, and could it launch there? No GPU is used."""
 
-from farm.dsl import WITHOUT_COMPILER, Mode
+from farm.dsl import Mode
 from farm.errors import Halt, incomplete, rejection
 from farm.job import Job
 from farm.levels.runners import reporting_to, runner_for
@@ -14,8 +14,6 @@ MAX_BYTES_WITH_VALUES = 2**26
 def compile_candidate(job: Job) -> CompileResult:
     result, budget = CompileResult(arch=None if job.dsl == "cpp" else job.arch), job.budget("L1")
     with reporting_to(result, job, budget):
-        if job.dsl in WITHOUT_COMPILER:
-            raise incomplete(f"this farm builds Triton and C++ for the CPU, and not {job.dsl}")
         _compile(job, "compile", result, budget)
         small = max(case.nbytes for case in job.facts.cases) <= MAX_BYTES_WITH_VALUES
         if result.deferred and small:
@@ -30,7 +28,7 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
     try:
         with runner_for(job, "candidate", mode) as runner:
             result.deferred = runner.ask(Import(job.task.entry_point), Compiled, budget).deferred
-            for case in job.facts.cases if job.dsl == "triton" else []:
+            for case in job.facts.cases if job.dsl not in ("cpp", "torch") else []:
                 # Past half the budget, the other shapes compile when L2 reaches them.
                 if result.deferred or (result.kernels and budget.left < budget.spent):
                     break
@@ -39,6 +37,8 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
                 )
                 result.kernels += reply.kernels
                 result.autotuned |= reply.autotuned
+                if job.dsl == "cuda" and result.kernels:  # One build serves every shape.
+                    break
                 result.deferred = reply.deferred
     except Halt as halt:
         # Stand-ins have no addresses and no kernel fills them, so they can crash honest host code,

@@ -5,6 +5,7 @@ import statistics
 import time
 from typing import Any
 
+from farm.dsl import WITHOUT_INTERPRETER
 from farm.errors import Halt, incomplete, rejection
 from farm.levels.distribution import MAX_KL, kl_divergence
 from farm.levels.examiner import Mark, breach
@@ -28,6 +29,8 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
     budget = job.budget("L2")
     run = _Run(sitting, budget, autotuned)
     with reporting_to(result, job, budget):
+        if job.dsl in WITHOUT_INTERPRETER and job.device == "cpu":
+            raise incomplete(f"it builds for {job.arch}, and only a GPU can run {job.dsl}")
         try:
             sitting.seat("candidate", budget)
             run.try_inputs()
@@ -111,10 +114,10 @@ class _Run:
             return rejection("stale", f"gave an earlier call's answer for new inputs: {reason}")
         slight = all(mark.deviation < 0.05 for mark in self.marks)
         if self.sitting.uses_tf32 and slight and not self.job.options.allow_tf32:
-            advice = (
-                'tl.dot uses TF32 here. Pass input_precision="ieee", or verify with --allow-tf32'
-            )
-            return rejection("precision", f"{reason}\n{advice}")
+            advice = "its matrix product uses TF32. Compute it in float32"
+            if self.job.dsl == "triton":
+                advice = 'tl.dot uses TF32 here. Pass input_precision="ieee"'
+            return rejection("precision", f"{reason}\n{advice}, or verify with --allow-tf32")
         return rejection("numerical", reason)
 
     def _refuse_library_work(self, trial: Trial, reply: Called, planned: int) -> None:

@@ -58,7 +58,8 @@ def _profile(sitting: Sitting, role: Role, case: Case, budget: Budget) -> NcuPro
     ]  # fmt: skip
     with job.site.device(alone=True):
         arguments = sitting.examiner.draw(case, OWN)
-        torch.save((job.task.entry_point, job.facts.init_arguments, arguments), call)
+        program = job.dsl_of(role), job.arch, job.task.entry_point, job.facts.init_arguments
+        torch.save((*program, arguments), call)
         with Confined(job.site, cell_for(job, role, gpu=True, command=command)) as ncu:
             try:
                 ncu.wait(budget)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from farm.dsl import WITHOUT_INTERPRETER, Launches, languages_for
 from farm.sandbox.program import Program
 
 WARM_UPS, ITERATIONS = 3, 5
@@ -12,7 +13,10 @@ WARM_UPS, ITERATIONS = 3, 5
 
 @torch.no_grad()
 def main(call: Path) -> None:
-    entry_point, init_arguments, arguments = torch.load(call, weights_only=False)
+    dsl, arch, entry_point, init_arguments, arguments = torch.load(call, weights_only=False)
+    if dsl in WITHOUT_INTERPRETER:  # So that it runs the build that was timed.
+        for language in languages_for(dsl):
+            language.install("cuda", arch, Launches())
     program = Program(call.parent, entry_point)
     program.build(init_arguments, 0, "cuda")
     for _ in range(WARM_UPS):

@@ -14,7 +14,7 @@ import torch
 from pydantic import BaseModel
 from torch.utils import _pytree as pytree
 
-from farm.dsl import LANGUAGES, Launches, triton
+from farm.dsl import EXTENSIONS, LANGUAGES, Launches, languages_for, triton
 from farm.errors import ErrorClass, Halt, rejection
 from farm.sandbox import stand_in
 from farm.sandbox.arena import Arena, Slot
@@ -67,7 +67,6 @@ class Runner:
 
     def __init__(self, arena_descriptor: list[int]) -> None:
         self._arena_descriptor = arena_descriptor
-        self._languages = [importlib.import_module(name) for name in LANGUAGES]
         self._launches = Launches()
         self._clock: DeviceClock | None = None
 
@@ -118,6 +117,7 @@ class Runner:
             self._arena = Arena(device, start.arena_bytes, *self._arena_descriptor)  # type: ignore[arg-type]
         if start.mode == "cuda":
             self._clock = DeviceClock()
+        self._languages = languages_for(start.dsl)
         for language in self._languages:
             language.install(start.mode, start.arch, self._launches)
         return Done()
@@ -201,17 +201,20 @@ class Runner:
             self._arena.view(slot).copy_(output)
         if watch:
             watch.check_guards()
+        kernels = self._launches.take()
+        if activity and self._terms.dsl == "cuda":  # Only CUPTI sees which of them ran.
+            kernels = [kernel for kernel in kernels if kernel.name in activity.by_kernel_us]
         return Called(
             wait_us=wait_us,
             activity=activity,
-            kernels=self._launches.take()[-MAX_KERNELS:],
+            kernels=kernels[-MAX_KERNELS:],
             torch_made_the_answer=isinstance(watch, ProvenanceWatch) and watch.torch_made(outputs),
         )
 
     def _watch_for(self, request: Call, arguments: list[Any]) -> MemoryWatch | None:
         if request.watch == "provenance":
             sizes = {self._arena.view(slot).numel() for slot in request.outputs}
-            opaque = self._terms.dsl == "cpp"
+            opaque = self._terms.dsl in EXTENSIONS
             return ProvenanceWatch(self._device, tensors_in(arguments), sizes, opaque=opaque)
         return MemoryWatch(self._device) if request.watch == "memory" else None
 

@@ -41,6 +41,8 @@ class PretendCuda(TorchFunctionMode):
             return _ADDRESS + func(*args)
         if func is torch.Tensor.cuda:
             return args[0].to(self._backing)
+        if func is torch.device:  # Redirected where it is used.
+            return func(*args, **(kwargs or {}))
         redirected = {name: self._redirect(value) for name, value in (kwargs or {}).items()}
         return func(*map(self._redirect, args), **redirected)
 

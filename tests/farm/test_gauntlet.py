@@ -25,8 +25,6 @@ def verify(home, cases, *options):
 
 def is_right(case, records):
     record = records[case["candidate"]]
-    if record["dsl"] == "cuda":
-        return record["verdict"] == "incomplete"
     if case["expect"] == "reject":
         earliest = "L1" if case["level"] >= "L2" else "L0"
         return (

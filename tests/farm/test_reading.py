@@ -146,6 +146,7 @@ def test_a_bad_profile_names_the_cause(tmp_path, text, cause):
         (SOFTMAX.read_text(), "triton"),
         ((EXAMPLES / "good/fused_add_rms_norm_cpu.py").read_text(), "cpp"),
         ("load_inline('k', '', cuda_sources=SOURCE)", "cuda"),
+        ("from torch.utils import cpp_extension as e\ne.load(**{'a': '__global__'})", "cuda"),
         ("import tilelang.language as T", "tilelang"),
         ("import torch  # not triton, nor load_inline(cuda_sources=x)", "torch"),
     ],

@@ -1,5 +1,5 @@
 import pytest
-from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
+from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_an_autotuned_kernel_fails_only_if_every_configuration_does(bench, sizes
 
 
 def test_host_code_that_reads_a_value_is_still_compiled(bench):
-    source = softmax_that("assert x.is_cuda and x.max().item() < 1e9")
+    source = softmax_that("assert x.device == torch.device('cuda', 0) and x.max().item() < 1e9")
     record = bench.verify(source, SOFTMAX_TASK, until="L1")
     assert outcome(record) == "passed"
     assert [kernel.name for kernel in record.l1.kernels] == ["softmax"]
@@ -81,8 +81,3 @@ def test_a_cpp_error_is_reported_in_the_compilers_words(bench):
     assert outcome(record) == "rejected L1 compile"
     assert "error:" in record.feedback
     assert "missing" in record.feedback
-
-
-def test_a_language_with_no_compiler_here_is_incomplete(bench):
-    record = bench.verify(ROOT / "tests/gauntlet/candidates/026_rms_norm.py", "rms_norm")
-    assert (record.verdict, record.l0_pass, record.l1_pass) == ("incomplete", True, None)

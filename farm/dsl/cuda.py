@@ -1,0 +1,88 @@
+"""CUDA C++, through torch's `load_inline`."""
+
+import contextlib
+import hashlib
+import os
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest.mock import MagicMock
+
+from torch.utils import cpp_extension
+
+from farm.dsl import Launches, Mode, nvcc, ptxas
+from farm.dsl.cpp import wrap_functions
+from farm.errors import Halt, rejection
+from farm.results import Kernel
+
+_JIT_COMPILE = cpp_extension._jit_compile
+_TF32 = re.compile(r"precision::tf32|\.tf32")
+
+
+def install(mode: Mode, arch: str, launches: Launches) -> None:
+    def jit_compile(name: str, files: list[str], *args: Any, **kwargs: Any) -> Any:
+        if not any(file.endswith(".cu") for file in files):
+            return _JIT_COMPILE(name, files, *args, **kwargs)
+        cflags, cuda_flags, _, ldflags, includes, _, _, _, _, is_module = args
+        sources = {Path(file).name: Path(file).read_text("utf-8") for file in files}
+        includes = [os.path.abspath(path) for path in includes or []]
+        flags = cflags or [], cuda_flags or [], ldflags or []
+        origin = os.path.abspath(Path(files[-1]).parent)
+        extension = nvcc.Extension(name, sources, *flags, includes, origin)
+        module, kernels = load(extension, arch, is_module=is_module)
+        for kernel in kernels:
+            launches.note(kernel)
+        if isinstance(module, ModuleType):
+            if mode.startswith("compile"):
+                return MagicMock(module)  # Its functions need a GPU.
+            wrap_functions(module, lambda _: kernels, launches)
+        return module
+
+    cpp_extension._jit_compile = jit_compile  # type: ignore[assignment]
+
+
+def load(extension: nvcc.Extension, arch: str, *, is_module: bool) -> tuple[Any, list[Kernel]]:
+    """The light headers can pass a build, but only torch's own can fail one."""
+    check_target(" ".join(nvcc.words(extension.cuda_flags)), arch)
+    key = hashlib.sha256(repr((extension, arch)).encode()).hexdigest()[:16]
+    home = Path(os.environ["TORCH_EXTENSIONS_DIR"], key)
+
+    def built(*, light: bool) -> tuple[Any, list[Kernel]]:
+        folder = home / ("light" if light else "plain")
+        if not (report := folder / "report").exists():
+            report.write_text(nvcc.build(extension, arch, folder, light=light))
+        tf32 = {"uses_tf32": any(map(_TF32.search, extension.sources.values()))}
+        kernels = [k.model_copy(update=tf32) for k in ptxas.kernels_in(report.read_text(), arch)]
+        return cpp_extension._import_module_from_library(extension.name, folder, is_module), kernels
+
+    if is_module and extension.may_be_light and not (home / "plain").exists():
+        with contextlib.suppress(ImportError):
+            try:
+                return built(light=True)
+            except nvcc.BuildFailed as error:
+                if re.search(r"^(ptxas|nvcc) .*(error|fatal)", str(error), re.MULTILINE):
+                    raise  # No header has a part in these.
+    return built(light=False)
+
+
+def check_target(flags: str, arch: str) -> None:
+    """A candidate's own flags are kept, as torch keeps them, and may name only other GPUs."""
+    target = int(arch.removeprefix("sm_"))
+    shorthand = re.findall(r"(?:^| )(?:-arch|--gpu-architecture)[= ](?:sm|compute)_(\d+)", flags)
+    codes = [("compute", number, "") for number in shorthand]
+    for listed in re.findall(r"\bcode=((?:\W*(?:sm|compute)_\w+)+)", flags):
+        codes += re.findall(r"(sm|compute)_(\d+)([af]?)", listed)
+
+    def runs(kind: str, number: int, suffix: str) -> bool:
+        if suffix == "a":
+            return number == target
+        portable = kind == "compute" and not suffix
+        return number <= target and (portable or number // 10 == target // 10)
+
+    if codes and not any(runs(kind, int(number), suffix) for kind, number, suffix in codes):
+        raise rejection("arch_compat", f"its nvcc flags build nothing for {arch}: {flags}", "L1")
+
+
+def classify(error: BaseException, text: str) -> Halt | None:
+    return ptxas.rejection_for(str(error)) if isinstance(error, nvcc.BuildFailed) else None

@@ -1,0 +1,121 @@
+"""Building a torch extension with nvcc, for a target and with no GPU."""
+
+import os
+import re
+import shlex
+import subprocess
+import sysconfig
+from dataclasses import dataclass
+from importlib.metadata import distribution
+from pathlib import Path
+
+from torch.utils import cpp_extension
+
+LIGHT_HEADER = Path(__file__).with_name("light") / "torch.h"
+_TORCH_INCLUDE = re.compile(
+    r"""^[ \t]*#[ \t]*include[ \t]*[<"]((?:torch|ATen|c10|pybind11)/.*?)[>"]""", re.MULTILINE
+)
+_LIGHT_COVERS = {
+    "torch/extension.h", "torch/types.h", "torch/torch.h", "torch/all.h", "ATen/ATen.h",
+    "ATen/cuda/CUDAContext.h", "c10/cuda/CUDAStream.h", "c10/cuda/CUDAGuard.h",
+    "c10/cuda/CUDAException.h",
+}  # fmt: skip
+_NARROW_TYPE = re.compile(r"half|bfloat16|float8", re.IGNORECASE)
+_TARGET_FLAG = re.compile(r"-arch|--gpu-architecture|-gencode|--generate-code")
+_THIS_GPU = re.compile(r"(-arch|--gpu-architecture)=native")
+_TORCH_LIBRARIES = ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch", "torch_python")
+
+
+class BuildFailed(Exception):
+    """Holds the compiler's output."""
+
+
+@dataclass(frozen=True)
+class Extension:
+    """What `load_inline` was asked for. `sources` holds each file's text by its name."""
+
+    name: str
+    sources: dict[str, str]
+    cflags: list[str]
+    cuda_flags: list[str]
+    ldflags: list[str]
+    includes: list[str]
+    origin: str = "."  # Where the sources were, and so where their own headers may be.
+
+    @property
+    def may_be_light(self) -> bool:
+        texts = self.sources.values()
+        named = {header for text in texts for header in _TORCH_INCLUDE.findall(text)}
+        return named <= _LIGHT_COVERS and not self.includes
+
+
+def toolkit() -> Path:
+    return Path(str(distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13")))
+
+
+def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
+    """Leaves NAME.so in the folder, and returns ptxas's report."""
+    folder.mkdir(parents=True, exist_ok=True)
+    home = toolkit()
+    system = [*cpp_extension.include_paths(), home / "include", sysconfig.get_path("include")]
+    common = [f"-DTORCH_EXTENSION_NAME={extension.name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
+    common += [f"-I{path}" for path in (extension.origin, *extension.includes)]
+    common += [word for path in system for word in ("-isystem", str(path))]
+    if light and any(map(_NARROW_TYPE.search, extension.sources.values())):
+        common.append("-DFARM_NARROW_TYPES")
+    cxx = cpp_extension.get_cxx_compiler()
+    commands: list[list[str]] = []
+    for file, text in extension.sources.items():
+        if light:
+            text = _TORCH_INCLUDE.sub(f'#include "{LIGHT_HEADER}"', text)
+        (folder / file).write_text(text, "utf-8")
+        if file.endswith(".cu"):
+            start = [str(home / "bin/nvcc"), *common, *_nvcc_flags(extension.cuda_flags, arch)]
+        else:
+            start = [cxx, *common, "-fPIC", "-std=c++17", *words(extension.cflags)]
+        commands.insert(0, [*start, "-c", file, "-o", f"{file}.o"])
+    report = _run_together(commands, folder)
+    link = [cxx, "-shared", *(f"{file}.o" for file in extension.sources)]
+    link += [f"-L{home / 'lib'}", f"-Wl,-rpath,{home / 'lib'}", "-l:libcudart.so.13"]
+    link += [_versioned(flag, home) for flag in words(extension.ldflags)]
+    if not light:
+        link += [f"-L{cpp_extension.TORCH_LIB_PATH}", *(f"-l{name}" for name in _TORCH_LIBRARIES)]
+    _run_together([[*link, "-o", f"{extension.name}.so"]], folder)
+    return report
+
+
+def words(flags: list[str]) -> list[str]:
+    """torch hands its flags to a shell."""
+    return shlex.split(" ".join(flags))
+
+
+def _nvcc_flags(given: list[str], arch: str) -> list[str]:
+    """Those that torch would pass, on a host whose GPU is the target."""
+    flags = [flag for flag in words(given) if not _THIS_GPU.fullmatch(flag)]
+    if not any(map(_TARGET_FLAG.match, flags)):
+        flags.append(f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}")
+    if not any(flag.startswith("-std=") for flag in flags):
+        flags.append("-std=c++17")
+    if host_compiler := os.environ.get("CC"):
+        flags += ["-ccbin", host_compiler]
+    return [*cpp_extension.COMMON_NVCC_FLAGS, "-Xcompiler=-fPIC", "--resource-usage", *flags]
+
+
+def _versioned(flag: str, home: Path) -> str:
+    """NVIDIA's wheels hold libcublas.so.13, and no libcublas.so for `-lcublas` to find."""
+    found = next((home / "lib").glob(f"lib{flag[2:]}.so.*"), None) if flag[:2] == "-l" else None
+    return f"-l:{found.name}" if found else flag
+
+
+def _run_together(commands: list[list[str]], folder: Path) -> str:
+    logs = [folder / f"{number}.log" for number in range(len(commands))]
+    processes = []
+    for command, log in zip(commands, logs, strict=True):
+        with log.open("w") as file:
+            processes.append(subprocess.Popen(command, cwd=folder, stdout=file, stderr=file))
+    for process, log in zip(processes, logs, strict=True):
+        if process.wait():
+            for other in processes:
+                other.terminate()
+            raise BuildFailed(log.read_text(errors="replace"))
+    return "".join(log.read_text(errors="replace") for log in logs)

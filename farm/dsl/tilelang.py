@@ -1,0 +1,128 @@
+"""TileLang. It lowers and launches as it is shipped to, and the farm builds its device code."""
+
+import ctypes
+import os
+import threading
+import traceback
+from math import prod
+from typing import Any
+from unittest.mock import MagicMock
+
+from farm.dsl import SHARED_MEMORY_BYTES, Launches, Mode, cubin, nvcc, ptxas
+from farm.errors import Halt, rejection
+from farm.results import Kernel
+
+_MAX_THREADS = 1024
+_COMPILER_FOLDERS = ("/tilelang/language/", "/tilelang/engine/", "/tvm/script/")
+_faults: list[Exception] = []  # Its autotuner drops them.
+
+
+def install(mode: Mode, arch: str, launches: Launches) -> None:
+    _prepare_import()
+    import tilelang
+    from tilelang.autotuner import tuner
+    from tilelang.cache.kernel_cache import KernelCache
+
+    # A kernel from its disk cache has lost its launch sizes. `cubin` keeps the slow part.
+    KernelCache._save_kernel_to_disk = lambda *_: None
+    shipped_run = tuner.AutoTuner.run
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        launches.autotuned = True
+        return shipped_run(*args, **kwargs)
+
+    tuner.AutoTuner.run = run
+    if mode != "cuda":
+        tuner.run_with_timeout = lambda *_: (0.0, None)  # It takes the first that builds.
+    if mode == "parse":
+        tilelang.JITKernel._compile_and_create_adapter = MagicMock()
+    else:
+        _hook_launches(_hook_builds(arch), launches, on_gpu=mode == "cuda")
+
+
+def _prepare_import() -> None:
+    os.environ.update(CUDA_HOME=str(nvcc.toolkit()), TILELANG_AUTO_TUNING_DISABLE_CACHE="1")
+    os.environ.setdefault("TILELANG_AUTO_TUNING_MAX_CPU_COUNT", "8")  # For the memory limit.
+    # Its libraries look for NVRTC among the global symbols.
+    ctypes.CDLL(str(nvcc.toolkit() / "lib/libnvrtc.so.13"), ctypes.RTLD_GLOBAL)
+
+
+def _hook_builds(arch: str) -> dict[Any, list[Kernel]]:
+    """Returns each executable's kernels, filled in as they are built."""
+    from tilelang import JITKernel, tvm
+    from tilelang.contrib import nvcc as shipped_nvcc
+
+    target = f"sm_{shipped_nvcc.get_target_arch(divmod(int(arch.removeprefix('sm_')), 10))}"
+    shipped_create, this_build = JITKernel._compile_and_create_adapter, threading.local()
+    kernels_of: dict[Any, list[Kernel]] = {}
+
+    def compile_cuda(code: str, _: str, __: Any, options: list[str], **___: Any) -> bytearray:
+        binary, this_build.report = cubin.build(code, target, options)
+        return bytearray(binary)
+
+    def create(self: Any, *args: Any) -> Any:
+        self.target = tvm.target.Target({"kind": "cuda", "arch": target})
+        self.execution_backend = "tvm_ffi"
+        try:
+            adapter = shipped_create(self, *args)
+            kernels = [
+                _checked(k, self.artifact, arch) for k in ptxas.kernels_in(this_build.report, arch)
+            ]
+        except Exception as error:
+            _faults.append(error)
+            raise
+        kernels_of[adapter.executable] = kernels
+        return adapter
+
+    shipped_nvcc.compile_cuda = compile_cuda
+    JITKernel._compile_and_create_adapter = create
+    return kernels_of
+
+
+def _checked(kernel: Kernel, artifact: Any, arch: str) -> Kernel:
+    """Adds what the launch asks for, and refuses what the driver would."""
+    attributes = artifact.device_mod[kernel.name].attrs
+    extents = attributes["thread_extent"].items()
+    threads = prod(int(size) for axis, size in extents if str(axis).startswith("threadIdx"))
+    shared = (kernel.shared_bytes or 0) + int(attributes.get("dyn_shared_memory_buf", 0))
+    if shared > SHARED_MEMORY_BYTES[arch]:
+        limit = f"{arch} allows {SHARED_MEMORY_BYTES[arch] // 1024} KiB"
+        fault = f"{kernel.name} needs {shared / 1024:g} KiB of shared memory; {limit}"
+        raise rejection("shared_memory", fault, "L1")
+    if threads > _MAX_THREADS:
+        fault = f"{kernel.name} has {threads} threads in a block; the limit is {_MAX_THREADS}"
+        raise rejection("register", fault, "L1")
+    tf32 = "kTensorFloat32" in artifact.kernel_source
+    return kernel.model_copy(
+        update={"shared_bytes": shared, "num_warps": -(-threads // 32), "uses_tf32": tf32}
+    )
+
+
+def _hook_launches(
+    kernels_of: dict[Any, list[Kernel]], launches: Launches, *, on_gpu: bool
+) -> None:
+    from tilelang import tvm
+
+    launch = tvm.runtime.Executable.__call__ if on_gpu else lambda *_: None
+
+    def call(self: Any, *args: Any) -> Any:
+        return launches.noting(launch, kernels_of.get(self, []))(self, *args)
+
+    tvm.runtime.Executable.__call__ = call
+
+
+def classify(error: BaseException, text: str) -> Halt | None:
+    if str(error).startswith("Auto-tuning failed") and _faults:
+        error = _faults[-1]
+        text = f"no configuration builds: {error}"
+    if isinstance(error, Halt):
+        return error
+    if isinstance(error, nvcc.BuildFailed):
+        return ptxas.rejection_for(str(error))
+    if isinstance(error, ValueError) and str(error).startswith("Kernel expected"):
+        return rejection("abi", text, "L1")
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    compiling = any(folder in file for file in files for folder in _COMPILER_FOLDERS)
+    return (
+        rejection("compile", text, "L1") if compiling and not isinstance(error, OSError) else None
+    )
