@@ -45,6 +45,11 @@ class Tensor {
     return static_cast<T*>(data_ptr());
   }
 
+  template <class T>
+  T item() const {
+    return call<T>(std::is_integral_v<T> && !std::is_same_v<T, bool> ? "__int__" : "item");
+  }
+
   Tensor contiguous() const { return apply("contiguous"); }
   Tensor clone() const { return apply("clone"); }
   Tensor view(IntArrayRef shape) const { return apply("view", shape.vec()); }

@@ -17,7 +17,8 @@ Numbers facts(const Tensor& x) {
           x.sizes()[0], x.sizes().back(), x.strides()[1], int64_t(x.sizes().size()),
           x.is_contiguous(), x.is_cuda(), x.device().is_cpu(), x.get_device(), x.defined(),
           x.dtype() == torch::kFloat32, x.scalar_type() == at::kHalf, x.sizes() == x.t().sizes(),
-          Tensor().defined(), Tensor().numel()};
+          Tensor().defined(), Tensor().numel(), x.mean().item<int>(),
+          int(2 * x.mean().item<float>())};
 }
 std::vector<Tensor> made(Tensor x) {
   const int n = 2;
@@ -72,7 +73,7 @@ def assert_same(got, wanted):
 
 
 def test_what_a_tensor_says_of_itself(module, x):
-    assert module.facts(x) == [2, 2, 6, 2, 2, 1, 3, 2, 3, 2, 0, 0, 1, -1, 1, 0, 1, 0, 0, 0]
+    assert module.facts(x) == [2, 2, 6, 2, 2, 1, 3, 2, 3, 2, 0, 0, 1, -1, 1, 0, 1, 0, 0, 0, 2, 5]
 
 
 def test_factories_take_their_options(module, x):
