@@ -22,6 +22,8 @@ _TF32 = re.compile(r"precision::tf32|\.tf32")
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
     def jit_compile(name: str, files: list[str], *args: Any, **kwargs: Any) -> Any:
+        if mode == "parse":
+            return MagicMock()  # Reached through `load`.
         if not any(file.endswith(".cu") for file in files):
             return _JIT_COMPILE(name, files, *args, **kwargs)
         cflags, cuda_flags, _, ldflags, includes, _, _, _, _, is_module = args
