@@ -17,6 +17,15 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that start no farm and time nothing run beside the rest, which keep their order."""
+    for item in items:
+        beside = item.path.parent.name in ("dsl", "levels") and "benchmark" not in item.path.name
+        lane = "beside" if beside and not item.get_closest_marker("gpu") else "main"
+        item.add_marker(pytest.mark.xdist_group(lane))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
