@@ -7,8 +7,8 @@ l2_inputs: 100
 l3_calls: 64
 noise_floor: 0.02
 budgets_s: {L0: 1, L1: 30, L2: 60, L3: 180, L4: 420}
-# Added to L1 for C++ and CUDA: the compiler spends about a minute on <torch/extension.h> alone.
-torch_headers_s: 120
+# Added to L1 for C++ and CUDA: compilers spend up to 150 s on torch's headers alone.
+torch_headers_s: 300
 limits: {memory_gib: 8, processes: 64, output_mib: 16}
 # A device that does nothing for this long beyond a level's budget is wedged.
 stall_s: 360

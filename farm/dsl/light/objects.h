@@ -71,6 +71,7 @@ inline void expect(bool right, const char* wanted, const Object& object) {
 
 template <>
 struct Cast<Object> {
+  static Object from(const Object& object) { return object; }
   static Object to(const Object& value) { return value; }
 };
 
@@ -152,6 +153,12 @@ Object tuple_of(const T&... values) {
 
 template <class... T>
 struct Cast<std::tuple<T...>> {
+  static std::tuple<T...> from(const Object& object) {
+    const auto items = Cast<std::vector<Object>>::from(object);
+    expect(items.size() == sizeof...(T), "a tuple of another length", object);
+    auto item = items.begin();
+    return {Cast<T>::from(*item++)...};
+  }
   static Object to(const std::tuple<T...>& values) {
     return std::apply([](const T&... value) { return tuple_of(value...); }, values);
   }

@@ -1,4 +1,4 @@
-// Stands in for <torch/extension.h> and its kin, which take a compiler a minute to read.
+// Stands in for <torch/extension.h> and its kin, which take a compiler a minute or more to read.
 #pragma once
 #include <Python.h>
 

@@ -46,9 +46,10 @@ std::tuple<int, double, bool, Numbers, bool, std::string> echo(
     int a, float b, bool c, Numbers d, std::optional<Tensor> e, const std::string& f) {
   return {a, b, c, d, e.has_value(), f};
 }
+double ratio(std::tuple<int, double> pair) { return std::get<0>(pair) / std::get<1>(pair); }
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("facts", &facts).def("made", made).def("moved", moved, "doc").def("add_one", add_one);
-  m.def("first", torch::wrap_pybind_function(first), "").def("echo", echo);
+  m.def("first", torch::wrap_pybind_function(first), "").def("echo", echo).def("ratio", ratio);
 }
 """
 ECHO = (1, 0.1, True, [2], None, "é")
@@ -129,6 +130,12 @@ def test_arguments_are_converted(module, place, given, got):
 def test_an_argument_of_the_wrong_type_is_refused(module, place, given):
     with pytest.raises(TypeError):
         module.echo(*ECHO[:place], given, *ECHO[place + 1 :])
+
+
+def test_a_tuple_keeps_its_order_and_length(module):
+    assert module.ratio([1, 4]) == 0.25
+    with pytest.raises(TypeError):
+        module.ratio((1, 2, 3))
 
 
 def test_a_missing_argument_or_tensor_is_refused(module):
