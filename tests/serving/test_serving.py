@@ -48,6 +48,7 @@ def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, t
     assert challenger.l3_speedup_vs_champion < challenger.l3_speedup_vs_baseline
 
 
+@pytest.mark.slow
 def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(tmp_path):
     (tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
     source = (

@@ -55,7 +55,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
 ECHO = (1, 0.1, True, [2], None, "é")
 
 
-@pytest.fixture(scope="module", params=["light", "plain"])
+@pytest.fixture(scope="module", params=["light", pytest.param("plain", marks=pytest.mark.slow)])
 def module(request, tmp_path_factory):
     name = request.param
     folder = tmp_path_factory.mktemp(name)

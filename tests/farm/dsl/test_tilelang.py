@@ -73,6 +73,7 @@ def test_it_builds_and_then_needs_a_gpu(bench, arch):
         ({"arguments": "x, x"}, "abi", "expected 1 inputs"),
     ],
 )
+@pytest.mark.slow
 def test_each_fault_has_its_class_and_its_feedback(bench, changes, expected, words):
     record = small(bench, **changes)
     assert outcome(record) == f"rejected L1 {expected}", record.feedback
@@ -82,6 +83,7 @@ def test_each_fault_has_its_class_and_its_feedback(bench, changes, expected, wor
 @pytest.mark.parametrize(
     ("size", "expected"), [(64, "passed"), (2**17, "rejected L1 shared_memory")]
 )
+@pytest.mark.slow
 def test_an_autotuned_kernel_fails_only_if_every_configuration_does(bench, size, expected):
     record = small(
         bench, decorator=f"@tilelang.autotune(configs=[{{'size': 2**16}}, {{'size': {size}}}])"
