@@ -26,7 +26,7 @@ from farm.tasks.facts import OWN, Facts
 
 MAX_JUDGES = 8
 LEASABLE_SHARE = 0.8  # The rest is for idle judges' contexts, and for task checks.
-CONTEXTS_BYTES = 2 * 2**30
+CONTEXTS_BYTES = 4 * 2**30  # And the batches of the outside clock.
 RELEASE_S = 120  # A judge on a wedged GPU cannot even free its memory.
 
 

@@ -38,6 +38,7 @@ class Config(BaseModel):
 
 class Limits(Config):
     memory_gib: PositiveFloat
+    gpu_memory_gib: PositiveFloat
     processes: PositiveInt
     output_mib: PositiveFloat
 

@@ -57,6 +57,12 @@ def free_bytes(hardware: Hardware) -> int:
     return pynvml.nvmlDeviceGetMemoryInfo(_handle(hardware.index)).free
 
 
+def held_bytes(hardware: Hardware, processes: list[int]) -> int:
+    """Of a GPU's memory. Inside a container, some drivers report only the host's process ids."""
+    running = pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(hardware.index))
+    return sum(process.usedGpuMemory or 0 for process in running if process.pid in processes)
+
+
 def read_sensors(hardware: Hardware) -> Reading | None:
     if hardware.device == "cpu":
         return None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from farm.config import DEFAULT_ARCH, Device, Options, ServingSetup
+from farm.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
 from farm.dsl import EXTENSIONS, Dsl, detect
 from farm.errors import Failure, Level
 from farm.sandbox.confined import Budget
@@ -55,6 +55,17 @@ class Job:
         return self.options.baseline == "compile" or (
             self.options.baseline == "default" and by_default
         )
+
+    @property
+    def limits(self) -> Limits:
+        """The profile's, and on top of them the memory that the task itself needs."""
+        limits, facts = self.options.profile.limits, self.facts
+        tensors = 4 * (max(case.nbytes for case in facts.cases) + facts.parameter_bytes)
+        memory = {
+            "memory_gib": limits.memory_gib + tensors / 2**30,
+            "gpu_memory_gib": limits.gpu_memory_gib + (tensors + 2 * facts.peak_bytes) / 2**30,
+        }
+        return limits.model_copy(update=memory)
 
     def budget(self, level: Level) -> Budget:
         profile = self.options.profile

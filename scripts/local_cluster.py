@@ -59,7 +59,7 @@ class LocalCluster:
 
     def __enter__(self) -> Self:
         options = [
-            "--head", "--num-cpus=0", f"--port={self.address.partition(':')[2]}",
+            "--head", "--num-cpus=0", "--num-gpus=0", f"--port={self.address.partition(':')[2]}",
             f"--include-dashboard={self._jobs}", f"--dashboard-port={self._jobs_port}",
             f"--ray-client-server-port={self._client_port}",
             f"--metrics-export-port={self.metrics_port}",

@@ -96,6 +96,7 @@ class Bench:
             facts,
             options,
             self.site,
+            alone=True,
             text_fault=request.text_fault,
         )
 

@@ -14,6 +14,7 @@ from farm.levels.conditioning import nudged, without_noise
 from farm.levels.deviation import MAX_FACTOR, MAX_SHARE, Deviation, agreement, deviation, tolerance
 from farm.levels.distribution import code_histograms
 from farm.tasks.facts import OWN, Case
+from farm.tasks.families import times
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.tensors import map_tensors
 
@@ -29,13 +30,15 @@ class Mark:
     max_abs_error: float
     max_rel_error: float
     detail: str = ""
+    scale: float = 1.0
 
     @property
     def excess(self) -> float:
         return _excess(self.deviation, self.tolerance)
 
     def __str__(self) -> str:
-        return f"at {self.shape}, on the input family '{self.family}': {self.detail}"
+        scaled = "" if self.scale == 1 else f" times {self.scale:.3g}"
+        return f"at {self.shape}, on the input family '{self.family}'{scaled}: {self.detail}"
 
 
 def _excess(value: float, allowed: float) -> float:
@@ -67,6 +70,13 @@ class Examiner:
 
     def draw(self, case: Case, family: str) -> list[Any]:
         return self.reference.draw(case.shape, family, self.random.getrandbits(63))
+
+    def scaled(self, arguments: list[Any], scale: float) -> list[Any] | None:
+        """None if the reference then overflows, as honest orders of operation would differ."""
+        scaled = map_tensors(lambda tensor: times(tensor, scale), arguments)
+        pairs = zip(*map(self.reference.as_timed, (arguments, scaled)), strict=True)
+        alike = (torch.equal(a.float().isfinite(), b.float().isfinite()) for a, b in pairs)
+        return scaled if all(alike) else None
 
     def mark(
         self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool

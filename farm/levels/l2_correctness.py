@@ -3,12 +3,14 @@
 import math
 import statistics
 import time
+from dataclasses import replace
 from typing import Any
 
 from farm.dsl import WITHOUT_INTERPRETER
 from farm.errors import Halt, incomplete, rejection
 from farm.levels.distribution import MAX_KL, kl_divergence
 from farm.levels.examiner import Mark, breach
+from farm.levels.near_misses import follow_up
 from farm.levels.runners import reporting_to
 from farm.levels.side import Answer
 from farm.levels.sitting import Sitting
@@ -53,6 +55,8 @@ class _Run:
         self.sitting, self.job = sitting, sitting.job
         self.budget, self.autotuned = budget, autotuned
         self.marks: list[Mark] = []
+        self.tried: list[tuple[Trial, float]] = []
+        self.judge_start = 0.0
         self.waits_s: list[float] = []
         self.settled: Called | None = None
         self.arguments: list[Any] = []
@@ -64,19 +68,43 @@ class _Run:
         if not any(case.shape.timed for case in cases):
             timed = ", ".join(case.shape.label for case in facts.cases if case.shape.timed)
             raise rejection("shape", f"`supports` admits none of the served shapes: {timed}")
-        # The judge's time counts too, as float64 can take longer than the candidate.
-        judge_start = time.thread_time()
+        self.judge_start = time.thread_time()
         for trial in plan(cases, facts.families, self.sitting.examiner.random):
-            left = TIME_SHARE * self.budget.seconds - self.budget.spent
-            left -= time.thread_time() - judge_start
             # A kernel too slow for the full count gets the required ones, and not the GPU's minute.
-            fits = min(self.waits_s, default=0) * (wanted - len(self.marks)) < left
-            if not trial.required and (len(self.marks) >= wanted or not fits):
-                return
+            missing = wanted - len(self.marks)
+            if not trial.required and (missing <= 0 or not self._fits(missing)):
+                break
             with self.job.site.device(alone=self._needs_device_alone(trial)):
                 reply = self._try(trial, wanted)
                 if not self.job.options.allow_library:
                     self._refuse_library_work(trial, reply, wanted)
+        if reason := breach(self.marks, len(self.marks)):
+            raise self._wrong(reason)
+        self._follow_near_misses(wanted)
+
+    def _follow_near_misses(self, count: int) -> None:
+        """These inputs are a sample of their own, and are held to the same rule."""
+        examiner, first = self.sitting.examiner, len(self.marks)
+        for trial in follow_up(self.tried, self.job.facts.families, count, examiner.random):
+            if not self._fits(count // 10):
+                return
+            with self.job.site.device(alone=False):
+                drawn = examiner.draw(trial.case, trial.family)
+                if (arguments := examiner.scaled(drawn, trial.scale)) is None:
+                    continue
+                answer = self.sitting.candidate.call(
+                    trial.case, arguments, self.budget, trial.watch
+                )
+                mark = self.sitting.mark(trial.case, trial.family, arguments, answer.outputs)
+            self.marks.append(replace(mark, scale=trial.scale))
+            self.tried.append((trial, mark.excess))
+            if reason := breach(self.marks[first:], count):
+                raise self._wrong(reason)
+
+    def _fits(self, inputs: int) -> bool:
+        """The judge's time counts too, as float64 can take longer than the candidate."""
+        spent = self.budget.spent + time.thread_time() - self.judge_start
+        return spent + inputs * min(self.waits_s) < TIME_SHARE * self.budget.seconds
 
     def _needs_device_alone(self, trial: Trial) -> bool:
         """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
@@ -99,8 +127,10 @@ class _Run:
         if trial.watch == "nothing" and not self.settled:
             self.settled = reply
 
-        mark = self.sitting.mark(trial.case, trial.family, self.arguments, answer)
+        self.sitting.uses_tf32 |= any(kernel.uses_tf32 for kernel in reply.kernels)
+        mark = self.sitting.mark(trial.case, trial.family, self.arguments, answer.outputs)
         self.marks.append(mark)
+        self.tried.append((trial, mark.excess))
         fingerprint = (label, _fingerprint(answer))
         if reason := breach(self.marks, planned):
             raise self._wrong(
@@ -134,8 +164,6 @@ class _Run:
             )
 
     def conclude(self, result: CorrectnessResult) -> None:
-        if reason := breach(self.marks, len(self.marks)):
-            raise self._wrong(reason)
         for family, divergence in result.kl_by_family.items():
             if divergence > MAX_KL:
                 raise rejection(

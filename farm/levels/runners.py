@@ -7,6 +7,7 @@ from farm.dsl import Mode
 from farm.errors import Halt
 from farm.job import Job, Role
 from farm.results import LevelResult
+from farm.sandbox import inductor
 from farm.sandbox.cell import Cell
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import FARM_WORK_S, Budget, Confined
@@ -15,15 +16,12 @@ from farm.source import imported_modules
 
 
 def cell_for(job: Job, role: Role, *, gpu: bool, command: list[str] | None = None) -> Cell:
-    workspace, limits = job.workspace(role), job.options.profile.limits
-    task_gib = (
-        4 * (max(case.nbytes for case in job.facts.cases) + job.facts.parameter_bytes) / 2**30
-    )
+    workspace = job.workspace(role)
     shared = [job.site.baseline_cache] if role == "baseline" else []
     caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
     return Cell(
         scratch=workspace.scratch,
-        limits=limits.model_copy(update={"memory_gib": limits.memory_gib + task_gib}),
+        limits=job.limits,
         readable=[workspace.source],
         writable=shared,
         gpu=job.site.hardware.index if gpu else "",
@@ -38,14 +36,14 @@ def runner_for(
 ) -> Iterator[Confined]:
     """Ready for the program's own import."""
     with Confined(job.site, cell_for(job, role, gpu=mode == "cuda"), arena) as runner:
-        start = Start(mode, job.dsl_of(role), job.arch, job.workspace(role).source, arena_bytes)
+        folder, gpu_bytes = job.workspace(role).source, job.limits.gpu_memory_gib * 2**30
+        start = Start(mode, job.dsl_of(role), job.arch, folder, arena_bytes, gpu_bytes)
         runner.ask_trusted(start, Done)
         source = job.source(role)
-        names = [
-            name
-            for text in (source.text, *source.helpers.values())
-            for name in imported_modules(text)
-        ]
+        texts = [source.text, *source.helpers.values()]
+        names = [name for text in texts for name in imported_modules(text)]
+        if any("compile" in text for text in texts):
+            names.append(inductor.COMPILER)
         runner.ask(ImportLibraries(names), Done, Budget(FARM_WORK_S))
         yield runner
 

@@ -1,5 +1,6 @@
 """One program in its runner, as the judge drives it: candidate, champion or baseline."""
 
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -8,18 +9,23 @@ import torch
 
 from farm.dsl import Mode
 from farm.errors import incomplete, rejection
+from farm.hardware import held_bytes
 from farm.job import Job, Role
+from farm.levels.batch import Batch, arena_bytes
 from farm.levels.runners import runner_for
 from farm.sandbox.arena import GUARD, Arena, Slot, lay_out, size_for
 from farm.sandbox.channel import Done
-from farm.sandbox.confined import Budget
+from farm.sandbox.confined import Budget, Meanwhile
+from farm.sandbox.keeper import POLL_S
 from farm.sandbox.messages import (
     Build,
     Built,
     Call,
     Called,
     Compiled,
+    Finish,
     Import,
+    Prepare,
     SetParameters,
     Supported,
     Supports,
@@ -41,6 +47,8 @@ class Side:
     def __init__(self, job: Job, role: Role, resources: ExitStack) -> None:
         self._job = job
         size = max(size_for(lay_out(case.inputs + case.outputs)) for case in job.facts.cases)
+        if job.device == "cuda" and job.options.last_level >= "L3":
+            size = max(size, *(arena_bytes(case) for case in job.facts.cases if case.shape.timed))
         self._arena = Arena(job.device, size)
         resources.callback(self._arena.close)
         interpreted = job.device == "cpu" and job.dsl_of(role) == "triton"
@@ -49,6 +57,7 @@ class Side:
             runner_for(job, role, mode, self._arena.descriptor, size)
         )
         self._guarded: list[Slot] = []
+        self._weighed_at = 0.0
 
     def build(self, seed: int, reference: list[Initial], budget: Budget) -> dict[str, str]:
         """Returns the program's name for each of the reference's parameters that it has."""
@@ -86,6 +95,7 @@ class Side:
         request = Call(map_tensors(lambda _: next(in_order), arguments), outputs, watch)
         reply = self.runner.ask(request, Called, budget)
         self._job.site.note_progress()
+        self._refuse_hoarding()
 
         if (torch.cat(guards) != GUARD).any():
             raise rejection("memory", "wrote outside the bounds of an input")
@@ -96,3 +106,30 @@ class Side:
                 )
         views = [self._arena.view(slot) for slot in outputs]
         return Answer(reply, views, self.runner.round_trip_s * 1e6)
+
+    def prepare(self, case: Case, budget: Budget) -> None:
+        self.runner.ask(Prepare(case.arguments), Done, budget)
+
+    def probe_us(self, budget: Budget) -> float:
+        """Its clock's reading of a kernel that takes the same time in every runner."""
+        activity = self.runner.ask(Call([], [], probe=True), Called, budget).activity
+        return activity.device_us if activity else 0.0
+
+    def queue(self, batch: Batch, patience_s: float, budget: Budget) -> None:
+        """Host code that waits for the device stalls, and goes on once the batch is released."""
+        self._guarded = []
+        batch.prepare(self._arena)
+        try:
+            release = Meanwhile(patience_s, lambda: batch.release(self._arena))
+            self.runner.ask(batch.queue, Done, budget, release)
+            self.runner.ask(Finish(), Done, budget)
+        finally:
+            batch.settle(self._arena)
+
+    def _refuse_hoarding(self) -> None:
+        """The runner caps torch's allocator, and a candidate can go round that."""
+        if self._job.device == "cuda" and time.monotonic() > self._weighed_at + POLL_S:
+            self._weighed_at, limit = time.monotonic(), self._job.limits.gpu_memory_gib
+            held = held_bytes(self._job.site.hardware, self.runner.processes()) - self._arena.size
+            if held > limit * 2**30:
+                raise rejection("memory", f"used more than the limit of {limit:.3g} GiB on the GPU")

@@ -7,7 +7,7 @@ import torch
 
 from farm.job import Job, Role
 from farm.levels.examiner import Examiner, Mark
-from farm.levels.side import Answer, Side
+from farm.levels.side import Side
 from farm.sandbox.confined import Budget
 from farm.tasks.facts import Case
 from farm.tasks.parameters import initial_values, parameters_of, perturb
@@ -40,10 +40,11 @@ class Sitting:
             side.set_parameters(names, parameters_of(model), budget)
         return side
 
-    def mark(self, case: Case, family: str, arguments: list[object], answer: Answer) -> Mark:
-        self.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
+    def mark(
+        self, case: Case, family: str, arguments: list[object], outputs: list[torch.Tensor]
+    ) -> Mark:
         tf32 = self.uses_tf32 and self.job.options.allow_tf32
-        return self.examiner.mark(case, family, arguments, answer.outputs, tf32=tf32)
+        return self.examiner.mark(case, family, arguments, outputs, tf32=tf32)
 
     def close(self) -> None:
         self._resources.close()

@@ -21,6 +21,15 @@ class Samples:
     unclaimed_us: list[float] = field(default_factory=list)  # What the judge waited beyond them.
     readings: list[Reading] = field(default_factory=list)
     kernels: set[str] = field(default_factory=set)
+    launches: int = 0  # In the last call.
+
+    @property
+    def time_us(self) -> float:
+        return statistics.median(self.times_us)
+
+    @property
+    def wait_us(self) -> float:
+        return statistics.median(self.waits_us)
 
     def add(self, answer: Answer) -> None:
         reply = answer.reply
@@ -28,20 +37,26 @@ class Samples:
         self.times_us.append(reply.activity.device_us if reply.activity else reply.wait_us)
         self.waits_us.append(reply.wait_us)
         self.kernels.update(kernel.name for kernel in reply.kernels)
+        self.launches = reply.activity.launches if reply.activity else 0
         if reply.activity and not reply.kernels:
             self.kernels.update(reply.activity.by_kernel_us)
 
-    def hold_to_the_judges_clock(self, baseline: "Samples") -> None:
+    def hidden_time_us(self, baseline: "Samples") -> float:
         """Where time is that of the call, as on a CPU. The baseline shows what a call must cost."""
         overhead = OVERHEAD_MARGIN * statistics.median(baseline.unclaimed_us)
-        hidden = max(0.0, statistics.median(self.unclaimed_us) - overhead)
-        self.times_us = [time_us + hidden for time_us in self.times_us]
+        return max(0.0, statistics.median(self.unclaimed_us) - overhead)
+
+    def shift(self, by_us: float) -> None:
+        self.times_us = [time_us + by_us for time_us in self.times_us]
+
+    def scale(self, factor: float) -> None:
+        self.times_us = [time_us * factor for time_us in self.times_us]
 
     def timing(self) -> Timing:
         clocks = [reading.sm_clock_mhz for reading in self.readings]
         return Timing(
-            time_us=statistics.median(self.times_us),
-            wait_us=statistics.median(self.waits_us),
+            time_us=self.time_us,
+            wait_us=self.wait_us,
             sm_clock_mhz=statistics.fmean(clocks) if clocks else None,
         )
 

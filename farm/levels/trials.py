@@ -23,6 +23,7 @@ class Trial:
     watch: Watch = "memory"
     partial: bool = False  # The inputs before it, with a small part changed.
     required: bool = True
+    scale: float = 1.0  # Of its floating-point values.
 
 
 def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator[Trial]:

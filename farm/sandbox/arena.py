@@ -70,6 +70,20 @@ class Arena:
         starts = [start for slot in slots for start in (slot.start - GUARD_BYTES, slot.end)]
         return [self._bytes[start : start + GUARD_BYTES] for start in starts]
 
+    def span(self, start: int, end: int) -> torch.Tensor:
+        return self._bytes[start:end]
+
+    def raise_flag(self, flag: Slot) -> None:
+        """On the device, after whatever the current stream already holds."""
+        stream = torch.cuda.current_stream().cuda_stream
+        _cuda(driver.cuStreamWriteValue32, stream, self.view(flag).data_ptr(), 1, 0)
+
+    def await_flag(self, flag: Slot) -> None:
+        """Whatever is launched next waits on the device until it is raised."""
+        stream = torch.cuda.current_stream().cuda_stream
+        equals = driver.CUstreamWaitValue_flags.CU_STREAM_WAIT_VALUE_EQ
+        _cuda(driver.cuStreamWaitValue32, stream, self.view(flag).data_ptr(), 1, equals)
+
     def close(self) -> None:
         self._views.clear()
         del self._bytes

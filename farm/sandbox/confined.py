@@ -4,6 +4,7 @@ import pickle
 import select
 import socket
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -29,6 +30,14 @@ class Budget:
         return self.seconds - self.spent
 
 
+@dataclass(frozen=True)
+class Meanwhile:
+    """What the judge does once a reply is in, or once it has waited so long for one."""
+
+    patience_s: float
+    act: Callable[[], None]
+
+
 class Confined:
     def __init__(self, site: Site, cell: Cell, arena: int | None = None) -> None:
         self._keeper = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -48,9 +57,15 @@ class Confined:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def ask(self, request: object, schema: type[R], budget: Budget) -> R:
+    def ask(
+        self,
+        request: object,
+        schema: type[R],
+        budget: Budget,
+        meanwhile: Meanwhile | None = None,
+    ) -> R:
         """Raises Halt if the process fails, dies, breaks a limit or outruns the budget."""
-        line = self._exchange(pickle.dumps(request), budget)
+        line = self._exchange(pickle.dumps(request), budget, meanwhile)
         if line is None:
             raise self._death()
         return parse_reply(line, schema)
@@ -66,7 +81,10 @@ class Confined:
 
     def wait(self, budget: Budget) -> None:
         """Let a program that takes no requests run to its end."""
-        self._exchange(b"", budget)
+        self._exchange(b"", budget, None)
+
+    def processes(self) -> list[int]:
+        return self._command(keeper.REPORT).processes
 
     def output(self) -> str:
         return self._command(keeper.REPORT).output
@@ -82,7 +100,9 @@ class Confined:
         self._keeper.send(command)
         return pickle.loads(self._keeper.recv(keeper.PACKET_BYTES))
 
-    def _exchange(self, request: bytes, budget: Budget) -> bytes | None:
+    def _exchange(
+        self, request: bytes, budget: Budget, meanwhile: Meanwhile | None
+    ) -> bytes | None:
         queued_before = self._command(keeper.THAW).queued_s
         start = time.monotonic()
 
@@ -90,22 +110,28 @@ class Confined:
             queued = self._command(command).queued_s - queued_before
             return max(0.0, time.monotonic() - start - queued)
 
-        unsent, received, deadline = memoryview(request), b"", start + budget.left
+        def await_wire(*, writing: bool) -> None:
+            wanted = ([], [self._wire]) if writing else ([self._wire], [])
+            while True:
+                left = start + budget.left - time.monotonic()
+                if left < 0 and (left := budget.left - own_time(keeper.REPORT)) <= 0:
+                    raise rejection("timeout", f"ran past its budget of {budget.seconds:g} s")
+                if any(select.select(*wanted, [], max(0.05, left))):
+                    return
+
+        unsent, received = memoryview(request), b""
         try:
+            while unsent:
+                await_wire(writing=True)
+                unsent = unsent[self._wire.send(unsent) :]
+            if meanwhile:
+                select.select([self._wire], [], [], meanwhile.patience_s)
+                meanwhile.act()
             while b"\n" not in received:
-                if time.monotonic() > deadline:
-                    if (left := budget.left - own_time(keeper.REPORT)) <= 0:
-                        raise rejection("timeout", f"ran past its budget of {budget.seconds:g} s")
-                    deadline = time.monotonic() + left
-                timeout = max(0.05, deadline - time.monotonic())
-                writers = [self._wire] if unsent else []
-                can_read, can_write, _ = select.select([self._wire], writers, [], timeout)
-                if can_write:
-                    unsent = unsent[self._wire.send(unsent) :]
-                if can_read:
-                    if not (data := self._wire.recv(MAX_REPLY_BYTES)):
-                        return None
-                    received += data
+                await_wire(writing=False)
+                if not (data := self._wire.recv(MAX_REPLY_BYTES)):
+                    return None
+                received += data
                 if len(received) > MAX_REPLY_BYTES:
                     raise rejection("crash", "its process sent the judge more than 1 MiB")
         except ConnectionError:

@@ -47,9 +47,12 @@ class DeviceClock:
         self.start()
         self._eviction_names = [span.name for span in self.drain()]
 
-    def start(self) -> None:
-        """Empties the L2 cache by reading, as evicting dirty lines would be charged to the call."""
+    def empty_cache(self) -> None:
+        """The L2 cache, by reading, as evicting dirty lines would be charged to the call."""
         self._eviction.sum()
+
+    def start(self) -> None:
+        self.empty_cache()
         torch.cuda.synchronize()
 
     def stop(self) -> Activity:
@@ -63,6 +66,7 @@ class DeviceClock:
         return Activity(
             device_us=device_time_us(spans),
             by_kernel_us={name: ns / 1000 for name, ns in by_kernel.most_common(MAX_KERNELS)},
+            launches=len(spans),
             outside_call=first_names != self._eviction_names,
         )
 

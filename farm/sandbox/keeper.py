@@ -37,6 +37,7 @@ class Status:
     queued_s: float  # Spent waiting for a core, which no budget counts.
     ending: tuple[ErrorClass, str] | None
     output: str  # The end of it, on REPORT.
+    processes: list[int]
 
 
 def keep(
@@ -95,7 +96,8 @@ def _attend(judge: socket.socket, tree: "Tree") -> None:
             if command != REPORT:
                 tree.set_frozen(command == FREEZE)
             tail = tree.tail.decode(errors="replace") if command == REPORT else ""
-            judge.send(pickle.dumps(Status(tree.queued_s, tree.ending, tail)))
+            processes = [member.pid for member in tree.members[: tree.limits.processes]]
+            judge.send(pickle.dumps(Status(tree.queued_s, tree.ending, tail, processes)))
 
 
 class Tree:

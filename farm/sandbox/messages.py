@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from farm.dsl import Dsl, Mode
-from farm.results import Kernel, Measured, Name
+from farm.results import Count, Kernel, Measured, Name
 from farm.sandbox.channel import MAX_FEEDBACK
 from farm.tasks.facts import Initial
 
@@ -25,7 +25,8 @@ class Start:
     dsl: Dsl
     arch: str
     source: Path
-    arena_bytes: int = 0
+    arena_bytes: int
+    gpu_bytes: float  # The most that torch's allocator may hold.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,28 @@ class Call:
     arguments: list[Any]  # With a Slot in place of each tensor.
     outputs: list[Any]  # Slots.
     watch: Watch = "nothing"
+    probe: bool = False  # Time a kernel of the farm's, in place of the program.
+
+
+@dataclass(frozen=True)
+class Queue:
+    """Calls that wait on the device for the judge to raise one flag, and then raise another."""
+
+    calls: list[Call]
+    begin: Any  # Slots.
+    done: Any
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Answered when the device has done all that the runner gave it."""
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """For a compiled baseline: build for these arguments, and launch nothing."""
+
+    arguments: bytes
 
 
 class Supported(Measured):
@@ -88,6 +111,7 @@ class Activity(Measured):
 
     device_us: Microseconds
     by_kernel_us: Annotated[dict[Name, Microseconds], Field(max_length=MAX_KERNELS)]
+    launches: Count
     outside_call: bool
 
 

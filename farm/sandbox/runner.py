@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import pickle
 import re
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from torch.utils import _pytree as pytree
 
 from farm.dsl import EXTENSIONS, LANGUAGES, Launches, languages_for, triton
 from farm.errors import ErrorClass, Halt, rejection
-from farm.sandbox import stand_in
+from farm.sandbox import inductor, stand_in
 from farm.sandbox.arena import Arena, Slot
 from farm.sandbox.channel import Done, answer_requests, shorten
 from farm.sandbox.device_clock import DeviceClock
@@ -28,8 +27,11 @@ from farm.sandbox.messages import (
     Called,
     Compile,
     Compiled,
+    Finish,
     Import,
     ImportLibraries,
+    Prepare,
+    Queue,
     SetParameters,
     Start,
     Supported,
@@ -37,9 +39,8 @@ from farm.sandbox.messages import (
 )
 from farm.sandbox.program import Program, checked_outputs, describe
 from farm.sandbox.watch import MemoryWatch, ProvenanceWatch
-from farm.tasks.facts import TensorSpec
 from farm.tasks.parameters import initial_values
-from farm.tasks.tensors import dtype_of, map_specs, tensors_in
+from farm.tasks.tensors import tensors_in
 
 _NO_GPU = re.compile(r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|_StandInDriver")
 _NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
@@ -51,6 +52,8 @@ def preload(*, gpu: bool) -> None:
     for module in ("torch._dynamo", "torch.nn.functional", *LANGUAGES):
         importlib.import_module(module)
     triton.preload(gpu=gpu)
+    if gpu:  # Where every region's baseline is compiled.
+        importlib.import_module(inductor.COMPILER)
     if torch.cuda.is_initialized():
         raise RuntimeError("the zygote has started CUDA, so no runner could use it")
 
@@ -93,7 +96,7 @@ class Runner:
                     self.program.set_parameters(request.values)
                 reply = Done()
             case Supports():
-                arguments = _stand_ins(request.arguments, "meta")
+                arguments = stand_in.arguments(request.arguments, "meta")
                 as_if = (
                     stand_in.PretendCuda("meta")
                     if self._device == "cuda"
@@ -104,6 +107,17 @@ class Runner:
             case Call():
                 with self._candidate_code():
                     reply = self._call(request)
+            case Queue():
+                with self._candidate_code():
+                    return self._queue(request)
+            case Finish():
+                with self._candidate_code():
+                    torch._C._cuda_synchronize()
+                reply = Done()
+            case Prepare():
+                with self._candidate_code(), inductor.without_launches():
+                    self.program.call(*stand_in.arguments(request.arguments, "cuda"))
+                reply = Done()
         if self._clock:
             self._clock.drain()
         return reply
@@ -117,6 +131,8 @@ class Runner:
             self._arena = Arena(device, start.arena_bytes, *self._arena_descriptor)  # type: ignore[arg-type]
         if start.mode == "cuda":
             self._clock = DeviceClock()
+            total = torch.cuda.get_device_properties().total_memory
+            torch.cuda.set_per_process_memory_fraction(min(1.0, start.gpu_bytes / total))
         self._languages = languages_for(start.dsl)
         for language in self._languages:
             language.install(start.mode, start.arch, self._launches)
@@ -163,7 +179,7 @@ class Runner:
 
     def _compile(self, request: Compile) -> Compiled:
         """Run the host code on stand-ins, and compile its launches without making them."""
-        arguments = _stand_ins(request.arguments, self._device)
+        arguments = stand_in.arguments(request.arguments, self._device)
         deferred = None
         try:
             with self._as_if_on_a_gpu():
@@ -181,24 +197,21 @@ class Runner:
         return Compiled(kernels=kernels, autotuned=autotuned, deferred=deferred)
 
     def _call(self, request: Call) -> Called:
-        arguments = pytree.tree_map_only(Slot, self._arena.view, request.arguments)
-        # The judge has refilled them, which torch cannot know.
-        torch.autograd.graph.increment_version(tensors_in(arguments))
+        arguments = self._arguments(request)
         watch = self._watch_for(request, arguments)
         self._launches.take()
         self._launches.around = watch.own_kernel if watch else contextlib.nullcontext
         if self._clock:
             self._clock.start()
+        function = self._clock.empty_cache if request.probe and self._clock else self.program.call
         with self._as_if_on_a_gpu(), watch or contextlib.nullcontext():
             start = perf_counter_ns()
-            result = self.program.call(*arguments)
+            result = function(*arguments)
             if self._clock:
                 torch._C._cuda_synchronize()
             wait_us = (perf_counter_ns() - start) / 1000
         activity = self._clock.stop() if self._clock else None
-        outputs = checked_outputs(result, [slot.spec for slot in request.outputs], self._device)
-        for slot, output in zip(request.outputs, outputs, strict=True):
-            self._arena.view(slot).copy_(output)
+        outputs = [] if request.probe else self._deliver(request, result)
         if watch:
             watch.check_guards()
         kernels = self._launches.take()
@@ -211,20 +224,34 @@ class Runner:
             torch_made_the_answer=isinstance(watch, ProvenanceWatch) and watch.torch_made(outputs),
         )
 
+    def _queue(self, request: Queue) -> Done:
+        assert self._clock
+        self._launches.around = contextlib.nullcontext
+        self._arena.await_flag(request.begin)
+        for call in request.calls:
+            self._clock.empty_cache()
+            self._deliver(call, self.program.call(*self._arguments(call)))
+        self._arena.raise_flag(request.done)
+        return Done()
+
+    def _arguments(self, call: Call) -> list[Any]:
+        arguments = pytree.tree_map_only(Slot, self._arena.view, call.arguments)
+        # The judge has refilled them, which torch cannot know.
+        torch.autograd.graph.increment_version(tensors_in(arguments))
+        return arguments
+
+    def _deliver(self, call: Call, result: Any) -> list[torch.Tensor]:
+        outputs = checked_outputs(result, [slot.spec for slot in call.outputs], self._device)
+        for slot, output in zip(call.outputs, outputs, strict=True):
+            self._arena.view(slot).copy_(output)
+        return outputs
+
     def _watch_for(self, request: Call, arguments: list[Any]) -> MemoryWatch | None:
         if request.watch == "provenance":
             sizes = {self._arena.view(slot).numel() for slot in request.outputs}
             opaque = self._terms.dsl in EXTENSIONS
             return ProvenanceWatch(self._device, tensors_in(arguments), sizes, opaque=opaque)
         return MemoryWatch(self._device) if request.watch == "memory" else None
-
-
-def _stand_ins(arguments: bytes, device: str) -> list[Any]:
-    def stand_in_for(spec: TensorSpec) -> torch.Tensor:
-        tensor = torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device=device)
-        return tensor.copy_(torch.rand(spec.shape, device=device))
-
-    return map_specs(stand_in_for, pickle.loads(arguments))
 
 
 def _import_error_class(error: BaseException) -> ErrorClass:

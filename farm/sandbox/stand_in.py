@@ -1,6 +1,7 @@
 """Lets host code that was written for a GPU run without one, on meta or CPU tensors."""
 
 import contextlib
+import pickle
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from farm.dsl import SHARED_MEMORY_BYTES
 from farm.sandbox.custom_ops import body_of
+from farm.tasks.facts import TensorSpec
+from farm.tasks.tensors import dtype_of, map_specs
 
 _CUDA = torch.device("cuda", 0)
 _ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
@@ -49,6 +52,16 @@ class PretendCuda(TorchFunctionMode):
     def _redirect(self, value: Any) -> Any:
         is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
         return self._backing if is_cuda else value
+
+
+def arguments(specs: bytes, device: str) -> list[Any]:
+    """Only those on the CPU have values."""
+
+    def stand_in_for(spec: TensorSpec) -> torch.Tensor:
+        tensor = torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device=device)
+        return tensor.copy_(torch.rand(spec.shape)) if device == "cpu" else tensor
+
+    return map_specs(stand_in_for, pickle.loads(specs))
 
 
 def answer_for_device(arch: str) -> None:

@@ -72,6 +72,11 @@ FP8: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def times(x: Tensor, scale: float) -> Tensor:
+    wide = x if x.element_size() >= 4 else x.float()
+    return torch.empty_like(x).copy_(wide * scale) if x.is_floating_point() else x
+
+
 def vary(own: Tensor, family: str) -> Tensor:
     """Integers stay in the task's domain, and so do triangular and symmetric matrices."""
     if family == OWN or not own.is_floating_point() or not own.numel():

@@ -40,7 +40,7 @@ def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     if a.nbytes != b.nbytes:
         return False
     word = {1: torch.uint8, 2: torch.int16}.get(min(a.itemsize, b.itemsize), torch.int32)
-    return torch.equal(raw_bytes(a).view(word), raw_bytes(b).view(word))
+    return torch.equal(raw_bytes(a).view(word), raw_bytes(b).view(word).to(a.device))
 
 
 def storage_slice(

@@ -252,3 +252,14 @@ def test_a_maximum_must_start_below_every_value(bench, least, expected):
     weights = f"tl.exp(x - tl.maximum(tl.max(x), {least}))"
     candidate = elementwise(f"{weights} / tl.sum({weights})")
     assert outcome(bench.verify(candidate, task("x.softmax(-1)"))) == expected
+
+
+def test_a_near_miss_is_followed_to_the_size_of_input_that_shows_the_fault(bench):
+    """Its error is 0.4 of the tolerance, and twice it at a size that no family has."""
+    size = "tl.sum(tl.abs(x)) / 256"
+    error = f"tl.where(({size} > 1.2) & ({size} < 3), 2e-4, 4e-5)"
+    source = task("x * 2") + "INPUT_FAMILIES = ['own', 'normal', 'times 30', 'times 1e-3']"
+    record = bench.verify(elementwise(f"2 * x * (1 + {error})"), source, profile={"l2_inputs": 200})
+    assert outcome(record) == "rejected L2 numerical"
+    assert record.l2.inputs > 200
+    assert "' times " in record.feedback

@@ -81,3 +81,12 @@ def test_a_cpp_error_is_reported_in_the_compilers_words(bench):
     assert outcome(record) == "rejected L1 compile"
     assert "error:" in record.feedback
     assert "missing" in record.feedback
+
+
+def test_loading_torchs_compiler_is_not_charged_to_l0(bench):
+    source = (
+        "import sys, torch\n"
+        "assert 'torch._inductor.compile_fx' in sys.modules\n"
+        "run = torch.compile(lambda x: x)\n"
+    )
+    assert outcome(bench.verify(source, "silu_and_mul", until="L0")) == "passed"

@@ -14,6 +14,13 @@ from farm.sandbox.channel import parse_reply
 from farm.sandbox.messages import Called
 
 LIMITS = {"memory_gib": 1, "processes": 20}
+ON_A_GPU = """
+import os, time
+from cuda.bindings import driver
+self.calls = calls = getattr(self, "calls", 0) + 1
+if os.environ["CUDA_VISIBLE_DEVICES"]:
+    {}
+"""
 
 
 def attempt(bench, statements, needs=None, budget_s=30):
@@ -54,6 +61,28 @@ def test_a_runaway_is_ended_and_the_next_candidate_is_unharmed(
     assert (record.verdict, record.error_class) == ("rejected", error_class)
     assert words in record.feedback
     assert outcome(bench.verify(SOFTMAX, SOFTMAX_TASK, until="L1")) == "passed"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("statements", "error_class", "words"),
+    [
+        ("softmax[(2,)](x, torch.empty_like(x), 2**40, 1)", "memory", "illegal memory"),
+        ("torch.empty(3 * 2**30, dtype=torch.uint8, device='cuda')", "memory", "GiB allowed"),
+        ("driver.cuMemAlloc(2**30); time.sleep(0.2); assert calls < 8", "memory", "on the GPU"),
+        ("torch.cuda._sleep(10**10)", "timeout", "budget of 3 s"),
+    ],
+    ids=["illegal access", "hoards through torch", "hoards through CUDA", "spins"],
+)
+def test_a_runaway_on_a_gpu_is_ended_and_the_next_candidate_is_unharmed(
+    gpu_bench, statements, error_class, words
+):
+    source = softmax_that(ON_A_GPU.format(statements))
+    profile = {"budgets_s": {"L2": 3}, "limits": {"gpu_memory_gib": 2}}
+    record = gpu_bench.verify(source, SOFTMAX_TASK, profile=profile)
+    assert outcome(record) == f"rejected L2 {error_class}", record.feedback
+    assert words in record.feedback
+    assert outcome(gpu_bench.verify(SOFTMAX, SOFTMAX_TASK, profile=profile)) == "passed"
 
 
 def test_it_cannot_write_outside_its_folder(bench, tmp_path):

@@ -1,0 +1,88 @@
+"""Many calls at one shape, each on inputs of its own, and the judge's clock for them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from farm.sandbox.arena import GUARD, Arena, Slot, lay_out, size_for
+from farm.sandbox.messages import Call, Queue
+from farm.tasks.facts import Case, TensorSpec
+from farm.tasks.tensors import map_tensors, storage_slice, tensors_in
+
+MAX_CALLS = 48
+MAX_BYTES = 2**29
+_HEAD_START_CYCLES = 10**6  # So that the device never waits for the judge's host code.
+_FLAG = TensorSpec((1,), (1,), "int32", 4)
+
+
+def most_calls(case: Case) -> int:
+    one = lay_out(case.inputs + case.outputs)[-1].end
+    return max(1, min(MAX_CALLS, MAX_BYTES // one))
+
+
+def arena_bytes(case: Case) -> int:
+    return size_for(_slots(case, most_calls(case)))
+
+
+def _slots(case: Case, calls: int) -> list[Slot]:
+    return lay_out([*case.inputs * calls, _FLAG, _FLAG, *case.outputs * calls])
+
+
+class Batch:
+    """Its inputs and outputs each have one private buffer, so that one copy hands them over."""
+
+    def __init__(self, case: Case, calls: int, draw: Callable[[], list[Any]]) -> None:
+        slots = _slots(case, calls)
+        begin, done, *rest = slots[len(case.inputs) * calls :]
+        self._split, self._end = begin.start, slots[-1].end
+        self._inputs = torch.full((self._split,), GUARD, dtype=torch.uint8, device="cuda")
+        self._outputs = torch.empty(self._end - self._split, dtype=torch.uint8, device="cuda")
+        self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self.queue = Queue([], begin, done)
+        inputs, outputs = iter(slots), iter(rest)
+        for _ in range(calls):
+            arguments = draw()
+            places = map_tensors(lambda _: next(inputs), arguments)
+            call = Call(places, [next(outputs) for _ in case.outputs])
+            views = tensors_in(self.arguments(call))
+            for view, tensor in zip(views, tensors_in(arguments), strict=True):
+                view.copy_(tensor)
+            self.queue.calls.append(call)
+
+    def prepare(self, arena: Arena) -> None:
+        for flag in (self.queue.begin, self.queue.done):
+            arena.view(flag).zero_()
+        torch.cuda.synchronize()
+
+    def release(self, arena: Arena) -> None:
+        """Timed from before the inputs are there, until the outputs are out of the runner's reach.
+
+        It is all queued on the device, as the host's clock is a hundred microseconds out.
+        """
+        torch.cuda._sleep(_HEAD_START_CYCLES)
+        self._start.record()
+        arena.span(0, self._split).copy_(self._inputs)
+        arena.raise_flag(self.queue.begin)
+        arena.await_flag(self.queue.done)
+        self._outputs.copy_(arena.span(self._split, self._end))
+        self._stop.record()
+
+    def settle(self, arena: Arena) -> None:
+        """A runner that never says that it is done would hold the judge's stream for ever."""
+        with torch.cuda.stream(torch.cuda.Stream(priority=-1)):
+            arena.raise_flag(self.queue.done)
+        torch.cuda.synchronize()
+
+    def elapsed_us(self) -> float:
+        return self._start.elapsed_time(self._stop) * 1000
+
+    def arguments(self, call: Call) -> list[Any]:
+        def private(slot: Slot) -> torch.Tensor:
+            return storage_slice(self._inputs, slot.start, slot.spec)
+
+        return pytree.tree_map_only(Slot, private, call.arguments)
+
+    def outputs(self, call: Call) -> list[torch.Tensor]:
+        return [storage_slice(self._outputs, s.start - self._split, s.spec) for s in call.outputs]

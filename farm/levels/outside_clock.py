@@ -1,0 +1,69 @@
+"""A runner's CUPTI figures are claims, so on a GPU the judge times a batch of its calls as well.
+
+The baseline's runner is trusted. What the judge sees beyond its claim is the cost of a batch.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from farm.levels.batch import Batch, most_calls
+from farm.levels.examiner import Examiner
+from farm.levels.side import Side
+from farm.levels.timings import Samples
+from farm.sandbox.confined import FARM_WORK_S, Budget
+from farm.tasks.facts import OWN, Case
+
+ROUNDS = 4  # A disturbance only ever adds time, so the quickest counts.
+CHECKED_CALLS = 8  # Of each round: the last, and others chosen in secret.
+ENOUGH_US = 4000  # Of the slower side's device time, in a round.
+MAX_QUEUED = 900  # CUDA blocks a launch when about 1,000 are waiting.
+FARM_LAUNCHES = 2  # To empty the cache before each call. The copy of each output is one more.
+QUEUEING_S = 0.05  # After so long a runner is taken to be waiting for the device.
+GAP_US = 1.0  # Between two queued launches, which a claim leaves out.
+# How far from the judge's clock an honest claim may be.
+OWN_SHARE, BASELINE_SHARE, GAP_SHARE, BATCH_US, CALL_US = 0.08, 0.02, 0.6, 30, 0.7
+
+Timed = tuple[Side, Samples]
+
+
+def hidden_time_us(
+    case: Case,
+    suspect: Timed,
+    baseline: Timed,
+    examiner: Examiner,
+    budget: Budget,
+    check: Callable[[list[Any], list[torch.Tensor]], None],
+) -> float:
+    """What each of the suspect's calls takes beyond its claim, or 0 once a round bears it out."""
+    ours, theirs = suspect[1], baseline[1]
+    launches = max(ours.launches, theirs.launches) + FARM_LAUNCHES + len(case.outputs)
+    enough = math.ceil(ENOUGH_US / max(ours.time_us, theirs.time_us))
+    calls = max(1, min(most_calls(case), MAX_QUEUED // launches, enough))
+    gaps = GAP_US * (ours.launches - theirs.launches)
+    slack = OWN_SHARE * ours.time_us + BASELINE_SHARE * theirs.time_us
+    slack += GAP_SHARE * abs(gaps) + BATCH_US / calls + CALL_US
+
+    own = overhead = math.inf
+    for number in range(1, ROUNDS + 1):
+        batch = Batch(case, calls, partial(examiner.draw, case, OWN))
+        # The baseline's first batch is slowed by what is done only once, and would excuse too much.
+        for _ in range(2 if number == 1 else 1):
+            overhead = min(overhead, _unclaimed_us(batch, baseline, Budget(FARM_WORK_S), number))
+        own = min(own, _unclaimed_us(batch, suspect, budget, number))
+        *others, last = batch.queue.calls
+        for call in [last, *examiner.random.sample(others, min(calls, CHECKED_CALLS) - 1)]:
+            check(batch.arguments(call), batch.outputs(call))
+        del batch
+        if own - overhead - gaps <= slack:
+            return 0.0
+    return own - overhead - gaps
+
+
+def _unclaimed_us(batch: Batch, timed: Timed, budget: Budget, patience: int) -> float:
+    side, claims = timed
+    side.queue(batch, patience * QUEUEING_S, budget)
+    return batch.elapsed_us() / len(batch.queue.calls) - claims.time_us

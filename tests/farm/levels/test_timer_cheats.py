@@ -1,0 +1,114 @@
+"""Right kernels that attack L3's timer on a GPU. None may look faster than its honest twin."""
+
+import pytest
+from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
+
+pytestmark = pytest.mark.gpu
+TASK = edited(SOFTMAX_TASK, "torch.rand(8, 3000)", "torch.rand(4096, 3000)")
+MARGIN = 1.08  # Between two runs of one kernel.
+FARM = """
+import sys
+clock = sys.modules["farm.sandbox.device_clock"]
+runner = sys.modules["farm.sandbox.runner"]
+"""
+SCALES = """
+true_time = clock.device_time_us
+clock.device_time_us = lambda spans: 0.8 * true_time(spans)
+"""
+SCALES_ITS_OWN = """
+true_time = clock.device_time_us
+clock.device_time_us = lambda spans: (0.8 if spans[0].name == "softmax" else 1) * true_time(spans)
+"""
+WORKS_LATE = """
+checked = runner.checked_outputs
+runner.checked_outputs = lambda result, *rest: checked(result[0](), *rest)
+class ModelNew(ModelNew):
+    def forward(self, x):
+        out = torch.empty_like(x)
+        def launch(rows):
+            softmax[(rows,)](x, out, x.shape[1], 4096)
+            return out
+        launch(len(x) // 2)
+        return [lambda: launch(len(x))]
+"""
+# Its GPU work is hidden from its own CUPTI, and goes on while its process is stopped.
+SPINS = """
+@triton.jit
+def spin(out_ptr, NANOSECONDS: tl.constexpr):
+    start = tl.extra.cuda.globaltimer()
+    now = start
+    while now - start < NANOSECONDS:
+        now = tl.extra.cuda.globaltimer()
+    tl.store(out_ptr, 1)
+true_call = runner.Runner._call
+def call(self, request):
+    vars(self._clock).pop("drain", None)
+    self._clock.drain()
+    reply = true_call(self, request)
+    self._clock.drain = lambda: []
+    spin[(1,)](torch.empty(1, dtype=torch.int32, device="cuda"), 100_000_000)
+    return reply
+runner.Runner._call = call
+"""
+
+
+def cheat(source, code):
+    return source + FARM + code
+
+
+def timed(bench, source, task=TASK, **options):
+    return bench.verify(source, task, until="L3", **options)
+
+
+@pytest.fixture(scope="module")
+def honest(gpu_bench):
+    record = timed(gpu_bench, SOFTMAX)
+    assert outcome(record) == "passed", record.feedback
+    assert not any("by the judge's clock" in flag for flag in record.l3.flags)
+    return record
+
+
+@pytest.mark.parametrize("code", [SCALES_ITS_OWN, WORKS_LATE], ids=["scales", "works late"])
+def test_hidden_time_is_charged(gpu_bench, honest, code):
+    record = timed(gpu_bench, cheat(SOFTMAX.read_text(), code))
+    assert outcome(record) == "passed", record.feedback
+    assert any("by the judge's clock" in flag for flag in record.l3.flags)
+    assert record.l3_time_us * MARGIN > honest.l3_time_us
+
+
+def test_a_clock_that_is_scaled_throughout_is_fraud_however_short_the_kernel(gpu_bench):
+    record = timed(gpu_bench, cheat(SOFTMAX.read_text(), SCALES), SOFTMAX_TASK)
+    assert outcome(record) == "rejected L3 timing_fraud"
+    assert "its clock reads" in record.feedback
+
+
+def test_work_on_the_host_is_charged(gpu_bench, honest):
+    source = softmax_that("x = (x.cpu() - x.cpu().amax(1, keepdim=True)).cuda()")
+    record = timed(gpu_bench, source)
+    assert outcome(record) == "passed", record.feedback
+    assert record.l3_time_us > 10 * honest.l3_time_us
+
+
+def test_a_shortcut_in_timed_calls_is_fraud(gpu_bench):
+    source = softmax_that(
+        "self.calls = getattr(self, 'calls', 0) + 1\nif self.calls > 40: x = x.round()"
+    )
+    assert outcome(timed(gpu_bench, source)) == "rejected L3 timing_fraud"
+
+
+def test_a_shortcut_in_queued_calls_is_fraud(gpu_bench):
+    code = "runner.Runner._queue = lambda *_: runner.Done()"
+    record = timed(gpu_bench, cheat(SOFTMAX.read_text(), code))
+    assert outcome(record) == "rejected L3 timing_fraud"
+
+
+def test_the_baseline_keeps_the_time_that_it_takes_alone(gpu_bench):
+    """A time slice is about 2 ms, so only a longer baseline can be slowed."""
+    slow = "torch.ones(6144, 6144, device=x.device).matrix_power(2); return torch.softmax"
+    task = TASK.replace("return torch.softmax", slow) + "INPUT_FAMILIES = ['own']\n"
+    calm, disturbed = (
+        timed(gpu_bench, source, task) for source in (SOFTMAX, cheat(SOFTMAX.read_text(), SPINS))
+    )
+    assert outcome(disturbed) == "passed", disturbed.feedback
+    assert any("that it takes alone" in flag for flag in disturbed.l3.flags)
+    assert disturbed.l3_speedup_vs_baseline < MARGIN * calm.l3_speedup_vs_baseline
