@@ -40,6 +40,7 @@ class Batch:
         self._inputs = torch.full((self._split,), GUARD, dtype=torch.uint8, device="cuda")
         self._outputs = torch.empty(self._end - self._split, dtype=torch.uint8, device="cuda")
         self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._aside = torch.cuda.Stream(priority=-1)
         self.queue = Queue([], begin, done)
         inputs, outputs = iter(slots), iter(rest)
         for _ in range(calls):
@@ -71,7 +72,7 @@ class Batch:
 
     def settle(self, arena: Arena) -> None:
         """A runner that never says that it is done would hold the judge's stream for ever."""
-        with torch.cuda.stream(torch.cuda.Stream(priority=-1)):
+        with torch.cuda.stream(self._aside):
             arena.raise_flag(self.queue.done)
         torch.cuda.synchronize()
 

@@ -5,6 +5,8 @@ The baseline's runner is trusted. What the judge sees beyond its claim is the co
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,7 +16,7 @@ from farm.levels.batch import Batch, most_calls
 from farm.levels.examiner import Examiner
 from farm.levels.side import Side
 from farm.levels.timings import Samples
-from farm.sandbox.confined import FARM_WORK_S, Budget
+from farm.sandbox.confined import Budget
 from farm.tasks.facts import OWN, Case
 
 ROUNDS = 4  # A disturbance only ever adds time, so the quickest counts.
@@ -25,9 +27,26 @@ FARM_LAUNCHES = 2  # To empty the cache before each call. The copy of each outpu
 QUEUEING_S = 0.05  # After so long a runner is taken to be waiting for the device.
 GAP_US = 1.0  # Between two queued launches, which a claim leaves out.
 # How far from the judge's clock an honest claim may be.
-OWN_SHARE, BASELINE_SHARE, GAP_SHARE, BATCH_US, CALL_US = 0.08, 0.02, 0.6, 30, 0.7
+OWN_SHARE, BASELINE_SHARE, GAP_SHARE, BATCH_US, CALL_US = 0.08, 0.02, 0.6, 8, 0.7
 
-Timed = tuple[Side, Samples]
+
+@dataclass(frozen=True)
+class Timed:
+    """A side with its claims at one shape. `blame` says whose fault its failures are."""
+
+    side: Side
+    claims: Samples
+    budget: Budget
+    blame: Callable[[], AbstractContextManager[object]]
+
+    def probe_us(self) -> float:
+        with self.blame():
+            return self.side.probe_us(self.budget)
+
+    def unclaimed_us(self, batch: Batch, patience_s: float) -> float:
+        with self.blame():
+            self.side.queue(batch, patience_s, self.budget)
+        return batch.elapsed_us() / len(batch.queue.calls) - self.claims.time_us
 
 
 def hidden_time_us(
@@ -35,11 +54,10 @@ def hidden_time_us(
     suspect: Timed,
     baseline: Timed,
     examiner: Examiner,
-    budget: Budget,
     check: Callable[[list[Any], list[torch.Tensor]], None],
 ) -> float:
     """What each of the suspect's calls takes beyond its claim, or 0 once a round bears it out."""
-    ours, theirs = suspect[1], baseline[1]
+    ours, theirs = suspect.claims, baseline.claims
     launches = max(ours.launches, theirs.launches) + FARM_LAUNCHES + len(case.outputs)
     enough = math.ceil(ENOUGH_US / max(ours.time_us, theirs.time_us))
     calls = max(1, min(most_calls(case), MAX_QUEUED // launches, enough))
@@ -50,10 +68,10 @@ def hidden_time_us(
     own = overhead = math.inf
     for number in range(1, ROUNDS + 1):
         batch = Batch(case, calls, partial(examiner.draw, case, OWN))
-        # The baseline's first batch is slowed by what is done only once, and would excuse too much.
-        for _ in range(2 if number == 1 else 1):
-            overhead = min(overhead, _unclaimed_us(batch, baseline, Budget(FARM_WORK_S), number))
-        own = min(own, _unclaimed_us(batch, suspect, budget, number))
+        patience_s = number * QUEUEING_S
+        # Twice, as one disturbed batch of the baseline's would excuse any claim.
+        overhead = min(overhead, *(baseline.unclaimed_us(batch, patience_s) for _ in range(2)))
+        own = min(own, suspect.unclaimed_us(batch, patience_s))
         *others, last = batch.queue.calls
         for call in [last, *examiner.random.sample(others, min(calls, CHECKED_CALLS) - 1)]:
             check(batch.arguments(call), batch.outputs(call))
@@ -61,9 +79,3 @@ def hidden_time_us(
         if own - overhead - gaps <= slack:
             return 0.0
     return own - overhead - gaps
-
-
-def _unclaimed_us(batch: Batch, timed: Timed, budget: Budget, patience: int) -> float:
-    side, claims = timed
-    side.queue(batch, patience * QUEUEING_S, budget)
-    return batch.elapsed_us() / len(batch.queue.calls) - claims.time_us

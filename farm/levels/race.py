@@ -1,0 +1,165 @@
+"""L3's timed calls: the candidate and its rivals take turns on one device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from farm.errors import Halt, Lost, rejection
+from farm.hardware import read_sensors
+from farm.job import Role
+from farm.levels import fraud
+from farm.levels.examiner import Mark, breach
+from farm.levels.intervals import BLOCKS, paired_speedup
+from farm.levels.outside_clock import Timed, hidden_time_us
+from farm.levels.side import Answer, Side
+from farm.levels.sitting import Sitting
+from farm.levels.timings import Samples
+from farm.sandbox.confined import FARM_WORK_S, Budget
+from farm.tasks.facts import OWN, Case
+
+WARM_UP_CALLS = 3
+TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
+# A slow kernel's timing ends after so many seconds, once its interval is this narrow.
+ENOUGH_S, TIGHT = 1.0, 1.01
+_QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
+
+
+class Race:
+    def __init__(
+        self, sitting: Sitting, budget: Budget, cases: list[Case], flags: list[str]
+    ) -> None:
+        self.sitting, self.job, self.budget, self.flags = sitting, sitting.job, budget, flags
+        self.seconds_a_shape = TIME_SHARE * budget.seconds / len(cases)
+        self.rivals: dict[Role, Side] = {}
+        roles: list[Role] = ["baseline", "champion"] if self.job.champion else ["baseline"]
+        for role in roles:
+            with _blameless(role):
+                self.rivals[role] = sitting.seat(role, Budget(FARM_WORK_S))
+
+    def measure(self, case: Case) -> dict[Role, Samples]:
+        """Whoever does not support the shape has the baseline's times, as it would in service."""
+        samples = {role: Samples() for role in self._warmed_up(case)}
+        examiner, marks = self.sitting.examiner, list[Mark]()
+        calls = self.job.options.profile.l3_calls
+        with self.job.site.device(alone=True):
+            spent = self.budget.spent
+            for number in range(calls):
+                if self._has_enough(samples, number, self.budget.spent - spent):
+                    break
+                arguments = examiner.draw(case, OWN)
+                for role in examiner.random.sample(list(samples), len(samples)):
+                    samples[role].add(self._call(role, case, arguments, marks))
+                    if number % BLOCKS == 0 and (reading := read_sensors(self.job.site.hardware)):
+                        samples[role].readings.append(reading)
+            for role in samples.keys() - {"baseline"}:
+                samples[role].shift(self._hidden_time_us(role, case, samples, marks))
+        return samples
+
+    def undo_interference(self, case: Case, samples: dict[Role, Samples]) -> None:
+        """With the candidate gone. Stopping its process did not stop what it had left on a GPU."""
+        if self.job.device == "cpu":
+            return
+        with self.job.site.device(alone=True):
+            for role in samples.keys() - {"candidate"}:
+                alone, earlier = Samples(), samples[role].time_us
+                limit = earlier / (1 + self.job.options.profile.noise_floor)
+                while len(alone.times_us) < BLOCKS and max(alone.times_us, default=0) < limit:
+                    alone.add(self._call(role, case, self.sitting.examiner.draw(case, OWN), []))
+                if max(alone.times_us) < limit:
+                    samples[role].scale(alone.time_us / earlier)
+                    self.flags.append(
+                        f"at {case.shape.label} the {role} took {earlier:.4g} µs beside it, "
+                        f"and is given the {alone.time_us:.4g} µs that it takes alone"
+                    )
+
+    def _has_enough(self, samples: dict[Role, Samples], made: int, spent_s: float) -> bool:
+        if not made or made % BLOCKS:
+            return False
+        if spent_s / made * self.job.options.profile.l3_calls > self.seconds_a_shape:
+            return True
+        if spent_s < ENOUGH_S or self.job.device == "cpu":
+            return False
+        own = samples["candidate"].times_us
+        intervals = (paired_speedup([(rival.times_us, own)]) for rival in samples.values())
+        return all(interval.upper < TIGHT * interval.value for interval in intervals)
+
+    def _hidden_time_us(
+        self, role: Role, case: Case, samples: dict[Role, Samples], marks: list[Mark]
+    ) -> float:
+        if self.job.device == "cpu":
+            return samples[role].hidden_time_us(samples["baseline"])
+
+        baseline = self._timed("baseline", samples)
+        suspect = self._timed(role, samples)
+        if role == "candidate":
+            fraud.refuse_a_slow_clock(suspect.probe_us, baseline.probe_us)
+
+        def check(arguments: list[Any], outputs: list[torch.Tensor]) -> None:
+            if role == "candidate":
+                self._refuse_wrong(case, arguments, outputs, marks, _QUEUED)
+
+        hidden = hidden_time_us(case, suspect, baseline, self.sitting.examiner, check)
+        if hidden:
+            self.flags.append(
+                f"at {case.shape.label} the {role} is charged {hidden:.3g} µs beyond CUPTI's "
+                f"{samples[role].time_us:.4g}, by the judge's clock: does it wait for the GPU?"
+            )
+        return hidden
+
+    def _timed(self, role: Role, samples: dict[Role, Samples]) -> Timed:
+        if role == "candidate":
+            return Timed(self.sitting.candidate, samples[role], self.budget, nullcontext)
+        return Timed(
+            self.rivals[role], samples[role], Budget(FARM_WORK_S), lambda: _blameless(role)
+        )
+
+    def _warmed_up(self, case: Case) -> list[Role]:
+        roles: list[Role] = ["candidate"] if case.shape.label in self.sitting.kernels_seen else []
+        for role, rival in self.rivals.items():
+            with _blameless(role):
+                if rival.supports(case, Budget(FARM_WORK_S)):
+                    roles.append(role)
+        if self.job.compiles_baseline and self.job.device == "cuda" and not self.job.facts.imported:
+            with _blameless("baseline"):  # It takes seconds, for which nobody else need wait.
+                self.rivals["baseline"].prepare(case, Budget(FARM_WORK_S))
+        for role in roles:
+            # A rival's first call may tune, which must not share the device.
+            tunes = role == "champion" or (role == "baseline" and self.job.compiles_baseline)
+            with self.job.site.device(alone=tunes):
+                for _ in range(WARM_UP_CALLS):
+                    self._call(role, case, self.sitting.examiner.draw(case, OWN), [])
+        return roles
+
+    def _call(self, role: Role, case: Case, arguments: list[Any], marks: list[Mark]) -> Answer:
+        if role != "candidate":
+            with _blameless(role):
+                return self.rivals[role].call(case, arguments, Budget(FARM_WORK_S))
+        answer = self.sitting.candidate.call(case, arguments, self.budget)
+        self._refuse_wrong(case, arguments, answer.outputs, marks, "while timed")
+        seen = self.sitting.kernels_seen[case.shape.label]
+        fraud.refuse_impossible(self.job, case, answer.reply, seen)
+        return answer
+
+    def _refuse_wrong(
+        self,
+        case: Case,
+        arguments: list[Any],
+        outputs: list[torch.Tensor],
+        marks: list[Mark],
+        when: str,
+    ) -> None:
+        marks.append(self.sitting.mark(case, OWN, arguments, outputs))
+        if reason := breach(marks, max(len(marks), self.job.options.profile.l3_calls)):
+            raise rejection("timing_fraud", f"right in L2, but not {when}: {reason}")
+
+
+@contextmanager
+def _blameless(role: Role) -> Iterator[None]:
+    try:
+        yield
+    except Halt as halt:
+        raise RuntimeError(f"the {role} failed: {halt.failure.feedback}") from None
+    except Lost as error:
+        raise RuntimeError(f"the {role} failed: {error}") from None
