@@ -103,12 +103,11 @@ class Confined:
     def _exchange(
         self, request: bytes, budget: Budget, meanwhile: Meanwhile | None
     ) -> bytes | None:
-        queued_before = self._command(keeper.THAW).queued_s
+        before = self._command(keeper.THAW).usage
         start = time.monotonic()
 
         def own_time(command: bytes) -> float:
-            queued = self._command(command).queued_s - queued_before
-            return max(0.0, time.monotonic() - start - queued)
+            return self._command(command).usage.own_s(before, time.monotonic() - start)
 
         def await_wire(*, writing: bool) -> None:
             wanted = ([], [self._wire]) if writing else ([self._wire], [])

@@ -23,6 +23,7 @@ from farm.config import Limits
 from farm.errors import ErrorClass
 from farm.sandbox import confinement
 from farm.sandbox.cell import Cell
+from farm.sandbox.core_meter import CoreMeter, Usage
 
 FREEZE, THAW, REPORT = b"f", b"t", b"r"
 PACKET_BYTES = 2**16
@@ -34,7 +35,7 @@ KILLED: tuple[ErrorClass, str] = ("crash", "was killed from outside")
 
 @dataclass(frozen=True)
 class Status:
-    queued_s: float  # Spent waiting for a core, which no budget counts.
+    usage: Usage
     ending: tuple[ErrorClass, str] | None
     output: str  # The end of it, on REPORT.
     processes: list[int]
@@ -97,7 +98,7 @@ def _attend(judge: socket.socket, tree: "Tree") -> None:
                 tree.set_frozen(command == FREEZE)
             tail = tree.tail.decode(errors="replace") if command == REPORT else ""
             processes = [member.pid for member in tree.members[: tree.limits.processes]]
-            judge.send(pickle.dumps(Status(tree.queued_s, tree.ending, tail, processes)))
+            judge.send(pickle.dumps(Status(tree.meter.usage, tree.ending, tail, processes)))
 
 
 class Tree:
@@ -111,9 +112,8 @@ class Tree:
         self.ending: tuple[ErrorClass, str] | None = None
         self.frozen = False
         self.tail = b""
-        self.queued_s = 0.0
+        self.meter = CoreMeter()
         self._printed = 0
-        self._delays: dict[int, int] = {}
         self._counted_at = time.monotonic()
 
     def inspect(self) -> None:
@@ -121,7 +121,8 @@ class Tree:
             return
         exited = os.waitid(os.P_PID, self.child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         self._read_output()
-        self._add_queueing()
+        if not self.frozen:
+            self.meter.read(member.pid for member in self.members)
         self.ending = _describe(exited) if exited else self._broken_limit()
         if self.ending:
             self.kill()
@@ -148,17 +149,6 @@ class Tree:
             data = os.read(self.output, 2**20)
             self._printed += len(data)
             self.tail = (self.tail + data)[-TAIL_BYTES:]
-
-    def _add_queueing(self) -> None:
-        delays = {}
-        for member in self.members:
-            with contextlib.suppress(OSError):
-                delays[member.pid] = int(
-                    Path(f"/proc/{member.pid}/schedstat").read_text().split()[1]
-                )
-        grown = (delay - self._delays.get(pid, 0) for pid, delay in delays.items())
-        self.queued_s += max(grown, default=0) / 1e9
-        self._delays = delays
 
     def _broken_limit(self) -> tuple[ErrorClass, str] | None:
         if self._printed > self.limits.output_mib * 2**20:
