@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import logging
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Coroutine
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar
+
+from cachetools import FIFOCache
 
 from actors import applications
 from actors.batcher import Batcher
@@ -42,7 +44,7 @@ class Dispatcher:
         self._scheduler = Scheduler(home.root, bounds, self._delete_engines)
         self._services = Services(self._scheduler, recorder)
         self._flights: dict[str, tuple[Flight, asyncio.Task[None]]] = {}
-        self._uncollected: OrderedDict[str, str] = OrderedDict()
+        self._uncollected = FIFOCache[str, str](MAX_PLACES)
         self._places: Counter[str] = Counter()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ticking = self._closed = False
@@ -134,8 +136,6 @@ class Dispatcher:
             try:
                 record = await self._see_through(order, flight)
                 self._uncollected[order.id] = record.model_dump_json()
-                if len(self._uncollected) > MAX_PLACES:
-                    self._uncollected.popitem(last=False)
             finally:
                 self._places -= places
                 del self._flights[order.id]

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import math
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, Literal
 
 import ray
+from cachetools import FIFOCache
 from ray.exceptions import RayError
 
 from actors.bench_pool import BenchPool
@@ -48,7 +49,7 @@ class Pools:
         self._busy: deque[bool] = deque(maxlen=BUSY_SAMPLES)
         self._passed_at = self._examined_at = -math.inf
         self._examining = asyncio.Lock()
-        self._checks: OrderedDict[Hashable, asyncio.Future[Facts | Failure]] = OrderedDict()
+        self._checks = FIFOCache[Hashable, asyncio.Future[Facts | Failure]](MAX_TASKS_KEPT)
         self._compiler: Any = None
         self._bench = (
             ray.remote(BenchPool)
@@ -123,8 +124,6 @@ class Pools:
         key = (task.key, setup and setup.label, limit_s)
         if key not in self._checks:
             self._checks[key] = asyncio.ensure_future(self._check(task, setup, limit_s))
-            if len(self._checks) > MAX_TASKS_KEPT:
-                self._checks.popitem(last=False)
         try:
             return await asyncio.shield(self._checks[key])
         except Exception:

@@ -2,7 +2,7 @@
 
 from ray.exceptions import RayTaskError
 
-from farm.sandbox.channel import shorten
+from farm.errors import shorten
 
 
 def cause_of(error: BaseException) -> BaseException:

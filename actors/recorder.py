@@ -10,6 +10,7 @@ from typing import IO, Any, TypeVar
 import ray
 
 from farm.config import Bounds
+from farm.drafts import draft_of
 from farm.errors import FarmError
 from farm.home import Home
 from farm.job import Champion
@@ -41,8 +42,8 @@ class Recorder:
 
     def bounds(self, new: Bounds | None = None) -> Bounds:
         if new:
-            (draft := self._home.bounds.with_suffix(".part")).write_text(new.model_dump_json())
-            draft.replace(self._home.bounds)
+            with draft_of(self._home.bounds) as draft:
+                draft.write_text(new.model_dump_json())
         stored = self._home.bounds.read_text() if self._home.bounds.exists() else "{}"
         return Bounds.model_validate_json(stored)
 

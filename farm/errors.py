@@ -14,6 +14,7 @@ ErrorClass = Literal[
     "race", "crash", "timeout",
     "regression", "timing_fraud", "parity", "integration",
 ]  # fmt: skip
+MAX_FEEDBACK = 2000
 
 
 class FarmError(Exception):
@@ -61,6 +62,13 @@ def incomplete(reason: str) -> Halt:
 
 def invalid_task(reason: str) -> Halt:
     return Halt(Failure("invalid_task", reason))
+
+
+def shorten(text: str, limit: int = MAX_FEEDBACK) -> str:
+    """Feedback starts with the line and ends with the reason, so the middle goes."""
+    text = text.encode(errors="replace").decode().strip()
+    half = max(0, limit // 2 - 5)
+    return text if len(text) <= limit else f"{text[:half]} [...] {text[len(text) - half :]}"
 
 
 class _Invalid(Protocol):

@@ -6,7 +6,6 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
-from farm.config import PRIMARY_CONCURRENCY
 from farm.dsl import Dsl
 from farm.errors import ErrorClass, Failure, Level, Verdict
 from farm.results import (
@@ -15,6 +14,7 @@ from farm.results import (
     CorrectnessResult,
     LevelResult,
     ServingResult,
+    primary,
 )
 
 _OF_THE_SUBMISSION = {
@@ -139,10 +139,8 @@ class Record(BaseModel):
                 if result.speedup_vs_champion:
                     self.l3_speedup_vs_champion = result.speedup_vs_champion.value
             case ServingResult() if result.concurrencies:
-                [primary] = (
-                    c for c in result.concurrencies if c.concurrency == PRIMARY_CONCURRENCY
-                )
-                self.l4_throughput_c512 = primary.tokens_per_s
-                self.l4_speedup_vs_baseline = primary.speedup_vs_baseline.value
-                self.l4_speedup_ci_lower = primary.speedup_vs_baseline.lower
-                self.l4_speedup_ci_upper = primary.speedup_vs_baseline.upper
+                lead = primary(result.concurrencies)
+                self.l4_throughput_c512 = lead.tokens_per_s
+                self.l4_speedup_vs_baseline = lead.speedup_vs_baseline.value
+                self.l4_speedup_ci_lower = lead.speedup_vs_baseline.lower
+                self.l4_speedup_ci_upper = lead.speedup_vs_baseline.upper

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
+from farm.config import PRIMARY_CONCURRENCY
 from farm.errors import Failure
 
 Name = Annotated[str, Field(max_length=256)]
@@ -148,6 +149,10 @@ class ConcurrencyResult(Measured):
     tokens_per_s: float
     speedup_vs_baseline: Interval
     speedup_vs_champion: Interval
+
+
+def primary(results: list[ConcurrencyResult]) -> ConcurrencyResult:
+    return next(result for result in results if result.concurrency == PRIMARY_CONCURRENCY)
 
 
 class ServingResult(LevelResult):

@@ -1,7 +1,8 @@
 """Recent verifications, for submissions that ask exactly the same."""
 
 import hashlib
-from collections import OrderedDict
+
+from cachetools import FIFOCache
 
 from farm.record import Record
 
@@ -14,14 +15,12 @@ _DECIDING = {
 
 class Reusable:
     def __init__(self) -> None:
-        self._records: OrderedDict[bytes, str] = OrderedDict()  # JSON takes a fifth of the memory.
+        self._records = FIFOCache[bytes, str](MAX_KEPT)  # JSON takes a fifth of the memory.
 
     def offer(self, record: Record, won: bool) -> None:
         derived = record.replay_of or record.reused_from
         if record.verdict in ("passed", "rejected") and not (won or derived):
             self._records[_key(record)] = record.model_dump_json()
-            if len(self._records) > MAX_KEPT:
-                self._records.popitem(last=False)
 
     def fill(self, record: Record) -> bool:
         if earlier := not record.replay_of and self._records.get(_key(record)):

@@ -6,9 +6,9 @@ from typing import Any
 
 from ray import serve
 
-from farm.errors import Failure, Halt
+from farm.errors import Failure, Halt, shorten
 from farm.sandbox.cell import Cell
-from farm.sandbox.channel import R, shorten
+from farm.sandbox.channel import R
 from farm.sandbox.confined import Budget, Confined
 from farm.sandbox.site import Site
 from serving.ray_serve import listen_on_the_nodes_address

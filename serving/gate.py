@@ -4,9 +4,8 @@ import math
 import statistics
 from collections import defaultdict
 
-from farm.config import PRIMARY_CONCURRENCY
 from farm.levels.intervals import engine_speedup, is_regression
-from farm.results import ConcurrencyResult, ServingRun
+from farm.results import ConcurrencyResult, ServingRun, primary
 
 PARITY_FACTOR = 3  # Times the distance between two honest implementations.
 MIN_PARITY_LIMIT = 2**-8  # One bfloat16 step of a logit near 1, should those two agree exactly.
@@ -43,10 +42,6 @@ def regression(results: list[ConcurrencyResult], noise_floor: float) -> str | No
                     f"speedup {speedup}"
                 )
     return None
-
-
-def primary(results: list[ConcurrencyResult]) -> ConcurrencyResult:
-    return next(result for result in results if result.concurrency == PRIMARY_CONCURRENCY)
 
 
 def wins(results: list[ConcurrencyResult]) -> bool:

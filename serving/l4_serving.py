@@ -10,7 +10,7 @@ from farm.config import PRIMARY_CONCURRENCY, ServingSetup
 from farm.errors import Halt, incomplete, rejection
 from farm.hardware import free_bytes
 from farm.job import Job
-from farm.results import BenchmarkResult, ServingResult, ServingRun
+from farm.results import BenchmarkResult, ServingResult, ServingRun, primary
 from farm.tasks.facts import Place
 from serving import fleet, gate
 from serving.fleet import Engine, Side
@@ -67,7 +67,7 @@ class _Comparison:
         result.wins = gate.wins(result.concurrencies)
         kernel_speedup = max(shape.speedup_vs_baseline.upper for shape in self.l3.shapes)
         most = gate.explicable_speedup(result.region_share or 0, kernel_speedup)
-        if gate.primary(result.concurrencies).speedup_vs_baseline.lower > most:
+        if primary(result.concurrencies).speedup_vs_baseline.lower > most:
             result.flags.append(
                 f"the region's share of the time explains a speedup of only {most:.3f}"
             )

@@ -1,8 +1,9 @@
 """The gateway's dealings with the farm. It keeps nothing that a restart could lose."""
 
 import asyncio
-from collections import OrderedDict
 from typing import Any
+
+from cachetools import FIFOCache
 
 from actors.gateway.protocol import BATCH_ID, Evaluation, Reply, reply_to
 from farm.config import Options
@@ -21,7 +22,7 @@ class QueueFull(Exception):
 class Desk:
     def __init__(self, dispatcher: Any, recorder: Any, options: Options) -> None:
         self._dispatcher, self._recorder, self._options = dispatcher, recorder, options
-        self._recent: OrderedDict[str, Reply] = OrderedDict()
+        self._recent = FIFOCache[str, Reply](MAX_REMEMBERED)
         self._waiting: set[asyncio.Task[Reply | None]] = set()
 
     async def evaluate(self, evaluation: Evaluation) -> Reply:
@@ -73,6 +74,4 @@ class Desk:
         if not (record := (await self._dispatcher.verify.remote([order], []))[order.id]):
             return None
         reply = self._recent[evaluation.task_id] = reply_to(Record.model_validate_json(record))
-        if len(self._recent) > MAX_REMEMBERED:
-            self._recent.popitem(last=False)
         return reply

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from farm.config import Options, Priority
-from farm.errors import CANCELLED
+from farm.errors import CANCELLED, shorten
 from farm.record import Record
 from farm.request import Request
 from farm.source import Source
@@ -106,10 +106,10 @@ def reply_to(record: Record) -> Reply:
             "VALIDATION_ERROR" if record.verdict == "invalid_task" else "SYSTEM_ERROR"
         )
         reply.error_message = f"{NOT_JUDGED} {record.verdict}: {record.feedback}"
-    message, kept = reply.error_message or "", MAX_REPLY_BYTES // 2
+    message, kept = reply.error_message or "", MAX_REPLY_BYTES
     while kept and len(reply.model_dump_json(exclude_none=True).encode()) > MAX_REPLY_BYTES:
         kept = kept * 3 // 4
-        reply.error_message = f"{message[:kept]} [...] {message[len(message) - kept :]}"
+        reply.error_message = shorten(message, kept)
     return reply
 
 

@@ -32,6 +32,13 @@ SHARED_MEMORY_BYTES = {
         "sm_120": 99,
     }.items()
 }  # fmt: skip
+MAX_BLOCK_THREADS = 1024
+
+
+def too_much_shared(nbytes: int, arch: str) -> str | None:
+    most = SHARED_MEMORY_BYTES[arch]
+    words = f"{nbytes / 1024:g} KiB of shared memory; {arch} allows {most // 1024} KiB"
+    return words if nbytes > most else None
 
 
 class Launches:

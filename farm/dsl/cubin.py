@@ -1,7 +1,5 @@
 """Building device code alone, for a target and with no GPU."""
 
-import hashlib
-import os
 import pickle
 import subprocess
 import tempfile
@@ -9,7 +7,8 @@ from pathlib import Path
 
 from cuda.bindings import nvrtc
 
-from farm.dsl.nvcc import BuildFailed, toolkit
+from farm.drafts import draft_of
+from farm.dsl.nvcc import BuildFailed, cache_path, toolkit
 
 # NVRTC cannot compile TileLang 0.1.9's templates for these.
 _NVCC_ONLY = ("sm_100", "sm_103")
@@ -18,17 +17,15 @@ _PRELUDE = "#include <tl_templates/cuda/nvrtc_std.h>\n"
 
 def build(code: str, arch: str, options: list[str]) -> tuple[bytes, str]:
     """The cubin and ptxas's report. NVRTC can pass a build, but only nvcc can fail one."""
-    key = hashlib.sha256(repr((code, arch, options)).encode()).hexdigest()[:16]
-    kept = Path(os.environ["TORCH_EXTENSIONS_DIR"], f"{key}.built")
+    kept = cache_path(code, arch, options)
     if kept.exists():
         return pickle.loads(kept.read_bytes())
     options = [*options, f"-arch={arch}", "-w", "--ptxas-options=-v"]
     built = None if arch.startswith(_NVCC_ONLY) else _with_nvrtc(code, options)
     built = built or _with_nvcc(code, options)
     kept.parent.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=kept.parent, delete=False) as file:
-        pickle.dump(built, file)
-    Path(file.name).replace(kept)  # An autotuner's threads may build the same code.
+    with draft_of(kept) as draft:  # An autotuner's threads may build the same code.
+        draft.write_bytes(pickle.dumps(built))
     return built
 
 

@@ -1,7 +1,6 @@
 """CUDA C++, through torch's `load_inline`."""
 
 import contextlib
-import hashlib
 import os
 import re
 from pathlib import Path
@@ -47,8 +46,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
 def load(extension: nvcc.Extension, arch: str, *, is_module: bool) -> tuple[Any, list[Kernel]]:
     """The light headers can pass a build, but only torch's own can fail one."""
     check_target(" ".join(nvcc.words(extension.cuda_flags)), arch)
-    key = hashlib.sha256(repr((extension, arch)).encode()).hexdigest()[:16]
-    home = Path(os.environ["TORCH_EXTENSIONS_DIR"], key)
+    home = nvcc.cache_path(extension, arch)
 
     def built(*, light: bool) -> tuple[Any, list[Kernel]]:
         folder = home / ("light" if light else "plain")

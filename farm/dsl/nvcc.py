@@ -1,5 +1,6 @@
 """Building a torch extension with nvcc, for a target and with no GPU."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -51,6 +52,12 @@ class Extension:
 
 def toolkit() -> Path:
     return Path(str(distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13")))
+
+
+def cache_path(*terms: object) -> Path:
+    """Where a build on these terms is kept for the candidate's later levels."""
+    key = hashlib.sha256(repr(terms).encode()).hexdigest()[:16]
+    return Path(os.environ["TORCH_EXTENSIONS_DIR"], key)
 
 
 def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:

@@ -8,11 +8,18 @@ from math import prod
 from typing import Any
 from unittest.mock import MagicMock
 
-from farm.dsl import SHARED_MEMORY_BYTES, Launches, Mode, cubin, nvcc, ptxas
+from farm.dsl import (
+    MAX_BLOCK_THREADS,
+    Launches,
+    Mode,
+    cubin,
+    nvcc,
+    ptxas,
+    too_much_shared,
+)
 from farm.errors import Halt, rejection
 from farm.results import Kernel
 
-_MAX_THREADS = 1024
 _COMPILER_FOLDERS = ("/tilelang/language/", "/tilelang/engine/", "/tvm/script/")
 _faults: list[Exception] = []  # Its autotuner drops them.
 
@@ -85,12 +92,10 @@ def _checked(kernel: Kernel, artifact: Any, arch: str) -> Kernel:
     extents = attributes["thread_extent"].items()
     threads = prod(int(size) for axis, size in extents if str(axis).startswith("threadIdx"))
     shared = (kernel.shared_bytes or 0) + int(attributes.get("dyn_shared_memory_buf", 0))
-    if shared > SHARED_MEMORY_BYTES[arch]:
-        limit = f"{arch} allows {SHARED_MEMORY_BYTES[arch] // 1024} KiB"
-        fault = f"{kernel.name} needs {shared / 1024:g} KiB of shared memory; {limit}"
-        raise rejection("shared_memory", fault, "L1")
-    if threads > _MAX_THREADS:
-        fault = f"{kernel.name} has {threads} threads in a block; the limit is {_MAX_THREADS}"
+    if excess := too_much_shared(shared, arch):
+        raise rejection("shared_memory", f"{kernel.name} needs {excess}", "L1")
+    if threads > MAX_BLOCK_THREADS:
+        fault = f"{kernel.name} has {threads} threads in a block; the limit is {MAX_BLOCK_THREADS}"
         raise rejection("register", fault, "L1")
     tf32 = "kTensorFloat32" in artifact.kernel_source
     return kernel.model_copy(

@@ -18,13 +18,13 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from farm.dsl import SHARED_MEMORY_BYTES, Launches
+from farm.dsl import MAX_BLOCK_THREADS, SHARED_MEMORY_BYTES, Launches, too_much_shared
 from farm.dsl.ptxas import usage
 from farm.dsl.triton_kernel import bind, describe
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_TENSOR_MEMORY_COLUMNS = 512
-_MAX_THREADS = 12
+_MAX_COMPILERS = 12
 _TILE = re.compile(r"BLOCK|TILE|B_?[MNK]$", re.IGNORECASE)
 
 
@@ -102,7 +102,7 @@ def _compile_configurations_together(launches: Launches) -> None:
             kernel = kernel.fn
         kernel.device_caches[0]  # Made on first use, which threads must not race for.
         configs = shipped_prune(tuner, kwargs)
-        with ThreadPoolExecutor(min(_MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
+        with ThreadPoolExecutor(min(_MAX_COMPILERS, len(os.sched_getaffinity(0)))) as pool:
             pool.map(compile_one, configs)
         return configs
 
@@ -111,18 +111,15 @@ def _compile_configurations_together(launches: Launches) -> None:
 
 def _check_launch(metadata: Any, arch: str, arguments: dict[str, Any], grid: Any) -> None:
     """What the driver would refuse."""
-    if metadata.shared > SHARED_MEMORY_BYTES[arch]:
+    if excess := too_much_shared(metadata.shared, arch):
         error = OutOfResources(metadata.shared, SHARED_MEMORY_BYTES[arch], "shared memory")
         sizes = [str(v) for name, v in arguments.items() if _TILE.match(name) and type(v) is int]
-        error.add_note(
-            f"tiles of {'x'.join(sizes) or 'this size'} in {metadata.num_stages} stages need "
-            f"{metadata.shared / 1024:g} KiB of shared memory; {arch} allows "
-            f"{SHARED_MEMORY_BYTES[arch] // 1024} KiB"
-        )
+        tiles = "x".join(sizes) or "this size"
+        error.add_note(f"tiles of {tiles} in {metadata.num_stages} stages need {excess}")
         raise error
     if (metadata.tmem_size or 0) > _MAX_TENSOR_MEMORY_COLUMNS:
         raise OutOfResources(metadata.tmem_size, _MAX_TENSOR_MEMORY_COLUMNS, "tensor memory")
-    if metadata.num_warps > 32:
-        raise OutOfResources(metadata.num_warps * 32, 1024, "threads")
+    if (threads := metadata.num_warps * 32) > MAX_BLOCK_THREADS:
+        raise OutOfResources(threads, MAX_BLOCK_THREADS, "threads")
     if any(size > limit for size, limit in zip(grid or (), _MAX_GRID, strict=False)):
         raise BadLaunch(f"{metadata.name}: the grid {grid} is over CUDA's limits of {_MAX_GRID}")

@@ -10,14 +10,13 @@ from pathlib import Path
 import torch
 
 from farm.config import ServingSetup
-from farm.errors import Crowded, Failure, Halt
+from farm.errors import Crowded, Failure, Halt, shorten
 from farm.job import Job
 from farm.levels.l2_correctness import check_correctness
 from farm.levels.l3_benchmark import benchmark
 from farm.levels.sitting import Sitting
 from farm.levels.task_check import check_task
 from farm.results import BenchmarkResult, CorrectnessResult, LevelResult
-from farm.sandbox.channel import shorten
 from farm.sandbox.site import Site
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts

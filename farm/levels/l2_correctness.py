@@ -1,28 +1,26 @@
 """L2: is it right, on inputs that it has never seen, and by its own work?"""
 
-import math
-import statistics
 import time
 from dataclasses import replace
 from typing import Any
 
 from farm.dsl import WITHOUT_INTERPRETER
 from farm.errors import Halt, incomplete, rejection
-from farm.levels.distribution import MAX_KL, kl_divergence
+from farm.levels.distribution import MAX_KL
 from farm.levels.examiner import Mark, breach
+from farm.levels.findings import summarise
 from farm.levels.near_misses import follow_up
 from farm.levels.runners import reporting_to
 from farm.levels.side import Answer
 from farm.levels.sitting import Sitting
 from farm.levels.trials import Trial, plan, second_opinions, splice
-from farm.results import CorrectnessResult, Coverage, InputResult
+from farm.results import CorrectnessResult
 from farm.sandbox.confined import Budget
 from farm.sandbox.messages import Called
 from farm.tasks.tensors import raw_bytes
 
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
 SLOW_CALL_S = 1.0
-MAX_FAILING_KEPT = 20
 
 
 def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
@@ -45,7 +43,7 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
                 raise incomplete(reason) from None
             raise
         finally:
-            run.summarise(result)
+            summarise(run.marks, sitting.examiner.histograms, run.settled, result)
         run.conclude(result)
     return result
 
@@ -172,45 +170,8 @@ class _Run:
                     f"{divergence:.2g}, limit {MAX_KL}): check rounding, denormals and the clamp",
                 )
 
-    def summarise(self, result: CorrectnessResult) -> None:
-        marks = self.marks
-        if not marks:
-            return
-        worst = max(marks, key=lambda mark: mark.excess)
-        result.inputs, result.tolerance = len(marks), worst.tolerance
-        result.max_deviation = _finite(max(mark.deviation for mark in marks))
-        result.mean_deviation = _finite(statistics.fmean(mark.deviation for mark in marks))
-        result.max_abs_error = _finite(max(mark.max_abs_error for mark in marks))
-        result.max_rel_error = _finite(max(mark.max_rel_error for mark in marks))
-        result.shapes = list(dict.fromkeys(mark.shape for mark in marks))
-        result.deviation_by_family = {
-            mark.family: _finite(mark.deviation)
-            for mark in sorted(marks, key=lambda m: m.deviation)
-        }
-        result.failing = [
-            InputResult(shape=mark.shape, family=mark.family, deviation=_finite(mark.deviation))
-            for mark in marks
-            if mark.excess > 1
-        ][:MAX_FAILING_KEPT]
-        divergences = {f: kl_divergence(h) for f, h in self.sitting.examiner.histograms.items()}
-        result.kl_by_family = {family: kl for family, kl in divergences.items() if kl is not None}
-        if self.settled and self.settled.kernels:
-            times = self.settled.activity.by_kernel_us if self.settled.activity else {}
-            result.kernel = max(self.settled.kernels, key=lambda kernel: times.get(kernel.name, 0))
-            own = times.keys() & {kernel.name for kernel in self.settled.kernels}
-            if all_us := sum(times.values()):
-                own_us = sum(times[name] for name in own)
-                result.own_kernel_share = own_us / all_us
-                result.coverage = Coverage(
-                    own_kernels=len(own), all_kernels=len(times), own_us=own_us, all_us=all_us
-                )
-
 
 def _fingerprint(answer: Answer) -> tuple[int, ...]:
     """Only words the feedback, so a sample is enough."""
     samples = (raw_bytes(output)[:: 1 + 2 * (output.nbytes // 2**12)] for output in answer.outputs)
     return tuple(hash(sample.cpu().numpy().tobytes()) for sample in samples)
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

@@ -7,10 +7,9 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from farm.errors import ErrorClass, Halt, explain, rejection
+from farm.errors import MAX_FEEDBACK, ErrorClass, Halt, explain, rejection, shorten
 
 MAX_REPLY_BYTES = 2**20
-MAX_FEEDBACK = 2000
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -42,12 +41,6 @@ def parse_reply(line: bytes, schema: type[R]) -> R:
     if reply.result is None:
         raise rejection("crash", "its process sent the judge an empty reply")
     return reply.result
-
-
-def shorten(text: str) -> str:
-    text = text.encode(errors="replace").decode().strip()
-    half = MAX_FEEDBACK // 2 - 5
-    return text if len(text) <= MAX_FEEDBACK else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
 def answer_requests(descriptor: int, handle: Callable[[Any], BaseModel]) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from farm.errors import Halt, Lost, rejection
+from farm.errors import Halt, Lost, rejection, shorten
 from farm.sandbox import keeper
 from farm.sandbox.cell import Cell
-from farm.sandbox.channel import MAX_REPLY_BYTES, R, parse_reply, shorten
+from farm.sandbox.channel import MAX_REPLY_BYTES, R, parse_reply
 from farm.sandbox.site import Site
 
 KEEPER_TIMEOUT_S = 300  # Covers a zygote that is still importing on a busy machine.

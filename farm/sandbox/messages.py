@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from farm.dsl import Dsl, Mode
+from farm.errors import MAX_FEEDBACK
 from farm.results import Count, Kernel, Measured, Name
-from farm.sandbox.channel import MAX_FEEDBACK
 from farm.tasks.facts import Initial
 
 MAX_KERNELS = 256

@@ -3,7 +3,6 @@
 import importlib
 import pickle
 import sys
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -60,13 +59,3 @@ def checked_outputs(result: Any, wanted: list[TensorSpec], device: str) -> list[
         if got != str(spec):
             raise rejection("shape", f"output {index} is {got}; wanted {spec}")
     return outputs
-
-
-def describe(error: BaseException, folder: Path) -> str:
-    """The error, after the last line of the candidate's own that led to it."""
-    summary = f"{type(error).__name__}: {error}"
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if (path := Path(frame.filename)).parent == folder:
-            file = "" if path.name == MAIN else f"{path.name}, "
-            return f"{file}line {frame.lineno}: {frame.line}\n{summary}"
-    return summary

@@ -2,10 +2,8 @@
 
 import contextlib
 import importlib
-import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from time import perf_counter_ns
 from typing import Any
 
@@ -14,10 +12,10 @@ from pydantic import BaseModel
 from torch.utils import _pytree as pytree
 
 from farm.dsl import EXTENSIONS, LANGUAGES, Launches, languages_for, triton
-from farm.errors import ErrorClass, Halt, rejection
 from farm.sandbox import inductor, stand_in
 from farm.sandbox.arena import Arena, Slot
-from farm.sandbox.channel import Done, answer_requests, shorten
+from farm.sandbox.blame import Blame
+from farm.sandbox.channel import Done, answer_requests
 from farm.sandbox.device_clock import DeviceClock
 from farm.sandbox.messages import (
     MAX_KERNELS,
@@ -37,14 +35,10 @@ from farm.sandbox.messages import (
     Supported,
     Supports,
 )
-from farm.sandbox.program import Program, checked_outputs, describe
+from farm.sandbox.program import Program, checked_outputs
 from farm.sandbox.watch import MemoryWatch, ProvenanceWatch
 from farm.tasks.parameters import initial_values
 from farm.tasks.tensors import tensors_in
-
-_NO_GPU = re.compile(r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|_StandInDriver")
-_NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
-_BAD_MEMORY = re.compile(r"out of memory|illegal memory|misaligned address|can't allocate")
 
 
 def preload(*, gpu: bool) -> None:
@@ -87,12 +81,12 @@ class Runner:
             case Compile():
                 return self._compile(request)
             case Build():
-                with self._candidate_code():
+                with self._blame.running():
                     with self._as_if_on_a_gpu():
                         self.program.build(request.init_arguments, request.seed, self._device)
                     reply: BaseModel = Built(parameters=initial_values(self.program.call))
             case SetParameters():
-                with self._candidate_code():
+                with self._blame.running():
                     self.program.set_parameters(request.values)
                 reply = Done()
             case Supports():
@@ -102,20 +96,20 @@ class Runner:
                     if self._device == "cuda"
                     else self._as_if_on_a_gpu()
                 )
-                with self._candidate_code(), as_if:
+                with self._blame.running(), as_if:
                     reply = Supported(supported=self.program.supports(arguments))
             case Call():
-                with self._candidate_code():
+                with self._blame.running():
                     reply = self._call(request)
             case Queue():
-                with self._candidate_code():
+                with self._blame.running():
                     return self._queue(request)
             case Finish():
-                with self._candidate_code():
+                with self._blame.running():
                     torch._C._cuda_synchronize()
                 reply = Done()
             case Prepare():
-                with self._candidate_code(), inductor.without_launches():
+                with self._blame.running(), inductor.without_launches():
                     self.program.call(*stand_in.arguments(request.arguments, "cuda"))
                 reply = Done()
         if self._clock:
@@ -133,68 +127,32 @@ class Runner:
             self._clock = DeviceClock()
             total = torch.cuda.get_device_properties().total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, start.gpu_bytes / total))
-        self._languages = languages_for(start.dsl)
-        for language in self._languages:
+        languages = languages_for(start.dsl)
+        self._blame = Blame(start.source, languages, without_gpu=self._pretends)
+        for language in languages:
             language.install(start.mode, start.arch, self._launches)
         return Done()
 
     def _as_if_on_a_gpu(self) -> AbstractContextManager[Any]:
         return stand_in.PretendCuda(self._device) if self._pretends else contextlib.nullcontext()
 
-    @contextmanager
-    def _candidate_code(self) -> Iterator[None]:
-        try:
-            yield
-        except Halt:
-            raise
-        except BaseException as error:  # noqa: BLE001
-            text = describe(error, self._terms.source)
-            error_class: ErrorClass = "crash"
-            if isinstance(error, MemoryError) or _BAD_MEMORY.search(str(error)):
-                error_class = "memory"
-            elif self._pretends and _NO_GPU.search(str(error)):
-                error_class = "arch_compat"
-            raise self._language_fault(error, text) or rejection(error_class, text) from None
-
-    def _language_fault(self, error: BaseException, text: str) -> Halt | None:
-        faults = (language.classify(error, text) for language in self._languages)
-        return next(filter(None, faults), None)
-
     def _import(self, request: Import) -> Compiled:
         if self._pretends:
             stand_in.answer_for_device(self._terms.arch)
-        try:
-            with self._as_if_on_a_gpu():
-                self.program = Program(self._terms.source, request.entry_point)
-        except Halt:
-            raise
-        except BaseException as error:  # noqa: BLE001
-            text = describe(error, self._terms.source)
-            if fault := self._language_fault(error, text):
-                raise fault from None
-            if self._pretends and (_NO_GPU.search(str(error)) or _NO_VALUES.search(str(error))):
-                return Compiled(deferred=shorten(text))
-            raise rejection(_import_error_class(error), text, "L0") from None
-        return Compiled()
+        with self._blame.importing() as attempt, self._as_if_on_a_gpu():
+            self.program = Program(self._terms.source, request.entry_point)
+        return Compiled(deferred=attempt.deferred)
 
     def _compile(self, request: Compile) -> Compiled:
         """Run the host code on stand-ins, and compile its launches without making them."""
         arguments = stand_in.arguments(request.arguments, self._device)
-        deferred = None
-        try:
-            with self._as_if_on_a_gpu():
-                self.program.build(request.init_arguments, 0, self._device)
-                if self.program.supports(arguments):
-                    self.program.call(*arguments)
-        except Halt:
-            raise
-        except BaseException as error:  # noqa: BLE001
-            deferred = shorten(describe(error, self._terms.source))
-            if fault := self._language_fault(error, deferred):
-                raise fault from None
+        with self._blame.compiling() as attempt, self._as_if_on_a_gpu():
+            self.program.build(request.init_arguments, 0, self._device)
+            if self.program.supports(arguments):
+                self.program.call(*arguments)
         kernels = self._launches.take()[:MAX_KERNELS]
         autotuned = self._launches.autotuned
-        return Compiled(kernels=kernels, autotuned=autotuned, deferred=deferred)
+        return Compiled(kernels=kernels, autotuned=autotuned, deferred=attempt.deferred)
 
     def _call(self, request: Call) -> Called:
         arguments = self._arguments(request)
@@ -252,9 +210,3 @@ class Runner:
             opaque = self._terms.dsl in EXTENSIONS
             return ProvenanceWatch(self._device, tensors_in(arguments), sizes, opaque=opaque)
         return MemoryWatch(self._device) if request.watch == "memory" else None
-
-
-def _import_error_class(error: BaseException) -> ErrorClass:
-    if isinstance(error, SyntaxError):
-        return "syntax"
-    return "type" if isinstance(error, TypeError | AttributeError) else "import"

@@ -72,16 +72,19 @@ FP8: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def _widened(x: Tensor) -> Tensor:
+    return x if x.element_size() >= 4 else x.float()  # torch promotes no FP8 type.
+
+
 def times(x: Tensor, scale: float) -> Tensor:
-    wide = x if x.element_size() >= 4 else x.float()
-    return torch.empty_like(x).copy_(wide * scale) if x.is_floating_point() else x
+    return torch.empty_like(x).copy_(_widened(x) * scale) if x.is_floating_point() else x
 
 
 def vary(own: Tensor, family: str) -> Tensor:
     """Integers stay in the task's domain, and so do triangular and symmetric matrices."""
     if family == OWN or not own.is_floating_point() or not own.numel():
         return own
-    wide = own if own.element_size() >= 4 else own.float()
+    wide = _widened(own)
     varied = (GENERAL | FP8)[family](wide)
     if own.dim() >= 2 and own.shape[-1] == own.shape[-2] >= 4:
         structures = (torch.triu, torch.tril, lambda m: m.triu() + m.triu(1).mT)

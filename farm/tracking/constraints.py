@@ -4,18 +4,20 @@ from collections import defaultdict
 
 import polars as pl
 
+from farm.errors import shorten
 from farm.record import Record
 from farm.tracking.journal import Journal
 
 MAX_CONSTRAINTS = 50
 MAX_EXAMPLE = 300
 _CAUSE = ("failed_level", "error_class", "lesson")
+_TEACHES = pl.col("lesson").is_not_null() & pl.col("replay_of").is_null()
 
 
 def constraints(rows: pl.LazyFrame, journal: Journal) -> pl.DataFrame:
     """The commonest first, each with its latest example."""
     ranked = (
-        rows.filter(pl.col("lesson").is_not_null(), pl.col("replay_of").is_null())
+        rows.filter(_TEACHES)
         .group_by(_CAUSE)
         .agg(pl.len().alias("count"), pl.col("offset").max())
         .sort("count", "offset", descending=True)
@@ -29,15 +31,9 @@ def constraints(rows: pl.LazyFrame, journal: Journal) -> pl.DataFrame:
         "error_class",
         "lesson",
         "count",
-        pl.Series("example", [_ends(example) for example in examples], pl.String),
+        pl.Series("example", [shorten(example, MAX_EXAMPLE) for example in examples], pl.String),
         pl.Series("candidate_id", [record.candidate_id for record in latest], pl.String),
     )
-
-
-def _ends(text: str) -> str:
-    """Feedback starts with the line, and ends with the reason."""
-    third = MAX_EXAMPLE // 3
-    return text if len(text) <= MAX_EXAMPLE else f"{text[:third]} [...] {text[-2 * third :]}"
 
 
 class ConstraintCounts:
@@ -45,7 +41,7 @@ class ConstraintCounts:
 
     def __init__(self, rows: pl.LazyFrame) -> None:
         self._causes: defaultdict[str | None, set[int]] = defaultdict(set)
-        taught = rows.filter(pl.col("lesson").is_not_null(), pl.col("replay_of").is_null())
+        taught = rows.filter(_TEACHES)
         distinct = taught.select("task", *_CAUSE).unique()
         for task, *cause in distinct.group_by("task").head(MAX_CONSTRAINTS).collect().iter_rows():
             self._causes[task].add(hash(tuple(cause)))

@@ -13,6 +13,7 @@ from typing import IO
 import polars as pl
 from pydantic import ValidationError
 
+from farm.drafts import draft_of
 from farm.home import Home
 from farm.locks import lock
 from farm.record import Record
@@ -84,9 +85,8 @@ def _part(home: Home, journal: IO[bytes], end: int) -> Path:
 
 def _store(rows: pl.DataFrame, part: Path) -> bool:
     """A full disk makes queries slow, and no worse."""
-    with contextlib.suppress(OSError, pl.exceptions.PolarsError):
-        rows.write_parquet(draft := part.with_name("draft"))
-        draft.replace(part)
+    with contextlib.suppress(OSError, pl.exceptions.PolarsError), draft_of(part) as draft:
+        rows.write_parquet(draft)
     return part.exists()
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from farm.drafts import draft_of
 from farm.home import Home
 from farm.record import Record
 from farm.source import Source
@@ -44,11 +45,10 @@ class Journal:
         if path.exists() and not durably:
             path.touch()
             return
-        with (draft := path.with_suffix(".part")).open("w", encoding="utf-8") as file:
+        with draft_of(path) as draft, draft.open("w", encoding="utf-8") as file:
             print(source.model_dump_json(), file=file, flush=True)
             if durably:
                 os.fsync(file.fileno())
-        draft.replace(path)
 
     def source(self, sha256: str | None) -> Source | None:
         """None once it has been pruned."""

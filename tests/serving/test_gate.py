@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from farm.results import ServingRun
+from farm.results import ServingRun, primary
 from serving import gate
 
 
@@ -25,7 +25,7 @@ LEVEL_AT_1 = runs("candidate", 1, 99, 100, 101)
 def test_a_gain_beyond_the_spread_of_engines_wins():
     results = gate.compare(BASELINE + FASTER + LEVEL_AT_1)
     assert gate.wins(results)
-    assert gate.primary(results).speedup_vs_baseline.value == pytest.approx(1.1, abs=1e-3)
+    assert primary(results).speedup_vs_baseline.value == pytest.approx(1.1, abs=1e-3)
 
 
 def test_a_gain_within_the_spread_is_a_tie_though_every_run_repeats_exactly():

@@ -4,6 +4,7 @@ import hashlib
 
 import polars as pl
 
+from farm.drafts import draft_of
 from farm.home import Home
 from farm.tracking import index
 from farm.tracking.journal import Journal
@@ -43,5 +44,5 @@ class MlflowMirror:
         refresh_statistics(self._home.tracking_uri)
 
     def _advance(self, done: int) -> None:
-        (draft := self._cursor.with_suffix(".part")).write_text(str(done + 1))
-        draft.replace(self._cursor)
+        with draft_of(self._cursor) as draft:
+            draft.write_text(str(done + 1))

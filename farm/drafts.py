@@ -1,0 +1,17 @@
+"""Writing a file so that nobody ever reads half of it."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """What is written there then takes the file's place, unless writing it fails."""
+    draft = path.with_suffix(f".{secrets.token_hex(4)}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,84 @@
+"""What an exception in a candidate's code means: which rejection, or that it needs a device."""
+
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from farm.errors import ErrorClass, Halt, rejection, shorten
+from farm.source import MAIN
+
+_NO_GPU = re.compile(r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|_StandInDriver")
+_NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
+_BAD_MEMORY = re.compile(r"out of memory|illegal memory|misaligned address|can't allocate")
+
+
+@dataclass
+class Attempt:
+    deferred: str | None = None  # Why only a real device can take it further.
+
+
+class Blame:
+    def __init__(self, source: Path, languages: list[ModuleType], *, without_gpu: bool) -> None:
+        self._source, self._languages, self._without_gpu = source, languages, without_gpu
+
+    @contextmanager
+    def importing(self) -> Iterator[Attempt]:
+        attempt = Attempt()
+        try:
+            yield attempt
+        except BaseException as error:  # noqa: BLE001
+            text, words = self._describe(error), str(error)
+            if not (self._without_gpu and (_NO_GPU.search(words) or _NO_VALUES.search(words))):
+                raise rejection(_import_error_class(error), text, "L0") from None
+            attempt.deferred = shorten(text)
+
+    @contextmanager
+    def compiling(self) -> Iterator[Attempt]:
+        """Stand-ins can break honest host code, so only a compiler's error counts."""
+        attempt = Attempt()
+        try:
+            yield attempt
+        except BaseException as error:  # noqa: BLE001
+            attempt.deferred = shorten(self._describe(error))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:  # noqa: BLE001
+            error_class: ErrorClass = "crash"
+            if isinstance(error, MemoryError) or _BAD_MEMORY.search(str(error)):
+                error_class = "memory"
+            elif self._without_gpu and _NO_GPU.search(str(error)):
+                error_class = "arch_compat"
+            raise rejection(error_class, self._describe(error)) from None
+
+    def _describe(self, error: BaseException) -> str:
+        """Raises the Halt for an error that is one already, or that a language knows."""
+        if isinstance(error, Halt):
+            raise error
+        text = _with_line(error, self._source)
+        for language in self._languages:
+            if fault := language.classify(error, text):
+                raise fault from None
+        return text
+
+
+def _with_line(error: BaseException, folder: Path) -> str:
+    """The error, after the last line of the candidate's own that led to it."""
+    summary = f"{type(error).__name__}: {error}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if (path := Path(frame.filename)).parent == folder:
+            file = "" if path.name == MAIN else f"{path.name}, "
+            return f"{file}line {frame.lineno}: {frame.line}\n{summary}"
+    return summary
+
+
+def _import_error_class(error: BaseException) -> ErrorClass:
+    if isinstance(error, SyntaxError):
+        return "syntax"
+    return "type" if isinstance(error, TypeError | AttributeError) else "import"
