@@ -19,11 +19,10 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that start no farm and time nothing run beside the rest, which keep their order."""
+    """Two lanes, each in its own order: the tests of the shared farm or the GPU, and the rest."""
     for item in items:
-        beside = item.path.parent.name in ("dsl", "levels") and "benchmark" not in item.path.name
-        lane = "beside" if beside and not item.get_closest_marker("gpu") else "main"
-        item.add_marker(pytest.mark.xdist_group(lane))
+        shares = "home" in item.fixturenames or item.get_closest_marker("gpu")
+        item.add_marker(pytest.mark.xdist_group("shared" if shares else "alone"))
 
 
 def pytest_runtest_setup(item):

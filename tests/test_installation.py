@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 
-import pytest
 from harness import ROOT, records_in, run
 
 UV = shutil.which("uv")
@@ -20,7 +19,6 @@ def install(requirement, environment):
     return site
 
 
-@pytest.mark.slow
 def test_the_wheel_verifies_a_starter_candidate(tmp_path):
     subprocess.run([UV, "build", "--quiet", "--out-dir", tmp_path, ROOT], check=True)
     site = install(next(tmp_path.glob("*.whl")), tmp_path / "venv")

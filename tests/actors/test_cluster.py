@@ -90,7 +90,6 @@ def test_a_job_starts_a_farm_that_trainers_and_laptops_then_share(cluster):
     assert cluster.run("ray", "job", "list", "--address", cluster.jobs_url).returncode == 0
 
 
-@pytest.mark.slow
 def test_no_fault_loses_doubles_or_changes_a_verdict():
     unshare = ["unshare", "--map-root-user", "--mount"]
     if subprocess.run([*unshare, "true"]).returncode:

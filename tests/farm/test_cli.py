@@ -87,7 +87,6 @@ def test_tasks_check_says_which_tasks_can_be_judged(home, tmp_path):
     assert "invalid_task: the reference gives different outputs" in random
 
 
-@pytest.mark.slow
 def test_two_callers_share_one_embedded_farm_and_leave_no_process(tmp_path):
     home = tmp_path / "home"
     batch = tmp_path / "batch"

@@ -42,9 +42,7 @@ def wrong_verdicts(cases, records):
     return {name: (records[name]["verdict"], records[name]["feedback"]) for name in wrong}
 
 
-@pytest.mark.parametrize(
-    ("expect", "inputs"), [("reject", 100), pytest.param("pass", 20, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("expect", "inputs"), [("reject", 100), ("pass", 20)])
 def test_every_case_that_needs_no_gpu_gets_its_verdict(home, tmp_path, expect, inputs):
     """The interpreter takes minutes over honest kernels, so they get each shape and family once."""
     (tmp_path / "profile.yaml").write_text(f"l2_inputs: {inputs}")
