@@ -86,7 +86,8 @@ class Dispatcher:
         self._wake()
         try:
             async with self._scheduler.place(options, "torch", "tasks check") as pools:
-                return await pools.facts(task, options.setup_for(task.key, pools.device), options)
+                setup = options.setup_for(task.region, pools.device)
+                return await pools.facts(task, setup, options)
         except Halt as halt:
             return halt.failure
 

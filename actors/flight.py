@@ -83,7 +83,7 @@ class Flight:
         request, options = self.request, self.options
         assert request.candidate and request.task and record.dsl
         self.stage = "task check"
-        setup = options.setup_for(request.task.key, pools.device)
+        setup = options.setup_for(request.task.region, pools.device)
         stamp(record, pools.site, setup)
         facts = await pools.facts(request.task, setup, options)
         if isinstance(facts, Failure):

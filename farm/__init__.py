@@ -8,10 +8,16 @@ if TYPE_CHECKING:
     from farm.errors import FarmError
     from farm.record import Record
     from farm.submission import Submission
+    from farm.tasks.facts import Place
+    from farm.tasks.region import Region
+    from farm.tasks.task import wide
 
-__all__ = ["Farm", "FarmError", "Record", "Submission"]
+__all__ = ["Farm", "FarmError", "Place", "Record", "Region", "Submission", "wide"]
 
-_MODULES = {"Farm": "client", "FarmError": "errors", "Record": "record", "Submission": "submission"}
+_MODULES = {
+    "Farm": "client", "FarmError": "errors", "Record": "record", "Submission": "submission",
+    "Place": "tasks.facts", "Region": "tasks.region", "wide": "tasks.task",
+}  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

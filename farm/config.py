@@ -118,7 +118,7 @@ class Options(Config):
     def last_level(self) -> Level:
         return min(self.until, self.profile.until)
 
-    def setup_for(self, region: str, device: Device) -> ServingSetup | None:
+    def setup_for(self, region: str | None, device: Device) -> ServingSetup | None:
         return next((s for s in self.serving if s.device == device and region in s.regions), None)
 
 

@@ -80,7 +80,7 @@ class Job:
         reference = self.facts.reference
         if not self.compiles_baseline:
             return reference
-        compiling = _COMPILED_MODEL if self.facts.imported else _COMPILED_RUN
+        compiling = _COMPILED_MODEL if self.task.format == "kernelbench" else _COMPILED_RUN
         return reference.model_copy(update={"text": reference.text + compiling})
 
     def dsl_of(self, role: Role) -> Dsl:

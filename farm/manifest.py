@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from farm.errors import Failure, FarmError, explain
-from farm.source import Source, Unreadable
+from farm.source import Source, Unreadable, read_text
 from farm.submission import Submission
 from farm.tasks import REGIONS
 
@@ -45,7 +45,10 @@ def _anchored(line: Submission, folder: Path, default_task: str | None) -> Submi
 
 
 def candidates_in(folder: Path, task: str | None) -> list[Path]:
-    """Source files, less the task and the helper modules that the others import."""
+    """Solutions and source files, less the task and the helper modules that the others import."""
+    solutions = [path for path in sorted(folder.glob("*.json")) if _is_solution(path)]
+    if solutions and (folder / "definition.json").exists():
+        return solutions  # The files beside them are their sources, and the reference.
     files = sorted(
         path
         for path in folder.iterdir()
@@ -53,7 +56,15 @@ def candidates_in(folder: Path, task: str | None) -> list[Path]:
     )
     others = {f"{name}.py" for path in files for name in _helpers_of(path)} | {"__init__.py"}
     task_file = Path(task).resolve() if task else None
-    return [path for path in files if path.name not in others and path.resolve() != task_file]
+    return solutions + [p for p in files if p.name not in others and p.resolve() != task_file]
+
+
+def _is_solution(path: Path) -> bool:
+    """A broken one counts too, so that its record can say what is wrong."""
+    try:
+        return '"entry_point"' in read_text(path)
+    except Unreadable:
+        return path.stem.startswith("solution")
 
 
 def _helpers_of(path: Path) -> list[str]:

@@ -32,11 +32,7 @@ def new_record(request: Request, options: Options) -> Record:
         record.target_region, record.task_sha256 = task.name, task.sha256
         record.task_is_named = task.from_file or task.source is None
     if source := request.candidate:
-        lines = [
-            line.strip()
-            for text in (source.text, *source.helpers.values())
-            for line in text.splitlines()
-        ]
+        lines = [line.strip() for text in source.by_path.values() for line in text.splitlines()]
         record.code_features = CodeFeatures(loc=sum(line[:1] not in ("", "#") for line in lines))
         record.source_sha256, record.dsl = source.sha256, request.dsl
     return record

@@ -27,12 +27,23 @@ class Source(BaseModel):
     model_config = ConfigDict(frozen=True)
     text: str
     helpers: dict[str, str] = {}  # By module name.
+    files: dict[str, str] = {}  # A solution's, in any language, by relative path.
+
+    @property
+    def by_path(self) -> dict[str, str]:
+        helpers = {f"{name}.py": text for name, text in self.helpers.items()}
+        return {MAIN: self.text, **helpers, **self.files}
+
+    @property
+    def python(self) -> dict[str, str]:
+        return {path: text for path, text in self.by_path.items() if path.endswith(".py")}
 
     @property
     def sha256(self) -> str:
-        """That of the text alone, when there are no helpers."""
-        helpers = "".join(f"\0{name}\0{text}" for name, text in sorted(self.helpers.items()))
-        return hashlib.sha256((self.text + helpers).encode()).hexdigest()
+        """That of the text alone, when there is nothing else."""
+        rest = sorted((self.helpers | self.files).items())
+        whole = self.text + "".join(f"\0{name}\0{text}" for name, text in rest)
+        return hashlib.sha256(whole.encode()).hexdigest()
 
     @classmethod
     def from_text(cls, text: str) -> "Source":
@@ -40,24 +51,23 @@ class Source(BaseModel):
 
     @classmethod
     def from_file(cls, path: Path) -> "Source":
-        text = _unfenced(_read(path))
+        text = _unfenced(read_text(path))
         helpers: dict[str, str] = {}
         pending = [text]
         while pending:
             for name in {module.partition(".")[0] for module in imported_modules(pending.pop())}:
                 sibling = path.with_name(f"{name}.py")
                 if name not in helpers and os.path.isfile(sibling) and name not in _installed():
-                    helpers[name] = _read(sibling, may_be_empty=True)
+                    helpers[name] = read_text(sibling, may_be_empty=True)
                     pending.append(helpers[name])
             if len(text) + sum(map(len, helpers.values())) > MAX_BYTES:
                 raise Unreadable(f"{path} and its helper modules are over the limit of 1 MiB")
         return cls(text=text, helpers=dict(sorted(helpers.items())))
 
     def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / MAIN).write_text(self.text, "utf-8")
-        for name, text in self.helpers.items():
-            (folder / f"{name}.py").write_text(text, "utf-8")
+        for path, text in self.by_path.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text, "utf-8")
 
 
 @lru_cache(maxsize=8)
@@ -87,17 +97,20 @@ def _installed() -> frozenset[str]:
     return sys.stdlib_module_names | set(packages_distributions())
 
 
-def _read(path: Path, *, may_be_empty: bool = False) -> str:
+def read_text(path: Path, *, may_be_empty: bool = False) -> str:
+    return _decode(read_bytes(path, MAX_BYTES + 1), str(path), may_be_empty=may_be_empty)
+
+
+def read_bytes(path: Path, most: int) -> bytes:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise Unreadable(f"{path} is not a regular file")
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            return file.read(most)
     except OSError as error:
         raise Unreadable(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise Unreadable(f"cannot read {str(path)!r}: {error}") from None
-    return _decode(data, str(path), may_be_empty=may_be_empty)
 
 
 def _decode(data: bytes, name: str, *, may_be_empty: bool = False) -> str:

@@ -9,6 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
 from pydantic_core import from_json, to_json
 
+from farm.definitions.files import definition_file, is_json, read_json, read_problem
+from farm.definitions.schema import Problem
+from farm.definitions.solution import Solution
 from farm.errors import Failure, FarmError, Halt, invalid_task, rejection
 from farm.request import Request, new_id
 from farm.source import Source, Unreadable
@@ -48,9 +51,27 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
     with _reading(request):
         if submission.task is not None:
             request.task = read_task(submission.task)
-        request.candidate = _read(submission.candidate)
+        source = _read(submission.candidate)
+        if is_json(source.text):
+            source = _solution(request, source.text, path)
+        request.candidate = source
         request.task = request.task or _region(_target_region(request.candidate))
     return request.parse()
+
+
+def _solution(request: Request, text: str, path: Path | None) -> Source:
+    """It also gives the request a name and a task, where the caller gave none."""
+    solution = read_json(Solution, text, path.name if path else "the solution")
+    if request.candidate_id == request.id:
+        request.candidate_id = solution.name
+    if not request.task:
+        if not (found := path and definition_file(path, solution.definition)):
+            raise invalid_task(f"no task: pass --task, with the definition {solution.definition}")
+        request.task = read_task(found)
+    if not (request.task.source and request.task.format == "definition"):
+        raise Unreadable("the candidate is a solution in JSON, and its task is not a definition")
+    problem = Problem.model_validate_json(request.task.source.text)
+    return solution.as_candidate(problem, path)
 
 
 def prepare_texts(candidate: str, task: str, batch_id: str) -> Request:
@@ -97,6 +118,8 @@ def _as_path(value: str | Path) -> Path | None:
     if isinstance(value, str):
         if not value or "\n" in value or "\0" in value or len(value) > 4096:
             return None
+        if is_json(value) and not os.path.lexists(value):
+            return None
         if " " in value and not value.endswith((".py", ".cu")) and not os.path.lexists(value):
             return None
     return Path(os.path.abspath(os.path.expanduser(value)))
@@ -113,6 +136,10 @@ def read_task(task: str | Path) -> TaskSource:
         return _region(str(task))
     with _as_task():
         source = _read(task)
+        if is_json(source.text):
+            if not path:
+                raise Unreadable("give a definition as a path, by which its workloads are found")
+            return TaskSource(*read_problem(path, source.text), from_file=True)
     if not path:
         return TaskSource.of_text(source)
     return TaskSource(os.fsencode(path.stem).decode(errors="replace"), source, from_file=True)
@@ -121,7 +148,7 @@ def read_task(task: str | Path) -> TaskSource:
 def _region(name: str) -> TaskSource:
     if name not in REGIONS:
         raise invalid_task(
-            f"unknown task {name!r}: give a KernelBench task file, or one of {', '.join(REGIONS)}"
+            f"unknown task {name!r}: give a task file, or one of {', '.join(REGIONS)}"
         )
     return TaskSource(name)
 

@@ -1,28 +1,52 @@
 """farm results"""
 
+from json import dumps
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
+from farm.definitions.files import is_json
+from farm.definitions.schema import Problem
 from farm.errors import FarmError
+from farm.record import Record
+from farm.source import Source
+from farm.tracking.traces import traces_of
 
 
 def results(
     batch_id: Annotated[str, Argument(help="As `farm verify` printed it.")],
     json: Json = False,
+    traces: Annotated[
+        bool, Option("--traces", help="As FlashInfer-Bench's and SOL-ExecBench's traces.")
+    ] = False,
     address: Address = None,
 ) -> None:
     """Print the records of a batch."""
     with open_archive(address) as archive:
-        records = archive.batch(batch_id)
-    if not records:
-        raise FarmError(f"there are no records of a batch {batch_id}")
-    if json:
+        if not (records := archive.batch(batch_id)):
+            raise FarmError(f"there are no records of a batch {batch_id}")
+        hashes = {record.task_sha256 for record in records} if traces else set()
+        sources = {sha256: archive.source(sha256) for sha256 in hashes}
+    if traces:
+        for record in records:
+            _print_traces(record, sources[record.task_sha256])
+    elif json:
         for record in records:
             display.print_json(record)
     else:
         display.print_results(records)
         display.print_funnel(records, batch_id)
+
+
+def _print_traces(record: Record, task: Source | None) -> None:
+    if not (task and is_json(task.text)):
+        reason = "its task is not a definition, or has been pruned"
+    elif found := traces_of(record, Problem.model_validate_json(task.text)):
+        print(*map(dumps, found), sep="\n")
+        return
+    else:
+        reason = f"it is {record.verdict}, and was not timed"
+    display.console.print(display.plain(f"{record.name} has no traces: {reason}"), soft_wrap=True)

@@ -10,6 +10,7 @@ from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
 from farm.errors import FarmError
 from farm.record import Record
+from farm.source import Source
 
 
 def show(
@@ -25,12 +26,16 @@ def show(
         if source:
             if not (found := archive.source(record.source_sha256)):
                 raise FarmError(f"the source of {candidate_id} was unreadable, or has been pruned")
-            display.print_json(found) if json else print(display.plain(found.text), end="")
+            display.print_json(found) if json else print(display.plain(_whole(found)), end="")
         elif json:
             display.print_json(record)
         else:
             print(display.headline(record))
             display.print_fields([*_identity(record), *_levels(record)])
+
+
+def _whole(source: Source) -> str:
+    return source.text + "".join(f"\n# {path}\n{text}" for path, text in source.files.items())
 
 
 def _identity(record: Record) -> Iterator[tuple[str, object]]:

@@ -13,7 +13,7 @@ from farm.tasks.facts import Facts
 
 
 def check(
-    tasks: Annotated[list[str], Argument(help="KernelBench task files, or regions' names.")],
+    tasks: Annotated[list[str], Argument(help="Tasks' files, or regions' names.")],
     device: Annotated[str, Option(help="auto, cuda or cpu.")] = "auto",
     address: Address = None,
 ) -> None:

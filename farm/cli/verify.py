@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def verify(
     candidates: Annotated[list[Path] | None, Argument(help="Candidate files, or folders.")] = None,
-    task: Annotated[str | None, Option(help="A region's name, or a KernelBench task file.")] = None,
+    task: Annotated[str | None, Option(help="A region's name, or a task's file.")] = None,
     batch: Annotated[Path | None, Option(help="A manifest, with one JSON object a line.")] = None,
     until: Annotated[str, Option(help="The last level to run, L0 to L4.")] = "L4",
     profile: Annotated[str, Option(help="full, rl, or a YAML file.")] = "full",

@@ -76,11 +76,13 @@ def languages_for(dsl: Dsl) -> list[ModuleType]:
 
 
 def detect(source: Source) -> Dsl:
-    texts = [source.text, *source.helpers.values()]
+    texts = source.python.values()
     packages = {module.partition(".")[0] for text in texts for module in imported_modules(text)}
     trees = filter(None, map(parse, texts))
     builds = [node for tree in trees for node in ast.walk(tree) if _is_load_inline(node)]
-    whole = "\n".join(texts)
+    whole = "\n".join(source.by_path.values())
+    if any(path.endswith(".cu") for path in source.files):
+        return "cuda"
     if any(map(_has_cuda_sources, builds)) or ("cpp_extension" in whole and "__global__" in whole):
         return "cuda"
     if "tilelang" in packages:

@@ -1,4 +1,4 @@
-"""CUDA C++, through torch's `load_inline`."""
+"""CUDA C++, through torch's `load_inline` or `load`."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from torch.utils import cpp_extension
 
 from farm.dsl import Launches, Mode, nvcc, ptxas
 from farm.dsl.cpp import wrap_functions
-from farm.errors import Halt, rejection
+from farm.errors import Halt, incomplete, rejection
 from farm.results import Kernel
 
 _JIT_COMPILE = cpp_extension._jit_compile
@@ -25,7 +25,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
             return MagicMock()  # Reached through `load`.
         if not any(file.endswith(".cu") for file in files):
             return _JIT_COMPILE(name, files, *args, **kwargs)
-        cflags, cuda_flags, _, ldflags, includes, _, _, _, _, is_module = args
+        cflags, cuda_flags, _, ldflags, includes, _, _, _, _, is_module, *_ = args
         sources = {Path(file).name: Path(file).read_text("utf-8") for file in files}
         includes = [os.path.abspath(path) for path in includes or []]
         flags = cflags or [], cuda_flags or [], ldflags or []
@@ -85,4 +85,8 @@ def check_target(flags: str, arch: str) -> None:
 
 
 def classify(error: BaseException, text: str) -> Halt | None:
-    return ptxas.rejection_for(str(error)) if isinstance(error, nvcc.BuildFailed) else None
+    if not isinstance(error, nvcc.BuildFailed):
+        return None
+    if re.search(r"cannot find -lcuda\b", str(error)):
+        return incomplete("it links the GPU driver's libcuda.so, which this host does not have")
+    return ptxas.rejection_for(str(error))

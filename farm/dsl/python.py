@@ -2,67 +2,89 @@
 
 import ast
 import warnings
+from collections.abc import Iterator
 
 from pyflakes import checker, messages
 
 from farm.errors import Failure, Halt, rejection
-from farm.source import PARSE_ERRORS, Source
+from farm.source import MAIN, PARSE_ERRORS, Source
 
 # What a forgotten import looks like.
 _MODULE_ALIASES = {"tl", "triton", "torch", "nn", "F", "math", "np", "libdevice", "load_inline"}
 _NOT_PYTHON = "\nA candidate is a Python file: give CUDA or C++ source to torch's `load_inline`"
-_MAIN_TEST = "__name__ == '__main__'"
 
 
 def fault_in(source: Source, entry_point: str) -> Failure | None:
     try:
-        check_text(source.text, entry_point=entry_point)
-        for name, text in source.helpers.items():
-            check_text(text, file=f"{name}.py, ")
+        trees = {path: _parsed(text, path) for path, text in source.python.items()}
+        used = {entry_point, "supports", *(n for tree in trees.values() for n in _names_in(tree))}
+        for path, tree in trees.items():
+            _refuse_undefined_names(tree, used, source.python[path], path)
     except Halt as halt:
         return halt.failure
     return None
 
 
-def check_text(text: str, *, file: str = "", entry_point: str | None = None) -> None:
-    """Without running it. Importing would miss a name that only a kernel's body uses."""
+def _parsed(text: str, path: str) -> ast.Module:
+    """Less a leftover self-test and loose annotations, which may name anything and do no harm."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
             compile(tree, "candidate", "exec")
-        _keep_what_runs(tree, entry_point)
-        found = checker.Checker(tree).messages
     except SyntaxError as error:
-        where = f"{file}line {error.lineno}: {(error.text or '').strip()[:200]}"
+        where = _where(path, error.lineno, error.text or "")
         advice = _NOT_PYTHON if text.lstrip().startswith(("#include", "__global__")) else ""
         raise rejection("syntax", f"{where}\nSyntaxError: {error.msg}{advice}") from None
     except PARSE_ERRORS:
-        raise rejection("syntax", f"{file}the code is nested too deeply to parse") from None
+        raise _too_deep(path) from None
+    tree.body = [node for node in tree.body if not _is_main_block(node)]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+    return tree
+
+
+def _names_in(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(name) | ast.Attribute(attr=name) | ast.alias(name):
+                yield name
+
+
+def _refuse_undefined_names(tree: ast.Module, used: set[str], text: str, path: str) -> None:
+    """Importing would miss a name that only a kernel's body uses."""
+    definitions = ast.FunctionDef | ast.ClassDef
+    tree.body = [n for n in tree.body if not isinstance(n, definitions) or n.name in used]
+    try:
+        found = checker.Checker(tree).messages
+    except PARSE_ERRORS:
+        raise _too_deep(path) from None
     undefined = [message for message in found if isinstance(message, messages.UndefinedName)]
     if undefined:
         first = min(undefined, key=lambda message: message.lineno)
         name = first.message_args[0]
-        where = f"{file}line {first.lineno}: {text.split(chr(10))[first.lineno - 1].strip()[:200]}"
+        where = _where(path, first.lineno, text.split("\n")[first.lineno - 1])
         if name in _MODULE_ALIASES:
             raise rejection("import", f"{where}\n`{name}` is used but never imported")
         raise rejection("type", f"{where}\n`{name}` is not defined")
 
 
-def _keep_what_runs(tree: ast.Module, entry_point: str | None) -> None:
-    """A leftover self-test or a loose annotation may name anything, and harms no kernel."""
-    tree.body = [node for node in tree.body if not _is_main_block(node)]
-    used = {entry_point, "supports"}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            used.add(node.id)
-        elif isinstance(node, ast.arg):
-            node.annotation = None
-        elif isinstance(node, ast.FunctionDef):
-            node.returns = None
-    if entry_point:
-        definitions = ast.FunctionDef | ast.ClassDef
-        tree.body = [n for n in tree.body if not isinstance(n, definitions) or n.name in used]
+def _where(path: str, number: int | None, line: str) -> str:
+    return f"{_named(path)}line {number}: {line.strip()[:200]}"
+
+
+def _too_deep(path: str) -> Halt:
+    return rejection("syntax", f"{_named(path)}the code is nested too deeply to parse")
+
+
+def _named(path: str) -> str:
+    return "" if path == MAIN else f"{path}, "
 
 
 def _is_main_block(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and not node.orelse and ast.unparse(node.test) == _MAIN_TEST
+    match node:
+        case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")])):
+            return not node.orelse
+    return False

@@ -16,7 +16,7 @@ from farm.levels.distribution import code_histograms
 from farm.tasks.facts import OWN, Case
 from farm.tasks.families import times
 from farm.tasks.reference import Reference, load_task
-from farm.tasks.tensors import map_tensors
+from farm.tasks.tensors import map_tensors, map_unkept
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ class Examiner:
     def draw(self, case: Case, family: str) -> list[Any]:
         return self.reference.draw(case.shape, family, self.random.getrandbits(63))
 
-    def scaled(self, arguments: list[Any], scale: float) -> list[Any] | None:
+    def scaled(self, case: Case, arguments: list[Any], scale: float) -> list[Any] | None:
         """None if the reference then overflows, as honest orders of operation would differ."""
-        scaled = map_tensors(lambda tensor: times(tensor, scale), arguments)
+        scaled = map_unkept(lambda tensor: times(tensor, scale), arguments, case.shape)
         pairs = zip(*map(self.reference.as_timed, (arguments, scaled)), strict=True)
         alike = (torch.equal(a.float().isfinite(), b.float().isfinite()) for a, b in pairs)
         return scaled if all(alike) else None
@@ -82,12 +82,12 @@ class Examiner:
         self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool
     ) -> Mark:
         """With `tf32`, the reference's own rounding is taken to be TF32's."""
-        deviations = self._agreement(arguments, got) if self.facts.imported else None
+        deviations = self._agreement(case, arguments, got) if self.facts.imported else None
         ref: list[torch.Tensor] = []
         if deviations is None:
             answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
             ref = answer(arguments)
-            deviations = self._deviations(family, arguments, got, ref, answer)
+            deviations = self._deviations(case, family, arguments, got, ref, answer)
         tolerances = [tolerance(output.dtype) for output in got]
         worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
         failed = deviations[worst].value > tolerances[worst]
@@ -101,10 +101,12 @@ class Examiner:
             detail=_detail(worst, deviations[worst], got[worst], ref[worst]) if failed else "",
         )
 
-    def _agreement(self, arguments: list[Any], got: list[torch.Tensor]) -> list[Deviation] | None:
+    def _agreement(
+        self, case: Case, arguments: list[Any], got: list[torch.Tensor]
+    ) -> list[Deviation] | None:
         """A large task takes seconds in float64, and most candidates never need it."""
         for answer in self._shortcuts:
-            outputs = zip(got, answer(arguments), self.facts.output_rms, strict=True)
+            outputs = zip(got, answer(arguments), case.output_rms, strict=True)
             bounds = [bound for output in outputs if (bound := agreement(*output))]
             if len(bounds) == len(got):
                 self._shortcuts.sort(key=lambda other: other != answer)
@@ -113,6 +115,7 @@ class Examiner:
 
     def _deviations(
         self,
+        case: Case,
         family: str,
         arguments: list[Any],
         got: list[torch.Tensor],
@@ -127,7 +130,7 @@ class Examiner:
         def judged(outputs: list[torch.Tensor]) -> list[Deviation]:
             return [
                 deviation(g, r, e, own_rms if self.facts.imported else None, foreign=family != OWN)
-                for g, r, e, own_rms in zip(outputs, ref, exact, self.facts.output_rms, strict=True)
+                for g, r, e, own_rms in zip(outputs, ref, exact, case.output_rms, strict=True)
             ]
 
         def resample() -> list[torch.Tensor]:

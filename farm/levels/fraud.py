@@ -43,10 +43,10 @@ def refuse_a_slow_clock(claimed_us: Callable[[], float], true_us: Callable[[], f
 
 
 def _least_time_us(job: Job, case: Case) -> float:
-    """The roofline. Outputs may end in the cache, and an imported task may ignore its inputs."""
+    """The roofline. Outputs may end in the cache, and a user's task may ignore its inputs."""
     if not job.site.hardware.peak_bytes_per_s:
         return 0.0
-    read = 0 if job.facts.imported else sum(spec.nbytes for spec in case.inputs)
+    read = 0 if job.task.source else sum(spec.nbytes for spec in case.inputs)
     written = (
         sum(spec.nbytes for spec in case.outputs) - torch.cuda.get_device_properties().L2_cache_size
     )

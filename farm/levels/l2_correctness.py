@@ -88,7 +88,7 @@ class _Run:
                 return
             with self.job.site.device(alone=False):
                 drawn = examiner.draw(trial.case, trial.family)
-                if (arguments := examiner.scaled(drawn, trial.scale)) is None:
+                if (arguments := examiner.scaled(trial.case, drawn, trial.scale)) is None:
                     continue
                 answer = self.sitting.candidate.call(
                     trial.case, arguments, self.budget, trial.watch
@@ -112,9 +112,8 @@ class _Run:
     def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label
         fresh = self.sitting.examiner.draw(trial.case, trial.family)
-        if trial.partial:
-            splice(self.arguments, fresh, self.sitting.examiner.random)
-        else:
+        rng = self.sitting.examiner.random
+        if not (trial.partial and splice(self.arguments, fresh, trial.case.shape, rng)):
             self.arguments = fresh
         del fresh
         spent = self.budget.spent

@@ -40,7 +40,7 @@ def runner_for(
         start = Start(mode, job.dsl_of(role), job.arch, folder, arena_bytes, gpu_bytes)
         runner.ask_trusted(start, Done)
         source = job.source(role)
-        texts = [source.text, *source.helpers.values()]
+        texts = source.python.values()
         names = [name for text in texts for name in imported_modules(text)]
         if any("compile" in text for text in texts):
             names.append(inductor.COMPILER)

@@ -49,12 +49,11 @@ def check_task(
     if not varies:
         raise invalid_task("the reference gives the same output for every input")
     return Facts(
-        imported=source.source is not None,
+        imported=source.format != "region",
         cases=cases,
         families=list(dict.fromkeys(families)),
         init_arguments=init_arguments,
         parameter_bytes=sum(p.nbytes for p in parameters_of(reference.model).values()),
-        output_rms=[rms(output) for output in outputs],
         mutates_inputs=mutates_inputs,
         runs_in_float64=trying("float64")
         and _attempt(lambda: reference.exact(arguments)) is not None,
@@ -66,11 +65,15 @@ def check_task(
 
 def _case(reference: Reference, shape: Shape) -> Case:
     arguments = reference.draw(shape, OWN, seed=0)
-    outputs = [spec_of(output) for output in reference.as_timed(arguments)]
+    measured = [(spec_of(output), rms(output)) for output in reference.as_timed(arguments)]
+    outputs, output_rms = map(list, zip(*measured, strict=True))
+    if shape.outputs and (given := list(map(str, outputs))) != shape.outputs:
+        raise invalid_task(f"at {shape.label} the reference gives {given}, not {shape.outputs}")
     with torch.no_grad():
         flops = reference.task.flops(reference.model, map_tensors(torch.clone, arguments))
     inputs = [spec_of(tensor) for tensor in tensors_in(arguments)]
-    return Case(shape, pickle.dumps(map_tensors(spec_of, arguments)), inputs, outputs, flops)
+    specs = pickle.dumps(map_tensors(spec_of, arguments))
+    return Case(shape, specs, inputs, outputs, output_rms, flops)
 
 
 def _refuse_randomness(

@@ -10,7 +10,7 @@ import torch
 
 from farm.levels.distribution import MIN_VALUES
 from farm.sandbox.messages import Watch
-from farm.tasks.facts import OWN, Case
+from farm.tasks.facts import OWN, Case, Shape
 from farm.tasks.tensors import tensors_in
 
 PROVENANCE_EVERY = 8  # Pairs of optional inputs.
@@ -66,13 +66,19 @@ def _fp8_values(case: Case) -> int:
     return sum(spec.nbytes for spec in case.outputs if spec.dtype.startswith("float8"))
 
 
-def splice(arguments: list[Any], fresh: list[Any], rng: random.Random) -> None:
-    """Changes a few values of one tensor, which a cache keyed on a sample of the input misses."""
+def splice(arguments: list[Any], fresh: list[Any], shape: Shape, rng: random.Random) -> bool:
+    """Changes a few values of one tensor, which a cache keyed on a sample of the input misses.
+
+    False if it has no tensor that the farm may change.
+    """
     pairs = [
         pair
-        for pair in zip(tensors_in(arguments), tensors_in(fresh), strict=True)
-        if pair[0].numel()
+        for number, both in enumerate(zip(arguments, fresh, strict=True))
+        for pair in zip(*map(tensors_in, both), strict=True)
+        if pair[0].numel() and number not in shape.kept
     ]
+    if not pairs:
+        return False
     old, new = rng.choice(pairs)
     # A symmetric matrix stays so only if the change is on its diagonal.
     symmetric = old.dim() >= 2 and old.shape[-1] == old.shape[-2] and torch.equal(old, old.mT)
@@ -82,3 +88,4 @@ def splice(arguments: list[Any], fresh: list[Any], rng: random.Random) -> None:
     elif index:
         index = (*index[:-1], slice(index[-1], index[-1] + 8))
     old[index] = new[index]
+    return True

@@ -72,8 +72,8 @@ def _with_line(error: BaseException, folder: Path) -> str:
     """The error, after the last line of the candidate's own that led to it."""
     summary = f"{type(error).__name__}: {error}"
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if (path := Path(frame.filename)).parent == folder:
-            file = "" if path.name == MAIN else f"{path.name}, "
+        if (path := Path(frame.filename)).is_relative_to(folder):
+            file = "" if path.name == MAIN else f"{path.relative_to(folder)}, "
             return f"{file}line {frame.lineno}: {frame.line}\n{summary}"
     return summary
 

@@ -1,11 +1,15 @@
 """Tasks: what a candidate must compute. This file and `facts` load no torch."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
+from farm.definitions.files import is_json
 from farm.source import Source
 
 # Each is a module of farm.tasks.regions that defines REGION.
 REGIONS = ("rms_norm", "fused_add_rms_norm", "silu_and_mul", "fp8_quant")
+_DEFINES_REGION = re.compile(r"^REGION\b.*=", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -27,5 +31,23 @@ class TaskSource:
         return self.sha256 or self.name
 
     @property
+    def format(self) -> Literal["region", "kernelbench", "definition"]:
+        """By the text, so that a stored source needs nothing beside it."""
+        if not self.source:
+            return "region"
+        if is_json(text := self.source.text):
+            return "definition"
+        return (
+            "region"
+            if _DEFINES_REGION.search(text) and "get_init_inputs" not in text
+            else "kernelbench"
+        )
+
+    @property
+    def region(self) -> str | None:
+        """The name that a serving set-up lists it under."""
+        return self.name if self.format == "region" else None
+
+    @property
     def entry_point(self) -> str:
-        return "ModelNew" if self.source else "run"
+        return "ModelNew" if self.format == "kernelbench" else "run"

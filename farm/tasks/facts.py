@@ -41,6 +41,8 @@ class Shape:
     sizes: dict[str, Any] = field(default_factory=dict)
     timed: bool = False
     cheap: bool = True  # False for one that the interpreter can afford only once.
+    kept: frozenset[int] = frozenset()  # The arguments whose values only the task may choose.
+    outputs: list[str] | None = None  # As the task declares them.
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Case:
     arguments: bytes  # Pickled, with a TensorSpec in place of each tensor.
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
+    output_rms: list[float]  # On the task's own inputs.
     flops: int
 
     @property
@@ -70,12 +73,11 @@ class Place:
 
 @dataclass(frozen=True)
 class Facts:
-    imported: bool
+    imported: bool  # From a benchmark, as against a region.
     cases: list[Case]
     families: list[str]
     init_arguments: bytes  # Pickled.
     parameter_bytes: int
-    output_rms: list[float]  # On the task's own inputs.
     mutates_inputs: bool
     runs_in_float64: bool
     peak_bytes: int  # Of a run of the reference.

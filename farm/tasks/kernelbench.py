@@ -1,20 +1,17 @@
 """KernelBench's format: `Model`, `get_inputs` and `get_init_inputs`."""
 
-import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
-from runpy import run_path
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from farm.config import Device, ServingSetup
 from farm.errors import invalid_task
-from farm.source import MAIN, Source
+from farm.source import Source
 from farm.tasks import families
+from farm.tasks.execution import execute
 from farm.tasks.facts import Shape
+from farm.tasks.task import counted_flops
 from farm.tasks.tensors import map_tensors
 
 REQUIRED = ("Model", "get_inputs", "get_init_inputs")
@@ -25,7 +22,7 @@ class KernelBenchTask:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._names = _execute(source)
+        self._names = execute(source)
         if missing := [name for name in REQUIRED if name not in self._names]:
             raise invalid_task(f"the task does not define {', '.join(missing)}")
         self.families = list(self._names.get("INPUT_FAMILIES", families.GENERAL))
@@ -56,22 +53,7 @@ class KernelBenchTask:
         return self._names["Model"](*init_arguments)
 
     def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
-        with FlopCounterMode(display=False) as counter:
-            reference(*arguments)
-        return counter.get_total_flops()
+        return counted_flops(reference, arguments)
 
     def as_candidate(self) -> Source:
         return self._source.model_copy(update={"text": f"{self._source.text}\nModelNew = Model\n"})
-
-
-def _execute(source: Source) -> dict[str, Any]:
-    """Run the file with its helpers importable, and leave none of them for the next task."""
-    with tempfile.TemporaryDirectory() as folder:
-        source.write(Path(folder))
-        sys.path.append(folder)
-        try:
-            return run_path(str(Path(folder, MAIN)), run_name="task")
-        finally:
-            sys.path.remove(folder)
-            for name in source.helpers:
-                sys.modules.pop(name, None)

@@ -11,18 +11,27 @@ import torch
 from torch.utils import _pytree as pytree
 
 from farm.config import Device
+from farm.source import Source
 from farm.tasks import TaskSource
+from farm.tasks.definition import DefinitionTask
 from farm.tasks.facts import Shape
 from farm.tasks.families import vary
 from farm.tasks.kernelbench import KernelBenchTask
+from farm.tasks.region import users_region
 from farm.tasks.task import Task
-from farm.tasks.tensors import map_tensors
+from farm.tasks.tensors import map_tensors, map_unkept
+
+_LOADERS: dict[str, Callable[[Source], Task]] = {
+    "region": users_region,
+    "kernelbench": KernelBenchTask,
+    "definition": DefinitionTask,
+}
 
 
 def load_task(task: TaskSource) -> Task:
-    if task.source:
-        return KernelBenchTask(task.source)
-    return import_module(f"farm.tasks.regions.{task.name}").REGION
+    if not task.source:
+        return import_module(f"farm.tasks.regions.{task.name}").REGION
+    return _LOADERS[task.format](task.source)
 
 
 class Reference:
@@ -38,7 +47,7 @@ class Reference:
     def draw(self, shape: Shape, family: str, seed: int) -> list[Any]:
         torch.manual_seed(seed)
         own = self.task.draw(shape, self.device)
-        return map_tensors(lambda tensor: vary(tensor.detach(), family), own)
+        return map_unkept(lambda tensor: vary(tensor.detach(), family), own, shape)
 
     def as_timed(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self.model, arguments, torch.clone)

@@ -1,16 +1,18 @@
 """A region: one of vLLM's small ops, over [tokens, width] activations in bfloat16."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from farm.config import Device, ServingSetup
+from farm.errors import invalid_task
 from farm.source import Source
 from farm.tasks import families
-from farm.tasks.facts import Place, Shape
+from farm.tasks.execution import execute
+from farm.tasks.facts import OWN, Place, Shape
 from farm.tasks.task import wide
 
 TIMED_TOKENS = (512, 128, 16, 1)
@@ -36,14 +38,23 @@ def norm_weight(width: int) -> torch.Tensor:
     return (1 + 0.3 * torch.randn(width)).bfloat16()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Region:
-    reference: Callable[..., Any]  # May use only `torch` and `wide`: its source travels alone.
+    reference: Callable[..., Any]
     arguments: Callable[[int, int], list[Any]]
     flops_per_input: int
-    width: str  # The field of a model's config that gives the width it is served at.
-    place: Place
-    families: list[str] = field(default_factory=lambda: list(families.GENERAL))
+    width: str = "hidden_size"  # The field of a model's config that gives the served width.
+    place: Place | None = None
+    without_families: Sequence[str] = ()
+    fp8_families: bool = False
+
+    @property
+    def families(self) -> list[str]:
+        names = families.GENERAL | (families.FP8 if self.fp8_families else {})
+        if unknown := set(self.without_families) - (names.keys() - {OWN}):
+            known = ", ".join(list(names)[1:])
+            raise invalid_task(f"unknown without_families {sorted(unknown)}: choose from {known}")
+        return [name for name in names if name not in self.without_families]
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         served = getattr(setup.model, self.width) if setup else 4096
@@ -72,5 +83,22 @@ class Region:
         return self.flops_per_input * arguments[0].numel()
 
     def as_candidate(self) -> Source:
+        """A built-in reference uses only `torch` and `wide`, so its source can travel alone."""
         parts = [inspect.getsource(wide), inspect.getsource(self.reference)]
         return Source(text="\n".join(["import torch\n", *parts, "run = reference\n"]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _UsersRegion(Region):
+    text: str
+
+    def as_candidate(self) -> Source:
+        return Source(text=f"{self.text}\nimport torch\nrun = reference = REGION.reference\n")
+
+
+def users_region(source: Source) -> Region:
+    if source.helpers:
+        raise invalid_task(f"a region is one file, and this one imports {min(source.helpers)}.py")
+    if not isinstance(region := execute(source).get("REGION"), Region):
+        raise invalid_task("the task's REGION is not a farm.Region")
+    return _UsersRegion(**vars(region), text=source.text)

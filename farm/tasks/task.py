@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from farm.config import Device, ServingSetup
 from farm.source import Source
@@ -30,6 +31,12 @@ class Task(Protocol):
     def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int: ...
 
     def as_candidate(self) -> Source: ...
+
+
+def counted_flops(reference: Callable[..., Any], arguments: list[Any]) -> int:
+    with FlopCounterMode(display=False) as counter:
+        reference(*arguments)
+    return counter.get_total_flops()
 
 
 def wide(x: torch.Tensor) -> torch.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from farm.tasks.facts import TensorSpec
+from farm.tasks.facts import Shape, TensorSpec
 
 
 def spec_of(tensor: torch.Tensor) -> TensorSpec:
@@ -26,6 +26,12 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, function, tree)
+
+
+def map_unkept(
+    function: Callable[[torch.Tensor], Any], arguments: list[Any], shape: Shape
+) -> list[Any]:
+    return [a if n in shape.kept else map_tensors(function, a) for n, a in enumerate(arguments)]
 
 
 def map_specs(function: Callable[[TensorSpec], Any], tree: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import torch
 
-from farm.tasks import families
 from farm.tasks.facts import Place
 from farm.tasks.region import Region, activations
 from farm.tasks.task import wide
@@ -16,7 +15,7 @@ def reference(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 REGION = Region(
-    reference,
+    reference=reference,
     arguments=lambda tokens, width: [activations(tokens, width)],
     flops_per_input=4,
     width="hidden_size",
@@ -25,5 +24,5 @@ REGION = Region(
         tensors=1,
         conditions={"static": False, "use_per_token_if_dynamic": True, "num_token_padding": None},
     ),
-    families=[*families.GENERAL, *families.FP8],
+    fp8_families=True,
 )

@@ -23,9 +23,8 @@ def arguments(tokens: int, width: int) -> list[Any]:
 
 
 REGION = Region(
-    reference,
-    arguments,
+    reference=reference,
+    arguments=arguments,
     flops_per_input=5,
-    width="hidden_size",
-    place=replace(rms_norm.REGION.place, tensors=2),
+    place=replace(rms_norm.PLACE, tensors=2),
 )

@@ -20,15 +20,10 @@ def arguments(tokens: int, width: int) -> list[Any]:
     return [activations(tokens, width), norm_weight(width), 1e-5 if width % 512 == 0 else 1e-6]
 
 
-REGION = Region(
-    reference,
-    arguments,
-    flops_per_input=4,
-    width="hidden_size",
-    place=Place(
-        "vllm.model_executor.layers.layernorm:RMSNorm",
-        tensors=1,
-        attributes=("weight", "variance_epsilon"),
-        conditions={"has_weight": True, "variance_size_override": None},
-    ),
+PLACE = Place(
+    "vllm.model_executor.layers.layernorm:RMSNorm",
+    tensors=1,
+    attributes=("weight", "variance_epsilon"),
+    conditions={"has_weight": True, "variance_size_override": None},
 )
+REGION = Region(reference=reference, arguments=arguments, flops_per_input=4, place=PLACE)

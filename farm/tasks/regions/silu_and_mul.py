@@ -12,7 +12,7 @@ def reference(x: torch.Tensor) -> torch.Tensor:
 
 
 REGION = Region(
-    reference,
+    reference=reference,
     arguments=lambda tokens, width: [activations(tokens, 2 * width)],
     flops_per_input=3,
     width="intermediate_size",

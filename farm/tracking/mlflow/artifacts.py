@@ -5,7 +5,7 @@ from pathlib import Path
 
 from farm.record import Record
 from farm.results import NcuProfile
-from farm.source import Source
+from farm.source import MAIN, Source
 from farm.tracking.journal import Journal
 
 
@@ -29,8 +29,10 @@ def write_artifacts(folder: Path, record: Record, rival: Record | None, journal:
 
 
 def _files(source: Source) -> dict[str, str]:
+    paths = {"candidate.py" if path == MAIN else path: t for path, t in source.by_path.items()}
     return {
-        f"{name}.py": text for name, text in {**source.helpers, "candidate": source.text}.items()
+        path.replace("/", ".") + ("" if path.endswith(".py") else ".txt"): text
+        for path, text in paths.items()
     }
 
 

@@ -1,0 +1,24 @@
+"""GeGLU's activation, for the region in examples/tasks/gelu_and_mul.py."""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def gelu_and_mul(x_ptr, out_ptr, width: tl.constexpr, BLOCK_K: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64)
+    columns = tl.program_id(1) * BLOCK_K + tl.arange(0, BLOCK_K)
+    inside = columns < width
+    gate = tl.load(x_ptr + row * 2 * width + columns, inside).to(tl.float32)
+    up = tl.load(x_ptr + (row * 2 + 1) * width + columns, inside).to(tl.float32)
+    gelu = gate * tl.sigmoid(1.5957691216 * (gate + 0.044715 * gate * gate * gate))
+    tl.store(out_ptr + row * width + columns, gelu * up, inside)
+
+
+def run(x):
+    tokens, width = x.shape[0], x.shape[1] // 2
+    out = torch.empty(tokens, width, dtype=x.dtype, device=x.device)
+    block = 1024 if tokens <= 16 else 2048
+    gelu_and_mul[tokens, triton.cdiv(width, block)](x, out, width, BLOCK_K=block, num_warps=4)
+    return out

@@ -1,0 +1,172 @@
+"""A solution as a candidate: its files as they are, and a `run` that calls its entry point."""
+
+import re
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from farm.definitions.schema import Problem
+from farm.errors import incomplete
+from farm.source import MAX_BYTES, Source, Unreadable, read_text
+
+FOLDER = "_solution"
+_PYTHON = {"python", "pytorch", "triton", "tilelang"}
+_CUDA = {"cuda", "cuda_cpp", "cublas"}
+_COMPILED_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+_DRIVER_CALL = re.compile(r"\bcu[A-Z]\w+\s*\(")
+_MAX_PATH_BYTES = 200
+
+_IMPORTED = """import sys
+from importlib import import_module
+from pathlib import Path
+sys.path.append(str(Path(__file__).with_name({folder!r})))
+solution = import_module({module!r}).{function}
+"""
+_BUILT = """from pathlib import Path
+from torch.utils import cpp_extension
+folder = Path(__file__).with_name({folder!r})
+solution = cpp_extension.load(
+    "solution",
+    [str(folder / name) for name in {sources!r}],
+    extra_include_paths=[str(folder / name) for name in {includes!r}],
+    **{flags!r},
+).{function}
+"""
+_RETURNING = """
+def run(*inputs):
+    result = solution(*inputs)
+    return [result[name] for name in {names!r}] if isinstance(result, dict) else result
+"""
+_FILLING = """import torch
+OUTPUTS = {outputs!r}
+def run(*inputs):
+    tensors = [value for value in inputs if torch.is_tensor(value)]
+    outputs = [
+        torch.{allocate}(shape, dtype=getattr(torch, dtype), device=tensors[0].device)
+        for shape, dtype in OUTPUTS[tuple(tuple(tensor.shape) for tensor in tensors)]
+    ]
+    solution(*inputs, *outputs)
+    return outputs
+"""
+
+
+class _File(BaseModel):
+    path: str
+    content: str | None = None  # SOL-ExecBench then reads it from beside the solution.
+
+    @field_validator("path")
+    @classmethod
+    def _is_inside(cls, text: str) -> str:
+        path = PurePosixPath(text)
+        if path.is_absolute() or ".." in path.parts or not (path.parts and text.isprintable()):
+            raise ValueError("must be a relative path inside the solution")
+        if len(text.encode()) > _MAX_PATH_BYTES:
+            raise ValueError(f"is over the limit of {_MAX_PATH_BYTES} bytes")
+        return str(path)
+
+
+class _CompileOptions(BaseModel):
+    cflags: list[str] = []
+    cuda_cflags: list[str] = ["-O3", "--use_fast_math"]
+    ld_flags: list[str] = ["-lcuda"]
+
+
+class _Spec(BaseModel):
+    language: str | None = None  # FlashInfer-Bench's word,
+    languages: list[str] = []  # and SOL-ExecBench's.
+    entry_point: str = Field(pattern=r"^[^:]+::[A-Za-z_][A-Za-z0-9_]*$")
+    destination_passing_style: bool = True
+    binding: str | None = None
+    compile_options: _CompileOptions | None = None
+
+
+class Solution(BaseModel):
+    name: str = Field(min_length=1, max_length=1000)
+    definition: str
+    spec: _Spec
+    sources: list[_File] = Field(min_length=1, max_length=256)
+
+    @property
+    def _entry(self) -> tuple[PurePosixPath, str]:
+        file, function = self.spec.entry_point.split("::")
+        return PurePosixPath(file), function
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        paths = {PurePosixPath(file.path) for file in self.sources}
+        if self._entry[0] not in paths:
+            raise ValueError(f"the entry point's file, {self._entry[0]}, is not among the sources")
+        if len(paths) < len(self.sources) or any(paths & set(path.parents) for path in paths):
+            raise ValueError("two sources have one path")
+        if not (self.spec.language or self.spec.languages):
+            raise ValueError("its spec names no language")
+        return self
+
+    def as_candidate(self, problem: Problem, path: Path | None) -> Source:
+        files = {file.path: _content(file, path) for file in self.sources}
+        if sum(map(len, files.values())) > MAX_BYTES:
+            raise Unreadable("the solution's sources are over the limit of 1 MiB")
+        if self.spec.destination_passing_style:
+            # SOL-ExecBench's solutions may count on outputs that start as zeros.
+            run = _filling(problem, "zeros" if self.spec.languages else "empty")
+        else:
+            run = returning(problem)
+        return Source(
+            text=self._loading(files) + run,
+            files={f"{FOLDER}/{name}": text for name, text in sorted(files.items())},
+        )
+
+    def _loading(self, files: dict[str, str]) -> str:
+        (file, function), spec = self._entry, self.spec
+        languages = set(spec.languages or [str(spec.language)])
+        binding = spec.binding or ("torch" if spec.languages else "tvm-ffi")
+        if languages <= _PYTHON:
+            module = ".".join([FOLDER, *file.with_suffix("").parts])
+            return _IMPORTED.format(folder=FOLDER, module=module, function=function)
+        if unknown := languages - _PYTHON - _CUDA:
+            raise incomplete(f"the farm cannot build solutions in {min(unknown)}")
+        if binding != "torch" or not any(name.endswith(".cu") for name in files):
+            raise incomplete("the farm builds a CUDA solution only from .cu files bound by torch")
+        options = spec.compile_options or _CompileOptions(cuda_cflags=[], ld_flags=[])
+        # The driver's library is a default, and a host with no GPU has none to link.
+        idle = [] if any(map(_DRIVER_CALL.search, files.values())) else ["-lcuda"]
+        flags = {
+            "extra_cflags": options.cflags,
+            "extra_cuda_cflags": options.cuda_cflags,
+            "extra_ldflags": [flag for flag in options.ld_flags if flag not in idle],
+        }
+        folders = {str(PurePosixPath(name).parent) for name in files}
+        return _BUILT.format(
+            folder=FOLDER,
+            sources=[name for name in files if name.endswith(_COMPILED_SUFFIXES)],
+            includes=sorted(folders | {"."}) if folders != {"."} else [],
+            flags=flags,
+            function=function,
+        )
+
+
+def returning(problem: Problem) -> str:
+    """A `run` that gives the outputs of `solution` in the definition's order."""
+    return _RETURNING.format(names=list(problem.definition.outputs))
+
+
+def _filling(problem: Problem, allocate: str) -> str:
+    definition = problem.definition
+    outputs: dict[object, object] = {}
+    for sizes in map(definition.sizes, problem.workloads):
+        given = [t.dimensions(sizes) for t in definition.inputs.values() if t.shape is not None]
+        wanted = [(t.dimensions(sizes), t.dtype) for t in definition.outputs.values()]
+        if outputs.setdefault(tuple(given), wanted) != wanted:
+            raise incomplete(
+                "the farm passes destinations only where the inputs' shapes decide the outputs'"
+            )
+    return _FILLING.format(outputs=outputs, allocate=allocate)
+
+
+def _content(file: _File, solution: Path | None) -> str:
+    if file.content is not None:
+        return re.sub(r"\r\n?", "\n", file.content.removeprefix("\ufeff"))
+    if not solution:
+        raise Unreadable(f"the solution's {file.path} has no content")
+    return read_text(solution.parent / file.path, may_be_empty=True)

@@ -1,0 +1,171 @@
+"""The JSON formats of FlashInfer-Bench and SOL-ExecBench."""
+
+import json
+import pickle
+
+import pytest
+import torch
+from harness import EXAMPLES, SOFTMAX_TASK, edited, outcome, records_in, run
+from safetensors.torch import save_file
+
+from farm import Submission
+from farm.manifest import candidates_in
+from farm.submission import prepare, read_task
+from farm.tasks.reference import Reference, load_task
+
+EXAMPLE = EXAMPLES / "scaled_add"
+DEFINITION = json.loads((EXAMPLE / "definition.json").read_text())
+WORKLOADS = records_in((EXAMPLE / "workload.jsonl").read_text())
+KERNEL = (EXAMPLE / "kernel.py").read_text()
+IN_TORCH = "def run(x, y, scale):\n    return {'sum': (x.float() + scale * y.float()).bfloat16()}\n"
+
+
+def write(path, *objects):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{json.dumps(item)}\n" for item in objects))
+    return path
+
+
+def problem(folder, workloads=WORKLOADS, **changes):
+    write(folder / "workload.jsonl", *workloads)
+    return write(folder / "definition.json", DEFINITION | changes)
+
+
+def solution(files, name="mine", **spec):
+    spec = {"language": "triton", "entry_point": f"{next(iter(files))}::run"} | spec
+    sources = [{"path": path, "content": text} for path, text in files.items()]
+    return {"name": name, "definition": DEFINITION["name"], "spec": spec, "sources": sources}
+
+
+def read(candidate, task=None):
+    return prepare(Submission(candidate=candidate, task=task), "batch")
+
+
+def with_input(name, given):
+    return [w | {"inputs": w["inputs"] | {name: given}} for w in WORKLOADS]
+
+
+def test_a_problems_folder_stands_for_its_solutions_which_find_their_definition(bench):
+    [path] = candidates_in(EXAMPLE, None)
+    record = bench.verify(path)
+    assert (outcome(record), record.dsl) == ("passed", "triton"), record.feedback
+    assert (record.name, record.target_region) == ("scaled_add_triton", "scaled_add_h192")
+    assert record.l2.shapes == ["rows=1", "rows=33"]
+
+
+def test_a_package_in_flashinfer_benchs_layout_is_judged_on_every_workload(bench, tmp_path):
+    name = DEFINITION["name"]
+    write(tmp_path / f"definitions/add/{name}.json", DEFINITION)
+    traces = [{"definition": name, "workload": w, "solution": None} for w in WORKLOADS]
+    write(tmp_path / f"workloads/add/{name}.jsonl", *traces)
+    files = {
+        "main.py": "from .ops.add import run\n\ndef unused():\n    return nothing\n",
+        "ops/add.py": edited(EXAMPLE / "kernel.py", "triton.cdiv(x.numel(), 2048)", "1"),
+    }
+    record = bench.verify(write(tmp_path / "solutions/add/one_block.json", solution(files)))
+    assert outcome(record) == "rejected L2 numerical"
+    assert "at rows=33" in record.feedback
+
+
+def test_a_cuda_solution_is_built_from_its_files(bench):
+    files = {
+        "main.cu": '#include <torch/extension.h>\n#include "add.h"\n'
+        "void run(torch::Tensor x, torch::Tensor, double, torch::Tensor) { add<<<1, 1>>>(); }\n"
+        'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("run", &run); }\n',
+        "add.h": "__global__ void add() {}\n",
+    }
+    text = json.dumps(solution(files, language=None, languages=["cuda_cpp"], compile_options={}))
+    record = bench.verify(text, EXAMPLE / "definition.json", until="L1")
+    assert (outcome(record), record.dsl) == ("passed", "cuda"), record.feedback
+    assert [kernel.name for kernel in record.l1.kernels] == ["_Z3addv"]
+
+
+def test_stored_and_custom_inputs_keep_their_values_and_random_ones_vary(tmp_path):
+    stored = torch.rand(1, 192).bfloat16()
+    (tmp_path / "blob").mkdir()
+    save_file({"y": stored}, tmp_path / "blob/y.safetensors")
+    given = {"type": "safetensors", "path": "./blob/y.safetensors", "tensor_key": "y"}
+    make = "def make(sizes, device):\n    return {'y': torch.ones(sizes['rows'], 192).bfloat16()}\n"
+    path = problem(
+        tmp_path / "problems/add",
+        [with_input("y", given)[1], with_input("y", {"type": "custom"})[0]],
+        reference=DEFINITION["reference"] + make,
+        custom_inputs_entrypoint="make",
+    )
+    task = load_task(read_task(path))
+    reference = Reference(task, pickle.dumps([]), "cpu", seed=0)
+    small, large = (reference.draw(shape, "times 30", 1) for shape in task.shapes("cpu", None))
+    assert torch.equal(small[1], stored)
+    assert (large[1] == 1).all()
+    assert min(small[0].std(), large[0].std()) > 20
+    x, y, scale = large
+    assert torch.equal(reference.exact(large)[0], x.double() + scale * y.double())
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"axes": {"rows": {"type": "var"}}}, "'hidden' is not a size"),
+        ({"axes": {"hidden": {"type": "var"}}}, "no size for the axis hidden"),
+        ({"axes": {"rows": {"type": "expr", "expression": "9**9**9**9"}}}, "is not a size"),
+        ({"outputs": {"sum": {"shape": ["rows"], "dtype": "float4_e2m1"}}}, "outputs.sum.dtype"),
+        ({"outputs": {"sum": {"shape": ["rows"], "dtype": "int8"}}}, "not ['int8[1]']"),
+        ({"workloads": [{"uuid": "a"}]}, "workload.jsonl, line 1: axes"),
+        (
+            {"workloads": with_input("y", {"type": "safetensors", "path": "y", "tensor_key": "y"})},
+            "a workload needs y",
+        ),
+    ],
+)
+def test_a_bad_definition_is_an_invalid_task_that_names_the_cause(bench, tmp_path, changes, cause):
+    record = bench.verify(IN_TORCH, problem(tmp_path, **changes))
+    assert record.verdict == "invalid_task"
+    assert cause in record.feedback
+
+
+@pytest.mark.parametrize(
+    ("written", "verdict", "cause"),
+    [
+        (solution({"../k.py": KERNEL}), "rejected", "a relative path inside"),
+        (solution({"k.py": KERNEL, "k.py/a": "a"}), "rejected", "two sources have one path"),
+        (solution({"k.py": KERNEL}, entry_point="m.py::run"), "rejected", "m.py, is not among"),
+        (solution({"k.py": None}), "rejected", "k.py has no content"),
+        ({"name": "half"}, "rejected", "definition: Field required"),
+        (solution({"k.py": KERNEL}, languages=["cutile"]), "incomplete", "solutions in cutile"),
+        (solution({"k.cu": "x"}, language="cuda"), "incomplete", "bound by torch"),
+    ],
+)
+def test_a_solution_that_cannot_be_built_says_why(written, verdict, cause):
+    request = read(json.dumps(written), EXAMPLE / "definition.json")
+    assert (request.candidate, request.failure.verdict) == (None, verdict)
+    assert cause in request.failure.feedback
+
+
+def test_a_solution_needs_a_definition(tmp_path):
+    path = write(tmp_path / "s.json", solution({"k.py": KERNEL}))
+    assert "with the definition scaled_add_h192" in read(path).failure.feedback
+    assert "its task is not a definition" in read(path, SOFTMAX_TASK).failure.feedback
+
+
+def test_results_are_exported_as_a_trace_for_each_workload(home, tmp_path):
+    problem(tmp_path, workloads := [w | {"tolerance": {"max_atol": 1}} for w in WORKLOADS])
+    spec = {"language": "python", "destination_passing_style": False}
+    texts = {"right": IN_TORCH, "wrong": IN_TORCH.replace("+", "-"), "broken": "def run(:"}
+    for name, text in texts.items():
+        write(tmp_path / f"{name}.json", solution({"k.py": text}, name, **spec))
+    write(tmp_path / "other.json", solution({"k.py": KERNEL}, "other", language="cutile"))
+    (tmp_path / "quick.yaml").write_text("{l2_inputs: 20, competitive: false, track_all: false}")
+    options = ["--allow-library", "--device=cpu", "--profile", tmp_path / "quick.yaml", "--json"]
+    done = run("farm", "verify", tmp_path, *options, home=home)
+    records = {record["candidate_id"]: record for record in records_in(done.stdout)}
+    done = run("farm", "results", records["right"]["batch_id"], "--traces", home=home)
+
+    traces = {(t["solution"], t["workload"]["uuid"]): t for t in records_in(done.stdout)}
+    statuses = {"right": "PASSED", "wrong": "INCORRECT_NUMERICAL", "broken": "COMPILE_ERROR"}
+    assert {key: trace["evaluation"]["status"] for key, trace in traces.items()} == {
+        (name, w["uuid"]): status for name, status in statuses.items() for w in workloads
+    }
+    assert "other has no traces: it is incomplete" in done.stderr
+    trace, [_, timed] = traces["right", "prefill"], records["right"]["l3"]["shapes"]
+    assert (trace["workload"], timed["shape"]) == (workloads[0], "rows=33")
+    assert trace["evaluation"]["performance"]["latency_ms"] == timed["candidate"]["time_us"] / 1000
