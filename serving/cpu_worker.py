@@ -11,11 +11,17 @@ from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend, CPUAttentio
 from vllm.v1.worker.block_table import BlockTable
 from vllm.v1.worker.cpu_worker import CPUWorker
 
+# vLLM's activations look these up on a CPU, and never call them while custom ops are off.
+_IDLE_OPS = (
+    "silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul", "gelu_new", "gelu_fast", "gelu_quick",
+)  # fmt: skip
+
 
 class TorchCpuWorker(CPUWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         torch.ops._C.init_cpu_memory_env = lambda nodes: None  # type: ignore[attr-defined]
-        torch.ops._C.silu_and_mul = None  # type: ignore[attr-defined]
+        for name in _IDLE_OPS:
+            setattr(torch.ops._C, name, None)
         _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
         cpu_attn._get_attn_isa = lambda *_: "torch"  # It refuses small heads.
         BlockTable.compute_slot_mapping = _compute_slot_mapping

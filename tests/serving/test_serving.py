@@ -68,6 +68,26 @@ def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(tmp_path):
     assert record.l4_throughput_c512 is None
 
 
+@pytest.mark.slow
+def test_a_users_own_region_is_served(tmp_path):
+    (tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
+    source = (
+        "import torch\n"
+        "def run(x):\n"
+        "    gate, up = x.chunk(2, -1)\n"
+        "    return torch.nn.functional.gelu(gate, approximate='tanh') * up\n"
+    )
+    setup = yaml.safe_load((CONFIGS / "serving/tiny-cpu-mlp.yaml").read_text())
+    setup["regions"] = ["gelu_and_mul"]
+    setup["model"] |= {"architectures": ["GemmaForCausalLM"], "model_type": "gemma"}
+    setup["model"]["intermediate_size"] = 256
+    (serving := tmp_path / "gemma.yaml").write_text(yaml.dump(setup))
+    with Farm(tmp_path / "lenient.yaml", serving=serving, device="cpu", allow_library=True) as farm:
+        record = farm.verify(source, EXAMPLES / "tasks/gelu_and_mul.py")
+    assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
+    assert record.l4.kernel_calls >= setup["model"]["num_hidden_layers"]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["silu_and_mul", "fused_add_rms_norm"])
 def test_an_example_has_every_field_measured_on_a_gpu(name):
