@@ -67,24 +67,31 @@ def time_page(home: Home, seeds: list[Record]) -> None:
     MlflowMirror(home).catch_up()
     print(f"MLflow caught up in {time.perf_counter() - start:.0f} s", flush=True)
     command = [str(BIN / "farm"), "ui", "--no-browser", f"--port={free_port()}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui, sync_playwright() as p:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
         try:
             assert ui.stdout
             link = ui.stdout.readline().strip()
-            only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-            browser = p.chromium.launch_persistent_context(
-                tempfile.mkdtemp(dir=home.run),
-                executable_path=shutil.which("chromium"),
-                args=[only_loopback],
-            )
-            for visit in range(1, 8):
-                time.sleep(2)  # For the browser to finish starting, or filling its cache.
-                (page := browser.new_page()).goto(link)
-                shown_ms = page.wait_for_function(SHOWN_AT).json_value()
-                print(f"visit {visit}: runs shown after {shown_ms / 1000:.2f} s")
-                page.close()
+            for _ in range(7):
+                first, again = visit_twice(link)
+                print(f"a new browser shows the runs in {first:.2f} s, and again in {again:.2f} s")
         finally:
             ui.terminate()
+
+
+def visit_twice(link: str) -> list[float]:
+    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    seconds = []
+    with tempfile.TemporaryDirectory() as profile, sync_playwright() as playwright:
+        browser = playwright.chromium.launch_persistent_context(
+            profile, executable_path=shutil.which("chromium"), args=[only_loopback]
+        )
+        for _ in range(2):
+            time.sleep(2)  # For the browser to finish starting, or filling its cache.
+            (page := browser.new_page()).goto(link)
+            seconds.append(page.wait_for_function(SHOWN_AT).json_value() / 1000)
+            page.close()
+        browser.close()
+    return seconds
 
 
 if __name__ == "__main__":
