@@ -7,8 +7,6 @@ from typing import Any
 
 import ray
 
-from farm.tracking.journal import Journal
-
 PAUSE_S = 5
 logger = logging.getLogger(__name__)
 
@@ -16,15 +14,14 @@ logger = logging.getLogger(__name__)
 class Mirror:
     def __init__(self, recorder: Any) -> None:
         self._home = ray.get(recorder.home.remote())
-        self._journal = Journal(self._home)
-        self._mirrored = -1  # The journal's size when MLflow last caught up.
+        self._mirrored = -1  # How much had been written when MLflow last caught up.
         self._error: str | None = None
         self._asked = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
 
     def status(self) -> dict[str, object]:
         self._asked.set()
-        caught_up = self._mirrored == self._journal.size
+        caught_up = self._mirrored == self._written()
         return {"mlflow_caught_up": caught_up, "mlflow_error": self._error}
 
     def prune(self, days: float, dry_run: bool) -> Any:
@@ -32,13 +29,18 @@ class Mirror:
 
         return prune(self._home, days, dry_run=dry_run)
 
+    def _written(self) -> int:
+        """Both files only grow."""
+        files = (self._home.journal, self._home.rollbacks)
+        return sum(path.stat().st_size for path in files if path.exists())
+
     def _follow(self) -> None:
         os.nice(10)
         from farm.tracking.mlflow.mirror import MlflowMirror  # Takes seconds to import.
 
         mirror = None
         while True:
-            if (size := self._journal.size) != self._mirrored:
+            if (size := self._written()) != self._mirrored:
                 try:
                     mirror = mirror or MlflowMirror(self._home)
                     mirror.catch_up()

@@ -59,6 +59,9 @@ class Recorder:
     def champion(self, title: Title) -> Champion | None:
         return self._with_ledger(lambda ledger: ledger.champions.current(title))
 
+    def roll_back(self, record_id: str) -> None:
+        self._with_ledger(lambda ledger: ledger.roll_back(record_id))
+
     def ask(self, question: str, *arguments: Any) -> Any:
         return getattr(Archive(self._home), question)(*arguments)
 

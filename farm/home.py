@@ -55,6 +55,10 @@ class Home:
         return self.root / "bounds.json"
 
     @property
+    def rollbacks(self) -> Path:
+        return self.root / "rollbacks.json"
+
+    @property
     def address(self) -> Path:
         return self.run / "address"
 

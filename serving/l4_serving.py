@@ -15,8 +15,9 @@ from farm.tasks.facts import Place
 from serving import fleet, gate
 from serving.fleet import Engine, Side
 from serving.messages import Generate, Generated, Score, Scored, Trace, Traced
+from serving.package import PACKAGE
 
-OP_NAME = "kernel_farm::region"  # As in plugin.py, which would load torch.
+OP_NAME = f"{PACKAGE}::region"  # As in plugin.py, which would load torch.
 PARITY_SEQUENCES, PARITY_TOKENS = 8, 64
 
 

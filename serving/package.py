@@ -1,25 +1,59 @@
-"""Writing the folder that an engine finds its plugins and its model in."""
+"""Writing the folders that vLLM finds a plugin or a model in."""
 
 import json
+import re
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 from farm.config import ServingSetup
+from farm.record import Record
 from farm.source import Source
-from farm.tasks.facts import Place
+from farm.tasks.facts import Facts, Place
 
 PACKAGE = "kernel_farm_plugin"
+_PROJECT = """[project]
+name = "{name}"
+version = "{version}"
+dependencies = {needs}
+
+[project.entry-points."vllm.general_plugins"]
+{name} = "{name}:register"
+
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+"""
 
 
 def write_plugin(folder: Path, kernel: Source, reference: Source, place: Place) -> None:
     """Installed by putting `folder` on Python's path."""
-    package = folder / PACKAGE
+    _write_package(folder / PACKAGE, kernel, reference, place)
+    _declare(folder, PACKAGE, "vllm.general_plugins", f"{PACKAGE}:register")
+
+
+def export_plugin(folder: Path, record: Record, kernel: Source, facts: Facts) -> None:
+    """Installed by pip. A task's later champion has the same name, and so takes its place."""
+    assert facts.place
+    words = re.findall(r"[a-z0-9]+", str(record.target_region).lower())
+    name = "_".join([PACKAGE, *words])
+    _write_package(folder / name, kernel, facts.reference, facts.place)
+    (folder / name / "record.json").write_text(record.model_dump_json(indent=2), "utf-8")
+    # A user's region imports the farm, and its file is the plugin's reference.
+    needs = ["vllm", *(["kernel-farm"] if record.task_sha256 else [])]
+    project = _PROJECT.format(
+        name=name,
+        version=f"{record.timestamp:%Y%m%d.%H%M%S}",
+        needs=json.dumps([f"{package}=={record.versions[package]}" for package in needs]),
+    )
+    (folder / "pyproject.toml").write_text(project)
+
+
+def _write_package(package: Path, kernel: Source, reference: Source, place: Place) -> None:
     kernel.write(package / "kernel")
     shutil.copyfile(Path(__file__).with_name("plugin.py"), package / "__init__.py")
-    (package / "reference.py").write_text(reference.text)
+    (package / "reference.py").write_text(reference.text, "utf-8")
     (package / "place.json").write_text(json.dumps(asdict(place)))
-    _declare(folder, PACKAGE, "vllm.general_plugins", f"{PACKAGE}:register")
 
 
 def write_model(folder: Path, setup: ServingSetup) -> None:

@@ -5,6 +5,7 @@ It is copied into a package beside the kernel, its reference and place.json, and
 
 import importlib
 import json
+import os
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -12,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from vllm import envs
 
 HERE = Path(__file__).parent
-OP_NAME = "kernel_farm::region"
+OP_NAME = f"{__name__}::region"  # Plugins for several regions may be installed together.
 
 
 @cache
@@ -26,7 +28,7 @@ def _reference() -> Callable[..., Any]:
 def _kernel() -> Any:
     """Imported on first use: vLLM loads plugins in its front end too, which does the measuring."""
     sys.path.append(str(HERE / "kernel"))
-    return importlib.import_module("_candidate")
+    return importlib.import_module(f"{__name__}.kernel._candidate")
 
 
 def _outputs(result: Any) -> list[torch.Tensor]:
@@ -45,13 +47,22 @@ def _shapes(tensors: list[torch.Tensor], scalars: list[float]) -> list[torch.Ten
     return _outputs(_reference()(*tensors, *scalars))
 
 
+def _use_own_cache() -> None:
+    """vLLM's cache key knows no plugins, so it would load a model compiled without this one."""
+    if __name__ not in (root := Path(envs.VLLM_CACHE_ROOT)).parts:
+        os.environ["VLLM_CACHE_ROOT"] = str(root / __name__)
+
+
+@cache
 def register() -> None:
+    _use_own_cache()
     place = json.loads((HERE / "place.json").read_text())
     # As a custom op, the kernel is opaque to torch.compile and is captured in CUDA graphs.
     # `torch.library.custom_op` would add more to each call than a small kernel takes.
     torch.library.define(OP_NAME, "(Tensor[] tensors, float[] scalars) -> Tensor[]")
     torch.library.impl(OP_NAME, "default", _run)
     torch.library.register_fake(OP_NAME, _shapes)
+    region = getattr(torch.ops, __name__).region
     module, _, name = place["layer"].partition(":")
     layer = getattr(importlib.import_module(module), name)
     shipped_forward = layer.forward
@@ -67,7 +78,7 @@ def register() -> None:
         tensors = [tensor.reshape(-1, tensor.shape[-1]).contiguous() for tensor in given]
         tensors += [value.data for value in extra if isinstance(value, torch.Tensor)]
         scalars = [value for value in extra if not isinstance(value, torch.Tensor)]
-        flat = torch.ops.kernel_farm.region(tensors, scalars)
+        flat = region(tensors, scalars)
         outputs = [output.view(*given[0].shape[:-1], output.shape[-1]) for output in flat]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from farm.cli import (
+    champion,
     constraints,
     doctor,
     down,
@@ -48,8 +49,8 @@ def main() -> None:
     app.info.help = "Verify GPU kernels: parse, compile, check, benchmark and serve."
     commands = (
         verify.verify, results.results, show.show, leaderboard.leaderboard, funnel.funnel,
-        constraints.constraints, export.export, ui.ui, prune.prune, regions.regions, doctor.doctor,
-        up.up, status.status, down.down,
+        constraints.constraints, champion.champion, export.export, ui.ui, prune.prune,
+        regions.regions, doctor.doctor, up.up, status.status, down.down,
     )  # fmt: skip
     for command in commands:
         app.command()(command)

@@ -6,6 +6,7 @@ from farm.home import Home
 from farm.record import Record
 from farm.source import Source
 from farm.tracking import index
+from farm.tracking.champions import promotions
 from farm.tracking.constraints import constraints
 from farm.tracking.funnel import Funnel, funnel
 from farm.tracking.journal import Journal
@@ -35,6 +36,9 @@ class Archive:
     def leaderboard(self, task: str | None, batch_id: str | None, top: int) -> pl.DataFrame:
         everything = index.scan(self._home)
         return leaderboard(_narrowed(everything, task, batch_id), everything, top)
+
+    def promotions(self, task: str) -> pl.DataFrame:
+        return promotions(self._rows(task))
 
     def constraints(self, task: str) -> pl.DataFrame:
         return constraints(self._rows(task), self._journal)

@@ -1,4 +1,4 @@
-"""The champion of each task, hardware and serving set-up: its latest promoted record."""
+"""The champion of each task, hardware and serving set-up: its latest promotion that stands."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,12 @@ import polars as pl
 from farm.job import Champion
 from farm.record import Record
 from farm.tracking.journal import Journal
+
+_HISTORY = (
+    "target_region", "task_sha256", "hardware", "serving", "candidate_id", "record_id",
+    "candidate_path", "timestamp", "champion_id", "l3_speedup_vs_baseline",
+    "l4_speedup_vs_baseline", "l4_speedup_ci_lower", "l4_speedup_ci_upper",
+)  # fmt: skip
 
 
 class Title(NamedTuple):
@@ -22,7 +28,22 @@ def title_of(record: Record) -> Title:
 
 
 def reigning(rows: pl.LazyFrame) -> pl.LazyFrame:
-    return rows.filter("promoted").sort("offset").unique(Title._fields, keep="last")
+    standing = rows.filter("promoted").filter(~pl.col("rolled_back"))
+    return standing.sort("offset").unique(Title._fields, keep="last")
+
+
+def promotions(rows: pl.LazyFrame) -> pl.DataFrame:
+    """Each title's history, with the latest first."""
+    champions = reigning(rows).select("offset").collect().to_series().implode()
+    standing = (
+        pl.when(pl.col("offset").is_in(champions))
+        .then(pl.lit("champion"))
+        .when("rolled_back")
+        .then(pl.lit("rolled back"))
+        .otherwise(pl.lit("beaten"))
+    )
+    ordered = rows.filter("promoted").sort(*Title._fields, -pl.col("offset"))
+    return ordered.select(*_HISTORY, standing=standing).collect()
 
 
 class Champions:

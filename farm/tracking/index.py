@@ -17,6 +17,7 @@ from farm.drafts import draft_of
 from farm.home import Home
 from farm.locks import lock
 from farm.record import Record
+from farm.tracking.rollbacks import rollbacks
 
 MIN_PART_BYTES, MAX_PART_BYTES = 2**22, 2**26  # Of the journal. What is left is parsed each time.
 _FINGERPRINT_BYTES = 2**14
@@ -51,6 +52,11 @@ _VERSION = hashlib.sha256(str(_SCHEMA).encode()).digest()
 
 def scan(home: Home) -> pl.LazyFrame:
     """A row for each record, in order. `task` identifies its task, and `offset` its line."""
+    taken_back = pl.Series(list(rollbacks(home)), dtype=pl.String).implode()
+    return _scan(home).with_columns(rolled_back=pl.col("record_id").is_in(taken_back))
+
+
+def _scan(home: Home) -> pl.LazyFrame:
     frames = [_rows([], 0).lazy()]
     if not home.journal.exists():
         return frames[0]

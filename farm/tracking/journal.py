@@ -13,10 +13,6 @@ class Journal:
     def __init__(self, home: Home) -> None:
         self.home = home
 
-    @property
-    def size(self) -> int:
-        return self.home.journal.stat().st_size if self.home.journal.exists() else 0
-
     def seal(self) -> None:
         """A crash may have torn the last line, which must not take the next one with it."""
         with self.home.journal.open("ab+") as file:
@@ -45,10 +41,8 @@ class Journal:
         if path.exists() and not durably:
             path.touch()
             return
-        with draft_of(path) as draft, draft.open("w", encoding="utf-8") as file:
-            print(source.model_dump_json(), file=file, flush=True)
-            if durably:
-                os.fsync(file.fileno())
+        with draft_of(path, durably=durably) as draft:
+            draft.write_text(source.model_dump_json() + "\n", "utf-8")
 
     def source(self, sha256: str | None) -> Source | None:
         """None once it has been pruned."""

@@ -15,11 +15,12 @@ _SHOWN = (
 
 
 def contenders(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Those found right. A replay does not count, as its seed was no secret."""
+    """Those found right, and not rolled back. A replay's seed was no secret, so it is left out."""
     return rows.filter(
         pl.col("l2_pass"),
         pl.col("verdict").is_in(["promoted", "passed", "incomplete"]),
         pl.col("replay_of").is_null(),
+        ~pl.col("rolled_back"),
     )
 
 

@@ -17,6 +17,7 @@ from farm.tracking.constraints import ConstraintCounts
 from farm.tracking.inbox import Inbox
 from farm.tracking.journal import Journal
 from farm.tracking.lessons import lesson_of
+from farm.tracking.rollbacks import add_rollback
 
 
 class Outcome(NamedTuple):
@@ -43,7 +44,7 @@ class Ledger:
         return [record or self._constraints.of(task) for (_, task), record in pairs]
 
     def record(self, outcomes: list[Outcome]) -> list[Record | None]:
-        """None, with nothing written, for a winner whose rival has since been beaten."""
+        """None, with nothing written, for a winner whose rival is no longer the champion."""
         new: dict[str, Record] = {}
         answers = []
         for outcome in outcomes:
@@ -54,6 +55,10 @@ class Ledger:
             answers.append(record)
         self.inbox.settle(dict(zip(new, self._journal.append(list(new.values())), strict=True)))
         return answers
+
+    def roll_back(self, record_id: str) -> None:
+        add_rollback(self._journal.home, record_id)
+        self.champions = Champions(self._journal, index.scan(self._journal.home))
 
     def _conclude(self, outcome: Outcome) -> Record | None:
         record = outcome.record

@@ -23,10 +23,18 @@ class MlflowMirror:
         self._runs = RunLogger(self._store, self._journal)
         digest = hashlib.sha256(home.tracking_uri.encode()).hexdigest()[:12]
         self._cursor = home.root / f"mlflow-{digest}.offset"
+        self._rolled_back: set[int] = set()
 
     def catch_up(self) -> None:
-        start = int(self._cursor.read_text() or 0) if self._cursor.exists() else 0
         rows = index.scan(self._home)
+        self._log_new(rows)
+        taken_back = rows.filter("promoted").filter("rolled_back").select("offset").collect()
+        for offset in set(taken_back["offset"]) - self._rolled_back:
+            self._runs.roll_back(self._journal.at([offset])[0], rows)
+            self._rolled_back.add(offset)
+
+    def _log_new(self, rows: pl.LazyFrame) -> None:
+        start = int(self._cursor.read_text() or 0) if self._cursor.exists() else 0
         columns = ("offset", "task", "batch_id", "track_all", "promoted")
         new = rows.filter(pl.col("offset") >= start).select(columns).collect()
         if new.is_empty():

@@ -31,6 +31,20 @@ def crown(client: MlflowClient, record: Record, run: Any, deposed: Record | None
     client.set_registered_model_alias(name, ALIAS, versions[0].version)
 
 
+def hand_over(client: MlflowClient, former: Record, heir: Record | None) -> None:
+    """With no heir the baseline is the champion again, and no version has the alias."""
+    name = model_name(former)
+    versions = {
+        v.tags.get("record_id"): v for v in client.search_model_versions(f"name = '{name}'")
+    }
+    if version := versions.get(former.record_id):
+        client.set_model_version_tag(name, version.version, "rolled_back", "true")
+    if heir and (version := versions.get(heir.record_id)):
+        client.set_registered_model_alias(name, ALIAS, version.version)
+    elif versions:
+        client.delete_registered_model_alias(name, ALIAS)
+
+
 def _lineage(record: Record, deposed: Record | None) -> str:
     """A description is Markdown, so none of a user's text goes into it."""
     rival = f"the champion {deposed.record_id}" if deposed else "the baseline"

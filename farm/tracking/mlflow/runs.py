@@ -9,6 +9,7 @@ import polars as pl
 from mlflow.entities import Metric, Param
 
 from farm.record import Record
+from farm.tracking.champions import reigning, title_of
 from farm.tracking.journal import Journal
 from farm.tracking.mlflow import registry
 from farm.tracking.mlflow.artifacts import write_artifacts
@@ -46,6 +47,17 @@ class RunLogger:
             self._crown(record, run, rival)
         self._client.set_terminated(run.info.run_id, end_time=millis)
 
+    def roll_back(self, record: Record, rows: pl.LazyFrame) -> None:
+        self._set_standing(record, "- (rolled back)")
+        same_title = pl.all_horizontal(
+            pl.col(name).eq_missing(value) for name, value in title_of(record)._asdict().items()
+        )
+        offsets = reigning(rows).filter(same_title).select("offset").collect()["offset"]
+        heir = next(iter(self._journal.at(offsets)), None)
+        if heir:
+            self._set_standing(heir, registry.ALIAS)
+        registry.hand_over(self._client, record, heir)
+
     def _champion_of(self, record: Record, rows: pl.LazyFrame) -> Record | None:
         if not record.champion_id:
             return None
@@ -55,10 +67,13 @@ class RunLogger:
     def _crown(self, record: Record, run: Any, deposed: Record | None) -> None:
         registry.crown(self._client, record, run, deposed)
         if deposed:
-            experiment_id = self._store.experiment(experiment_name(deposed))
-            if former := self._store.run_with(experiment_id, "record_id", deposed.record_id):
-                self._client.set_tag(former.info.run_id, "standing", _standing(deposed))
+            self._set_standing(deposed, _standing(deposed))
         self._client.set_tag(run.info.run_id, "standing", registry.ALIAS)
+
+    def _set_standing(self, record: Record, standing: str) -> None:
+        experiment_id = self._store.experiment(experiment_name(record))
+        if run := self._store.run_with(experiment_id, "record_id", record.record_id):
+            self._client.set_tag(run.info.run_id, "standing", standing)
 
 
 def _standing(record: Record) -> str:

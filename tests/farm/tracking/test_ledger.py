@@ -88,6 +88,24 @@ def test_the_latest_promotion_holds_each_title_across_a_restart(store):
     assert champions.current(title_of(elsewhere)).record_id == "elsewhere"
 
 
+def test_a_rollback_restores_the_former_champion_and_then_the_baseline(store):
+    ledger = Ledger(store)
+    old, _ = ledger.record(
+        [outcome_of("old", 1.1, won=True), outcome_of("new", 2, won=True, champion_id="old")]
+    )
+    journal = store.journal.read_bytes()
+    for _ in range(2):
+        ledger.roll_back("new")
+    for champions in (ledger.champions, Ledger(store).champions):
+        assert champions.current(title_of(old)).record_id == "old"
+    assert ledger.record([outcome_of("late", 3, won=True, champion_id="new")]) == [None]
+    board = Archive(store).leaderboard("rms_norm", None, 5)
+    assert board.select("record_id", "champion").rows() == [("old", True)]
+    ledger.roll_back("old")
+    assert ledger.champions.current(title_of(old)) is None
+    assert store.journal.read_bytes() == journal
+
+
 def test_a_submission_is_told_how_many_constraints_its_task_has(store):
     ledger = Ledger(store)
     ledger.record([rejected("a", "stale", "1"), rejected("b", "stale", "2")])

@@ -93,6 +93,25 @@ def test_each_record_and_champion_arrives_once_and_the_champion_sorts_first(stor
         assert {"tags", "latest_metrics"} <= analysed
 
 
+def test_the_alias_and_the_standing_follow_rollbacks(store, client):
+    ledger, mirror = Ledger(store), MlflowMirror(store)
+    ledger.record(
+        [outcome_of("old", 1.1, won=True), outcome_of("new", 2, won=True, champion_id="old")]
+    )
+
+    def after_rolling_back(record_id):
+        ledger.roll_back(record_id)
+        mirror.catch_up()
+        MlflowMirror(store).catch_up()
+        aliases = client.get_registered_model("rms_norm.H100-80GB").aliases
+        runs = runs_of(client, "rms_norm")
+        first, *_ = runs
+        return list(map(int, aliases.values())), runs["old"].data.tags["standing"], first
+
+    assert after_rolling_back("new") == ([1], "champion", "old")
+    assert after_rolling_back("old")[:2] == ([], "- (rolled back)")
+
+
 def test_rl_sends_summaries_and_bests_and_pruning_keeps_bests_and_champions(store, client):
     ledger, mirror = Ledger(store), MlflowMirror(store)
 

@@ -1,0 +1,21 @@
+"""The promotions that have been taken back. Their records stay in the journal as they were."""
+
+from datetime import UTC, datetime
+
+from pydantic import TypeAdapter
+
+from farm.drafts import draft_of
+from farm.home import Home
+
+_TIMES = TypeAdapter(dict[str, datetime])
+
+
+def rollbacks(home: Home) -> dict[str, datetime]:
+    """When each was, by its record's id."""
+    return _TIMES.validate_json(home.rollbacks.read_bytes()) if home.rollbacks.exists() else {}
+
+
+def add_rollback(home: Home, record_id: str) -> None:
+    times = {record_id: datetime.now(UTC)} | rollbacks(home)
+    with draft_of(home.rollbacks, durably=True) as draft:
+        draft.write_bytes(_TIMES.dump_json(times))
