@@ -89,8 +89,8 @@ class BenchPool:
         self._sittings[job.id] = judge, held
         return await self._watched(job, "L2", "correctness", job, autotuned)
 
-    async def benchmark(self, job: Job) -> BenchmarkResult:
-        return await self._watched(job, "L3", "benchmark")
+    async def benchmark(self, job: Job, autotuned: bool) -> BenchmarkResult:
+        return await self._watched(job, "L3", "benchmark", autotuned)
 
     async def serve(self, job: Job, benchmark: BenchmarkResult) -> ServingResult:
         await self._dismiss_judge(job.id)

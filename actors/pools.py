@@ -131,15 +131,16 @@ class Pools:
             raise
 
     async def run(self, level: Level, job: Job, record: Record) -> LevelResult:
+        autotuned = bool(record.l1 and record.l1.autotuned)
         match level:
             case "L0":
                 return parse(job) if job.text_fault else await self._compiler.parse.remote(job)
             case "L1":
                 return await self._compiler.compile.remote(job)
             case "L2":
-                return await self._correctness(job, bool(record.l1 and record.l1.autotuned))
+                return await self._correctness(job, autotuned)
             case "L3":
-                return await self._on_the_device(self._bench.benchmark.remote(job))
+                return await self._on_the_device(self._bench.benchmark.remote(job, autotuned))
             case "L4":
                 return await self._on_the_device(self._bench.serve.remote(job, record.l3))
 

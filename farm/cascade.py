@@ -6,7 +6,7 @@ from dataclasses import replace
 from farm.errors import LEVELS, Level
 from farm.job import Job
 from farm.record import Record
-from farm.results import BenchmarkResult, LevelResult, ServingResult
+from farm.results import LevelResult
 
 
 async def run_cascade(
@@ -21,5 +21,4 @@ async def run_cascade(
             record.fail(replace(failure, level=failure.level or level))
             return False
         record.set_passed(level, True)
-    wins = isinstance(result, BenchmarkResult | ServingResult) and result.wins
-    return wins and level == final_gate and record.replay_of is None  # Its seed was no secret.
+    return bool(record.confirmation and record.confirmation.holds)

@@ -1,6 +1,7 @@
 """Profiles, serving set-ups, and the options that a caller chooses."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -16,6 +17,7 @@ from pydantic import (
     field_validator,
 )
 
+from farm import pretrained
 from farm.errors import FarmError, Level, explain
 
 CONFIGS = Path(__file__).parent / "configs"
@@ -27,6 +29,7 @@ Arch = Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120"]
 Baseline = Literal["default", "eager", "compile"]
 Priority = Literal["low", "normal", "high"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+_HUB_ID = r"\w[\w.-]*/[\w.-]+"
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # As in Ray and Kubernetes.
 _LabelKey = Annotated[str, Field(pattern=rf"^([a-z0-9.-]+/)?{_LABEL}$")]
 _LabelValue = Annotated[str, Field(pattern=rf"^{_LABEL}$")]
@@ -78,11 +81,13 @@ class Architecture(Config):
 class ServingSetup(Config):
     name: str
     device: Device
-    regions: list[str]
+    regions: list[str] | None = None  # None for every region.
     model: Architecture
+    weights: str | None = None  # An absolute folder, or a Hugging Face id. None for seeded ones.
     engine: dict[str, JsonValue]
-    engine_gib: PositiveFloat
+    engine_gib: PositiveFloat  # Beyond what `weights` take.
     engines_per_side: int = Field(ge=2)
+    engines_to_confirm: int = Field(default=4, ge=2)
     prompt_tokens: PositiveInt
     output_tokens: int = Field(ge=2)
     runs: dict[PositiveInt, Annotated[int, Field(ge=5)]]
@@ -99,6 +104,12 @@ class ServingSetup(Config):
         if PRIMARY_CONCURRENCY not in runs:
             raise ValueError(f"must include concurrency {PRIMARY_CONCURRENCY}")
         return runs
+
+
+class _Pretrained(Config):
+    model_config = ConfigDict(extra="allow")
+    device: Device
+    weights: str
 
 
 class Options(Config):
@@ -119,23 +130,54 @@ class Options(Config):
         return min(self.until, self.profile.until)
 
     def setup_for(self, region: str | None, device: Device) -> ServingSetup | None:
-        return next((s for s in self.serving if s.device == device and region in s.regions), None)
+        setups = (s for s in self.serving if s.device == device and region)
+        return next((s for s in setups if s.regions is None or region in s.regions), None)
 
 
 def load_options(
     profile: str | Path, serving: str | Path | None = None, track_all: bool = False, **chosen: Any
 ) -> Options:
     names = [serving] if serving else _built_in("serving")
-    setups = [validated(ServingSetup, _read("serving", n), f"serving set-up {n}") for n in names]
+    setups = [setup for name in names for setup in _load_setups(name)]
     values = {"profile": _load_profile(profile, track_all), "serving": setups, **chosen}
     return validated(Options, values, "option")
 
 
+def _load_setups(name: str | Path) -> list[ServingSetup]:
+    """A model that is named by itself gets a set-up for each device."""
+    path = Path(name)
+    on_the_hub = re.fullmatch(_HUB_ID, str(name)) and path.suffix not in (".yaml", ".yml")
+    if name not in _built_in("serving") and (path.is_dir() or (on_the_hub and not path.exists())):
+        own = {"name": path.resolve().name, "weights": str(name)}
+        given = [_with_weights(own | {"device": device}, Path()) for device in get_args(Device)]
+    else:
+        values = _read("serving", name)
+        given = [_with_weights(values, path.parent) if values.get("weights") else values]
+    return [validated(ServingSetup, values, f"serving set-up {name}") for values in given]
+
+
+def _with_weights(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The model's own config.json and the device's defaults fill in what is not given."""
+    given = validated(_Pretrained, values, f"serving set-up {values['name']}")
+    local = folder / Path(given.weights).expanduser()
+    weights = str(local.resolve()) if local.is_dir() else given.weights
+    defaults = yaml.safe_load((CONFIGS / "pretrained.yaml").read_bytes())[given.device]
+    values = _merged(defaults | {"model": pretrained.read_config(weights)}, values)
+    setup = validated(ServingSetup, values | {"weights": weights}, f"model {given.weights}")
+    tokens = setup.prompt_tokens + setup.output_tokens
+    cache = pretrained.cache_bytes(values["model"], max(setup.runs), tokens)
+    sized = {"kv_cache_memory_bytes": cache} | setup.engine
+    gib = setup.engine_gib + (0 if "engine_gib" in given.model_fields_set else cache / 2**30)
+    return setup.model_dump() | {"engine": sized, "engine_gib": gib}
+
+
+def _merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    both = (key for key, value in given.items() if type(value) is type(defaults.get(key)) is dict)
+    return defaults | given | {key: defaults[key] | given[key] for key in both}
+
+
 def _load_profile(name: str | Path, track_all: bool) -> Profile:
-    values = _read("profiles", "full")
-    for key, value in _read("profiles", name).items():
-        nested = isinstance(value, dict) and isinstance(values.get(key), dict)
-        values[key] = values[key] | value if nested else value
+    values = _merged(_read("profiles", "full"), _read("profiles", name))
     return validated(
         Profile, values | {"track_all": True} if track_all else values, f"profile {name}"
     )

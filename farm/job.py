@@ -57,6 +57,11 @@ class Job:
         )
 
     @property
+    def may_be_promoted(self) -> bool:
+        """A replay's seed was no secret."""
+        return self.options.profile.competitive and self.seed is None
+
+    @property
     def limits(self) -> Limits:
         """The profile's, and on top of them the memory that the task itself needs."""
         limits, facts = self.options.profile.limits, self.facts

@@ -11,6 +11,7 @@ from farm.errors import ErrorClass, Failure, Level, Verdict
 from farm.results import (
     BenchmarkResult,
     CompileResult,
+    Confirmation,
     CorrectnessResult,
     LevelResult,
     ServingResult,
@@ -102,6 +103,11 @@ class Record(BaseModel):
     @property
     def task_key(self) -> str | None:
         return self.task_sha256 or self.target_region
+
+    @property
+    def confirmation(self) -> Confirmation | None:
+        last = self.l4 or self.l3
+        return last.confirmation if last else None
 
     def passed(self, level: Level) -> bool | None:
         return getattr(self, f"{level.lower()}_pass")

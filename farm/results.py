@@ -16,14 +16,33 @@ class Measured(BaseModel):
 
 
 class Interval(Measured):
-    """A ratio with its 95% confidence interval."""
+    """A ratio with its confidence interval."""
 
     value: float
     lower: float
     upper: float
+    confidence: float = 0.95
 
     def __str__(self) -> str:
-        return f"{self.value:.3f} (95% CI {self.lower:.3f} to {self.upper:.3f})"
+        return f"{self.value:.3f} ({self.confidence:.0%} CI {self.lower:.3f} to {self.upper:.3f})"
+
+
+class Confirmation(Measured):
+    """A winner's second measurement, in new processes. It counts against no budget."""
+
+    seconds: float
+    speedup_vs_baseline: Interval
+    speedup_vs_champion: Interval
+
+    @property
+    def holds(self) -> bool:
+        return min(self.speedup_vs_baseline.lower, self.speedup_vs_champion.lower) > 1
+
+    def __str__(self) -> str:
+        return (
+            f"{'confirmed' if self.holds else 'not confirmed'}: {self.speedup_vs_champion} against "
+            f"the champion, and {self.speedup_vs_baseline} against the baseline"
+        )
 
 
 class LevelResult(Measured):
@@ -131,6 +150,7 @@ class BenchmarkResult(LevelResult):
     ncu_missing: str | None = None
     flags: list[str] = []
     wins: bool = False
+    confirmation: Confirmation | None = None
 
 
 class ServingRun(Measured):
@@ -165,3 +185,5 @@ class ServingResult(LevelResult):
     parity_limit: float | None = None
     flags: list[str] = []
     wins: bool = False
+    confirmation: Confirmation | None = None
+    confirmation_runs: list[ServingRun] = []

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import ray
 from ray import serve
@@ -22,11 +23,12 @@ from serving import APPLICATION_PREFIX
 from serving.deployment import engine_application
 from serving.messages import StartEngine
 from serving.package import write_model, write_plugin
+from serving.waves import Side, Wave
 
-# The control runs the region in float64: a second honest implementation, to measure parity by.
-Side = Role | Literal["control"]
-_IN_FLOAT64 = """
+_CALLED = "region-was-called"
+_IN_FLOAT64 = f"""
 def run(*arguments):
+    open({_CALLED!r}, "w").close()
     wanted = reference(*arguments)
     exact = reference(*(a.double() if torch.is_tensor(a) else a for a in arguments))
     if torch.is_tensor(exact):
@@ -60,7 +62,13 @@ class Engine:
     side: Side
     number: int
     handle: Any
+    scratch: Path
     last_chance: bool  # Anything may kill one of vLLM's processes, so a first failure is retried.
+
+    @property
+    def met_the_region(self) -> bool:
+        """Only the control tells."""
+        return (self.scratch / _CALLED).exists()
 
     def send(self, request: object, schema: type[R], seconds: float) -> Any:
         return self.handle.ask.remote(request, schema, seconds)
@@ -78,12 +86,21 @@ class Engine:
         return self.receive(self.send(request, schema, seconds))
 
 
+def engine_gib(setup: ServingSetup, weights: list[Path]) -> float:
+    """The CPU's worker keeps a float32 copy of the weights as well."""
+    return setup.engine_gib + _gib(weights) * (3 if setup.device == "cpu" else 1)
+
+
+def _gib(files: list[Path]) -> float:
+    return sum(path.stat().st_size for path in files) / 2**30
+
+
 @contextmanager
 def running(
-    job: Job, setup: ServingSetup, place: Place, members: list[tuple[Side, int]], seconds: float
+    job: Job, setup: ServingSetup, place: Place, weights: list[Path], members: Wave, seconds: float
 ) -> Iterator[list[Engine]]:
     node_id = ray.get_runtime_context().get_node_id()
-    cells = [_cell(job, setup, place, side, number) for side, number in members]
+    cells = [_cell(job, setup, place, weights, side, number) for side, number in members]
     targets = [
         serve.RunTarget(
             engine_application(job.site, cell, node_id),
@@ -96,8 +113,8 @@ def running(
     try:
         handles = serve.run_many(targets)
         engines = [
-            Engine(*member, handle, job.alone)
-            for member, handle in zip(members, handles, strict=True)
+            Engine(*member, handle, cell.scratch, job.alone)
+            for member, handle, cell in zip(members, handles, cells, strict=True)
         ]
         starts = [
             (engine, engine.send(StartEngine(_arguments(job, setup, engine, cell)), Done, seconds))
@@ -114,10 +131,12 @@ def running(
             serve.delete(target.name)
 
 
-def _cell(job: Job, setup: ServingSetup, place: Place, side: Side, number: int) -> Cell:
+def _cell(
+    job: Job, setup: ServingSetup, place: Place, weights: list[Path], side: Side, number: int
+) -> Cell:
     folder = job.site.folder(job.id) / f"engine-{side}-{number}"
     files, scratch = folder / "files", folder / "scratch"
-    write_model(files, setup)
+    write_model(files, setup, weights)
     scratch.mkdir()
     reference = job.facts.reference
     role: Role = "baseline" if side == "control" else side
@@ -133,11 +152,11 @@ def _cell(job: Job, setup: ServingSetup, place: Place, side: Side, number: int) 
     return replace(
         cell,
         scratch=scratch,
-        readable=[files],
+        readable=[files, *(path.resolve() for path in weights)],
         writable=[cell.scratch],
         environment=environment,
         limits=cell.limits.model_copy(
-            update={"memory_gib": cell.limits.memory_gib + _HOST_MEMORY_GIB}
+            update={"memory_gib": cell.limits.memory_gib + _HOST_MEMORY_GIB + _gib(weights)}
         ),
     )
 
@@ -146,7 +165,7 @@ def _arguments(job: Job, setup: ServingSetup, engine: Engine, cell: Cell) -> dic
     return {
         "model": str(cell.readable[0]),
         "dtype": "bfloat16",
-        "load_format": "dummy",
+        "load_format": "safetensors" if setup.weights else "dummy",
         "worker_extension_cls": "serving.worker.Tracer",
         "skip_tokenizer_init": True,
         "enable_prefix_caching": False,

@@ -4,14 +4,14 @@ import math
 import statistics
 from collections import defaultdict
 
-from farm.levels.intervals import engine_speedup, is_regression
-from farm.results import ConcurrencyResult, ServingRun, primary
+from farm.levels.intervals import CONFIDENCE, CONFIRMING_CONFIDENCE, engine_speedup, is_regression
+from farm.results import ConcurrencyResult, Confirmation, ServingRun, primary
 
 PARITY_FACTOR = 3  # Times the distance between two honest implementations.
 MIN_PARITY_LIMIT = 2**-8  # One bfloat16 step of a logit near 1, should those two agree exactly.
 
 
-def compare(runs: list[ServingRun]) -> list[ConcurrencyResult]:
+def compare(runs: list[ServingRun], confidence: float = CONFIDENCE) -> list[ConcurrencyResult]:
     rates: dict[tuple[int, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         rates[run.concurrency, run.side][run.engine].append(run.tokens_per_s)
@@ -25,8 +25,8 @@ def compare(runs: list[ServingRun]) -> list[ConcurrencyResult]:
             ConcurrencyResult(
                 concurrency=concurrency,
                 tokens_per_s=statistics.geometric_mean(rate for engine in own for rate in engine),
-                speedup_vs_baseline=engine_speedup(own, baseline),
-                speedup_vs_champion=engine_speedup(own, champion or baseline),
+                speedup_vs_baseline=engine_speedup(own, baseline, confidence),
+                speedup_vs_champion=engine_speedup(own, champion or baseline, confidence),
             )
         )
     return results
@@ -48,6 +48,15 @@ def wins(results: list[ConcurrencyResult]) -> bool:
     lead = primary(results)
     no_loss = regression(results, noise_floor=0) is None
     return no_loss and lead.speedup_vs_baseline.lower > 1 and lead.speedup_vs_champion.lower > 1
+
+
+def confirmation(runs: list[ServingRun], seconds: float) -> Confirmation:
+    lead = primary(compare(runs, CONFIRMING_CONFIDENCE))
+    return Confirmation(
+        seconds=seconds,
+        speedup_vs_baseline=lead.speedup_vs_baseline,
+        speedup_vs_champion=lead.speedup_vs_champion,
+    )
 
 
 def distance(a: list[float | None], b: list[float | None]) -> float:

@@ -3,26 +3,29 @@
 import math
 import random
 import time
+from contextlib import AbstractContextManager
 
 import numpy as np
 
+from farm import pretrained
 from farm.config import PRIMARY_CONCURRENCY, ServingSetup
-from farm.errors import Halt, incomplete, rejection
+from farm.errors import FarmError, Halt, incomplete, rejection
 from farm.hardware import free_bytes
 from farm.job import Job
 from farm.results import BenchmarkResult, ServingResult, ServingRun, primary
 from farm.tasks.facts import Place
-from serving import fleet, gate
-from serving.fleet import Engine, Side
+from serving import fleet, gate, waves
+from serving.fleet import Engine
 from serving.messages import Generate, Generated, Score, Scored, Trace, Traced
 from serving.package import PACKAGE
+from serving.waves import Side, Wave
 
 OP_NAME = f"{PACKAGE}::region"  # As in plugin.py, which would load torch.
 PARITY_SEQUENCES, PARITY_TOKENS = 8, 64
 
 
 def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
-    result, start = ServingResult(), time.monotonic()
+    result = ServingResult()
     try:
         if not (job.setup and job.facts.place):
             raise incomplete(
@@ -31,7 +34,6 @@ def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
         _Comparison(job, job.setup, job.facts.place, benchmark, result).run()
     except Halt as halt:
         result.failure = halt.failure
-    result.seconds = time.monotonic() - start
     return result
 
 
@@ -49,19 +51,34 @@ class _Comparison:
         # Any one request may take the whole budget, but the candidate's runs share theirs.
         self.allowance = job.budget("L4").seconds
         self.candidate_left = self.allowance
+        self.quiz = Score(self._prompts(PARITY_SEQUENCES, PARITY_TOKENS))
+        self.scores: dict[Side, list[float | None]] = {}
+        try:
+            self.weights = pretrained.weight_files(setup.weights) if setup.weights else []
+        except FarmError as error:
+            raise incomplete(f"on the node that serves it, {error}") from None
 
     def run(self) -> None:
+        result, began = self.result, time.monotonic()
+        try:
+            self._compare()
+        finally:
+            result.seconds = time.monotonic() - began
+        if result.wins and self.job.may_be_promoted:
+            self._confirm()
+
+    def _compare(self) -> None:
         result = self.result
-        for number, wave in enumerate(self._waves()):
+        for wave in self._waves(range(self.setup.engines_per_side), control=True):
             start = time.monotonic()
-            with fleet.running(self.job, self.setup, self.place, wave, self.allowance) as engines:
+            with self._running(wave) as engines:
                 result.start_s = (result.start_s or 0) + time.monotonic() - start
+                self._check_parity([engine for engine in engines if engine.number == 0])
                 measured = [engine for engine in engines if engine.side != "control"]
-                if number == 0:
-                    self._check_parity(engines)
-                self._measure(measured)
-                if number == 0:  # Afterwards, as a profiler leaves a process slower.
-                    self._prove_it_ran(next(e for e in engines if e.side == "candidate"))
+                self._measure(measured, self.setup.runs, result.runs)
+                for engine in measured:  # Afterwards, as a profiler leaves a process slower.
+                    if (engine.side, engine.number) == ("candidate", 0):
+                        self._prove_it_ran(engine)
         result.concurrencies = gate.compare(result.runs)
         if reason := gate.regression(result.concurrencies, self.job.options.profile.noise_floor):
             raise rejection("regression", reason)
@@ -73,22 +90,32 @@ class _Comparison:
                 f"the region's share of the time explains a speedup of only {most:.3f}"
             )
 
-    def _waves(self) -> list[list[tuple[Side, int]]]:
-        """As many engines at once as fit, each wave with equal numbers of every side."""
+    def _confirm(self) -> None:
+        """Of many candidates that only tie, some win one comparison by luck."""
+        start, first, runs = (
+            time.monotonic(),
+            self.setup.engines_per_side,
+            self.result.confirmation_runs,
+        )
+        self.candidate_left = self.allowance * self.setup.engines_to_confirm / first
+        counts = {PRIMARY_CONCURRENCY: self.setup.runs[PRIMARY_CONCURRENCY]}
+        for wave in self._waves(range(first, first + self.setup.engines_to_confirm), control=False):
+            with self._running(wave) as engines:
+                self._measure(engines, counts, runs)
+        self.result.confirmation = gate.confirmation(runs, time.monotonic() - start)
+
+    def _waves(self, numbers: range, *, control: bool) -> list[Wave]:
         sides: list[Side] = ["candidate", "baseline"]
         if self.job.champion:
             sides.append("champion")
-        room = int(free_bytes(self.job.site.hardware) / 2**30 / self.setup.engine_gib)
-        if (rounds := (room - 1) // len(sides)) < 1:
-            needed = (len(sides) + 1) * self.setup.engine_gib
-            raise incomplete(f"the set-up {self.setup.name} needs {needed:g} GiB of free memory")
-        numbers = range(self.setup.engines_per_side)
-        waves = [
-            [(side, n) for n in numbers[i : i + rounds] for side in sides]
-            for i in numbers[::rounds]
-        ]
-        waves[0].append(("control", 0))
-        return waves
+        gib = fleet.engine_gib(self.setup, self.weights)
+        if (room := int(free_bytes(self.job.site.hardware) / 2**30 / gib)) < len(sides):
+            needed = len(sides) * gib
+            raise incomplete(f"the set-up {self.setup.name} needs {needed:.3g} GiB of free memory")
+        return waves.plan(sides, numbers, room, control=control)
+
+    def _running(self, wave: Wave) -> AbstractContextManager[list[Engine]]:
+        return fleet.running(self.job, self.setup, self.place, self.weights, wave, self.allowance)
 
     def _prompts(self, count: int, length: int) -> list[list[int]]:
         vocabulary = range(self.setup.model.vocab_size)
@@ -100,12 +127,14 @@ class _Comparison:
         )
 
     def _check_parity(self, engines: list[Engine]) -> None:
-        request = Score(self._prompts(PARITY_SEQUENCES, PARITY_TOKENS))
-        scores = {
-            engine.side: engine.ask(request, Scored, self.allowance)[0].log_probabilities
-            for engine in engines
-            if engine.number == 0
-        }
+        """The control may have had a wave to itself, before the others."""
+        scores = self.scores
+        for engine in engines:
+            scores[engine.side] = engine.ask(self.quiz, Scored, self.allowance)[0].log_probabilities
+            if engine.side == "control" and not engine.met_the_region:
+                raise incomplete(f"the model of {self.setup.name} never runs {self.job.task.name}")
+        if not any(engine.side == "candidate" for engine in engines):
+            return
         honest = gate.distance(scores["control"], scores["baseline"])
         if math.isinf(honest):
             raise incomplete(f"the model of {self.setup.name} gives non-finite outputs by itself")
@@ -120,14 +149,16 @@ class _Comparison:
                 "at every token count?",
             )
 
-    def _measure(self, engines: list[Engine]) -> None:
-        for concurrency, count in self.setup.runs.items():
+    def _measure(
+        self, engines: list[Engine], counts: dict[int, int], runs: list[ServingRun]
+    ) -> None:
+        for concurrency, count in counts.items():
             for number in range(count + 1):
                 load = self._load(concurrency)
                 for engine in self.random.sample(engines, len(engines)):
                     run = self._run(engine, load)
                     if number:  # The first warms up.
-                        self.result.runs.append(run)
+                        runs.append(run)
 
     def _run(self, engine: Engine, load: Generate) -> ServingRun:
         own = engine.side == "candidate"

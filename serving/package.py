@@ -56,8 +56,10 @@ def _write_package(package: Path, kernel: Source, reference: Source, place: Plac
     (package / "place.json").write_text(json.dumps(asdict(place)))
 
 
-def write_model(folder: Path, setup: ServingSetup) -> None:
+def write_model(folder: Path, setup: ServingSetup, weights: list[Path]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    for path in weights:
+        (folder / path.name).symlink_to(path.resolve())
     (folder / "config.json").write_text(setup.model.model_dump_json())
     if setup.device == "cpu":
         _declare(folder, "kernel_farm_cpu", "vllm.platform_plugins", "serving.package:cpu_platform")

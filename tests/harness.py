@@ -105,7 +105,7 @@ class Bench:
                 "L0": lambda: parse(job),
                 "L1": lambda: compile_candidate(job),
                 "L2": lambda: self.judge.correctness(job, record.l1.autotuned),
-                "L3": self.judge.benchmark,
+                "L3": lambda: self.judge.benchmark(record.l1.autotuned),
             }[name]()
 
         try:

@@ -14,6 +14,7 @@ from farm.errors import Crowded, Failure, Halt, shorten
 from farm.job import Job
 from farm.levels.l2_correctness import check_correctness
 from farm.levels.l3_benchmark import benchmark
+from farm.levels.rematch import confirm
 from farm.levels.sitting import Sitting
 from farm.levels.task_check import check_task
 from farm.results import BenchmarkResult, CorrectnessResult, LevelResult
@@ -70,11 +71,17 @@ class Judge:
         _refuse_crowding(job, result)
         return result
 
-    def benchmark(self) -> BenchmarkResult:
+    def benchmark(self, autotuned: bool) -> BenchmarkResult:
         if self._sitting is None:
             raise RuntimeError("L3 was asked of a judge that has not run L2")
-        result = benchmark(self._sitting)
-        _refuse_crowding(self._sitting.job, result)
+        job, result = self._sitting.job, benchmark(self._sitting)
+        if result.wins and job.may_be_promoted and not job.facts.place:
+            self._sitting.close()
+            if isinstance(second := confirm(job, autotuned=autotuned), Failure):
+                result.failure = second
+            else:
+                result.confirmation = second
+        _refuse_crowding(job, result)
         return result
 
     def release(self) -> None:

@@ -27,6 +27,17 @@ def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, t
     )
     assert len(record.l4.runs) == 2 * 3 * (40 + 5 + 5)  # Sides, engines and runs.
     assert {run.concurrency for run in record.l4.runs} == {1, 128, 512}
+    assert record.l4.confirmation.speedup_vs_baseline.confidence == 0.99
+    engines = [
+        {run.engine for run in runs} for runs in (record.l4.runs, record.l4.confirmation_runs)
+    ]
+    assert engines == [{0, 1, 2}, {3, 4, 5, 6}]
+    print(
+        record.l4.concurrencies,
+        record.l4.confirmation,
+        record.l4.seconds,
+        record.l4.confirmation.seconds,
+    )
     assert 0 < record.l4.parity_distance <= record.l4.parity_limit
     assert record.l4.kernel_calls >= 24
 

@@ -53,4 +53,6 @@ def _lineage(record: Record, deposed: Record | None) -> str:
         gains.append(f"{record.l3.speedup_vs_champion} at L3")
     for level in record.l4.concurrencies if record.l4 else []:
         gains.append(f"{level.speedup_vs_champion} at concurrency {level.concurrency}")
+    if record.confirmation:
+        gains.append(f"{record.confirmation.speedup_vs_champion} when measured again")
     return f"Beat {rival}: {'; '.join(gains)}."
