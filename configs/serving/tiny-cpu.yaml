@@ -21,6 +21,7 @@ engine:
   kv_cache_memory_bytes: 16777216
 engine_gib: 2
 engines_per_side: 3
+engines_to_confirm: 3
 prompt_tokens: 2
 output_tokens: 2
 runs: {1: 40, 128: 5, 512: 5}

@@ -28,7 +28,10 @@ def verify(
     device: Annotated[str, Option(help="auto, cuda or cpu.")] = "auto",
     arch: Annotated[str | None, Option(help="L1's target. Default: the GPU's, or sm_103.")] = None,
     hardware: Annotated[str | None, Option(help="Part of the name of the GPU to use.")] = None,
-    serving: Annotated[str | None, Option(help="L4's set-up: a name, or a YAML file.")] = None,
+    serving: Annotated[
+        str | None,
+        Option(help="L4's set-up: a name, a YAML file, a model's folder or its Hugging Face id."),
+    ] = None,
     baseline: Annotated[str, Option(help="L3's baseline: default, eager or compile.")] = "default",
     allow_tf32: Annotated[bool, Option("--allow-tf32", help="Admit TF32 in FP32 tasks.")] = False,
     allow_library: Annotated[bool, Option("--allow-library", help="Admit library calls.")] = False,

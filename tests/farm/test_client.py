@@ -115,6 +115,20 @@ def test_the_grpo_example_masks_what_is_not_the_policys_fault():
         assert asyncio.run(rewards(farm, "x = 1\n", [SOFTMAX.read_text()])) == [None]
 
 
+def test_the_autotuning_example_ranks_what_is_right_by_its_speed():
+    search = runpy.run_path(str(EXAMPLES / "drivers/autotune.py"))["search"]
+    template = (
+        "import time, torch\n"
+        "class ModelNew(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        time.sleep($pause / 1000)\n"
+        "        return x.softmax(1 if $pause else 0)\n"
+    )
+    with Farm(profile="rl", allow_library=True, device="cpu") as farm:
+        ranked = search(farm, template, TASK, {"pause": [0, 20, 1]})
+    assert [record.tags["pause"] for record in ranked] == [1, 20, 0]
+
+
 def test_a_dead_zygote_is_replaced(home):
     with Farm(until="L1", fresh=True) as farm:
         farm.verify(SOFTMAX, TASK)

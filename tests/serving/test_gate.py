@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 from farm.results import ServingRun, primary
@@ -49,3 +50,16 @@ def test_parity_distance_is_infinite_where_a_probability_is_missing():
     assert gate.distance([-1.0, -2.0], [-1.5, -1.5]) == pytest.approx(0.5)
     assert gate.distance([-1.0, None], [-1.0, -2.0]) == math.inf
     assert gate.distance([-1.0], [-1.0, -2.0]) == math.inf
+
+
+def test_confirmation_lets_few_ties_through_and_most_gains_of_5_percent():
+    """With engines that differ by 1%."""
+    rng = np.random.default_rng(0)
+
+    def confirmed(gain, tries):
+        rates = rng.lognormal(0, 0.01, (tries, 2, 4))
+        sides = (runs("candidate", 512, *a * gain) + runs("baseline", 512, *b) for a, b in rates)
+        return np.mean([gate.confirmation(both, 0).holds for both in sides])
+
+    assert confirmed(1, 2000) < 1 / 100
+    assert confirmed(1.05, 200) > 0.95

@@ -31,13 +31,7 @@ def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, t
     engines = [
         {run.engine for run in runs} for runs in (record.l4.runs, record.l4.confirmation_runs)
     ]
-    assert engines == [{0, 1, 2}, {3, 4, 5, 6}]
-    print(
-        record.l4.concurrencies,
-        record.l4.confirmation,
-        record.l4.seconds,
-        record.l4.confirmation.seconds,
-    )
+    assert engines == [{0, 1, 2}, {3, 4, 5}]
     assert 0 < record.l4.parity_distance <= record.l4.parity_limit
     assert record.l4.kernel_calls >= 24
 
@@ -97,6 +91,29 @@ def test_a_users_own_region_is_served(tmp_path):
         record = farm.verify(source, EXAMPLES / "tasks/gelu_and_mul.py")
     assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
     assert record.l4.kernel_calls >= setup["model"]["num_hidden_layers"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_real_weights_are_served_for_the_regions_that_their_model_runs(tmp_path):
+    (tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
+    source = (
+        "import torch\n"
+        "def run(x):\n"
+        "    gate, up = x.chunk(2, -1)\n"
+        "    return torch.nn.functional.{} * up\n"
+    )
+    options = {"serving": "HuggingFaceTB/SmolLM2-135M-Instruct", "allow_library": True}
+    with Farm(tmp_path / "lenient.yaml", device="cpu", **options) as farm:
+        used = farm.verify(source.format("silu(gate)"), "silu_and_mul")
+        unused = farm.verify(
+            source.format("gelu(gate, approximate='tanh')"), EXAMPLES / "tasks/gelu_and_mul.py"
+        )
+    assert (outcome(used), used.l4_pass) == ("passed", True), used.feedback
+    assert used.l3.shapes[0].shape == "512x1536"
+    assert used.l4.kernel_calls >= 30
+    assert outcome(unused) == "incomplete"
+    assert "never runs gelu_and_mul" in unused.feedback
 
 
 @pytest.mark.gpu
