@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from farm import imports
 from farm.sandbox.site import Site
 
 
 class JudgeActor:
     def __init__(self, site: Site) -> None:
-        from farm.levels.judge import Judge  # Loads torch, which only this process needs.
+        with imports.for_good():
+            from farm.levels.judge import Judge  # Loads torch, which only this process needs.
 
-        self._judge = Judge(site)
+            self._judge = Judge(site)
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._judge, method)(*arguments)

@@ -3,7 +3,6 @@
 Started as: python -m farm.sandbox.zygote LISTENER_FD SITE DEVICE MISSING,MECHANISMS HIDDEN...
 """
 
-import gc
 import os
 import select
 import shutil
@@ -14,12 +13,14 @@ import traceback
 import warnings
 from pathlib import Path
 
-from farm.sandbox import keeper, runner
+from farm import imports
 
 
 def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Path]) -> None:
-    runner.preload(gpu=device == "cuda")
-    gc.freeze()
+    with imports.for_good():
+        from farm.sandbox import keeper, runner
+
+        runner.preload(gpu=device == "cuda")
     # NVML keeps a thread, which no runner needs.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

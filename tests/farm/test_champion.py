@@ -35,6 +35,7 @@ def champion(store, *arguments):
     return run("farm", "champion", *arguments, home=store.root)
 
 
+@pytest.mark.slow
 def test_a_rollback_shows_in_the_history_and_in_mlflow_with_no_farm_running(store):
     Ledger(store).record(
         [

@@ -63,7 +63,10 @@ def test_only_the_same_question_reuses_an_answer():
         assert other.verify(source, TASK).reused_from is None
 
 
-@pytest.mark.parametrize("statement", ["import os; os._exit(1)", "import time; time.sleep(60)"])
+@pytest.mark.parametrize(
+    "statement",
+    ["import os; os._exit(1)", pytest.param("import time; time.sleep(60)", marks=pytest.mark.slow)],
+)
 def test_a_task_that_kills_or_hangs_its_judge_is_invalid_and_the_farm_goes_on(tmp_path, statement):
     (tmp_path / "quick.yaml").write_text("budgets_s: {L2: 5}")
     task = edited(
@@ -149,6 +152,7 @@ def test_hardware_that_the_farm_lacks_is_incomplete(home):
     )
 
 
+@pytest.mark.slow
 def test_a_full_queue_holds_a_driver_back_lets_another_in_and_loses_nothing(home):
     large = "(\n" + "#" * (2**20 - 2)
     room = math.ceil(MAX_PLACES / (1 + len(large) // PLACE_BYTES))

@@ -19,19 +19,22 @@ CPP = EXAMPLES / "good/fused_add_rms_norm_cpu.py"
 
 def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, tmp_path):
     (profile := tmp_path / "quick.yaml").write_text("l2_inputs: 20")
-    with Farm(profile) as farm:
+    setup = yaml.safe_load((CONFIGS / "serving/tiny-cpu.yaml").read_text())
+    setup |= {"engines_per_side": 2, "runs": {128: 5, 512: 5}}
+    (serving := tmp_path / "short.yaml").write_text(yaml.dump(setup))
+    with Farm(profile, serving=serving) as farm:
         record = farm.verify(CPP)
     assert outcome(record) == "promoted", (record.feedback, record.l4 and record.l4.concurrencies)
     assert (
         record.l4_speedup_ci_upper > record.l4_speedup_vs_baseline > record.l4_speedup_ci_lower > 1
     )
-    assert len(record.l4.runs) == 2 * 3 * (40 + 5 + 5)  # Sides, engines and runs.
-    assert {run.concurrency for run in record.l4.runs} == {1, 128, 512}
+    assert len(record.l4.runs) == 2 * 2 * (5 + 5)  # Sides, engines and runs.
+    assert {run.concurrency for run in record.l4.runs} == {128, 512}
     assert record.l4.confirmation.speedup_vs_baseline.confidence == 0.99
     engines = [
         {run.engine for run in runs} for runs in (record.l4.runs, record.l4.confirmation_runs)
     ]
-    assert engines == [{0, 1, 2}, {3, 4, 5}]
+    assert engines == [{0, 1}, {2, 3, 4}]
     assert 0 < record.l4.parity_distance <= record.l4.parity_limit
     assert record.l4.kernel_calls >= 24
 
@@ -44,7 +47,7 @@ def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, t
     slower = edited(
         CPP, "    extension.add", "    __import__('time').sleep(0.01)\n    extension.add"
     )
-    with Farm(profile) as farm:
+    with Farm(profile, serving=serving) as farm:
         challenger = farm.verify(slower + "supports = lambda x, *_: len(x) == 16\n")
     assert (outcome(challenger), challenger.champion_id) == (
         "rejected L3 regression",

@@ -53,7 +53,7 @@ def small(bench, **changes):
     return bench.verify(SMALL.format(**fields | changes), SOFTMAX_TASK, until="L1", arch="sm_90")
 
 
-@pytest.mark.parametrize("arch", ["sm_90", "sm_103"])
+@pytest.mark.parametrize("arch", ["sm_90", pytest.param("sm_103", marks=pytest.mark.slow)])
 def test_it_builds_and_then_needs_a_gpu(bench, arch):
     record = bench.verify(SOFTMAX, SOFTMAX_TASK, arch=arch)
     assert record.feedback == f"it builds for {arch}, and only a GPU can run tilelang"

@@ -27,7 +27,10 @@ def competing(bench, statement):
     return bench.verify(CANDIDATE.format(statement), TASK, **options)
 
 
-@pytest.mark.parametrize(("statement", "holds"), [("pass", True), ("time.sleep(0.005)", False)])
+@pytest.mark.parametrize(
+    ("statement", "holds"),
+    [pytest.param("pass", True, marks=pytest.mark.slow), ("time.sleep(0.005)", False)],
+)
 def test_a_win_counts_only_if_it_repeats_in_new_processes(bench, statement, holds):
     record = competing(bench, statement)
     assert (outcome(record), record.l3.wins) == ("passed", True), record.feedback
