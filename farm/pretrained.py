@@ -2,13 +2,13 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, PositiveInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, TypeAdapter, ValidationError
 
 from farm.errors import FarmError, explain
 
-_WEIGHTS = ["*.safetensors", "*.safetensors.index.json"]  # Any other format may hold code.
+_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _CACHE_BLOCK = 32  # Tokens. A request takes whole blocks, and vLLM keeps a few for itself.
 
 
@@ -20,21 +20,28 @@ class _Attention(BaseModel):
     head_dim: PositiveInt | None = None
 
 
+class _Index(BaseModel):
+    weight_map: dict[str, Annotated[str, Field(pattern=r"^[^/]+\.safetensors$")]]
+
+
 def read_config(model: str) -> dict[str, Any]:
-    path = _folder(model, ["config.json"]) / "config.json"
-    try:
-        return TypeAdapter(dict[str, Any]).validate_json(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise FarmError(f"cannot read the config.json of {model}: {error.strerror}") from None
-    except ValueError:
-        raise FarmError(f"the config.json of {model} is not a JSON object") from None
+    return _read(model, "config.json")
 
 
 def weight_files(model: str) -> list[Path]:
-    folder = _folder(model, _WEIGHTS)
-    if not (files := [path for pattern in _WEIGHTS for path in folder.glob(pattern)]):
-        raise FarmError(f"{model} has no safetensors files")
-    return files
+    """One file, or an index and its shards. Any format but safetensors may hold code."""
+    try:
+        return [_file(model, _WHOLE)]
+    except FarmError as no_whole:
+        try:
+            index = _file(model, _INDEX)
+        except FarmError:
+            raise no_whole from None
+    try:
+        shards = set(_Index.model_validate(_read(model, _INDEX)).weight_map.values())
+    except ValidationError as error:
+        raise FarmError(f"the {_INDEX} of {model} does not suit: {explain(error)}") from None
+    return [index, *(_file(model, name) for name in sorted(shards))]
 
 
 def cache_bytes(config: dict[str, Any], requests: int, tokens: int) -> int:
@@ -49,13 +56,27 @@ def cache_bytes(config: dict[str, Any], requests: int, tokens: int) -> int:
     return slots * shape.num_hidden_layers * heads * width * 2 * 2
 
 
-def _folder(model: str, patterns: list[str]) -> Path:
+def _read(model: str, name: str) -> dict[str, Any]:
+    try:
+        return TypeAdapter(dict[str, Any]).validate_json(_file(model, name).read_text("utf-8-sig"))
+    except OSError as error:
+        raise FarmError(f"cannot read the {name} of {model}: {error.strerror}") from None
+    except ValueError:
+        raise FarmError(f"the {name} of {model} is not a JSON object") from None
+
+
+def _file(model: str, name: str) -> Path:
+    """By name, as a repository may hold its weights twice over, and a mirror may not list it."""
     if Path(model).is_absolute():
-        return Path(model)
-    from huggingface_hub import snapshot_download  # Slow to import, and seldom needed.
+        if not (path := Path(model, name)).is_file():
+            raise FarmError(f"the folder {model} has no {name}")
+        return path
+    from huggingface_hub import hf_hub_download  # Slow to import, and seldom needed.
 
     try:
-        return Path(snapshot_download(model, allow_patterns=patterns))
+        return Path(hf_hub_download(model, name))
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise FarmError(f"{model} is no file or folder, and Hugging Face says: {reason}") from None
+        raise FarmError(
+            f"{model} is no file or folder, and Hugging Face gives no {name} for it: {reason}"
+        ) from None

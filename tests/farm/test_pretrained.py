@@ -44,7 +44,7 @@ def test_a_set_up_with_weights_names_only_what_differs(model):
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        (None, "cannot read the config.json"),
+        (None, "has no config.json"),
         ("[", "not a JSON object"),
         (json.dumps({**CONFIG, "intermediate_size": None}), "intermediate_size"),
         (json.dumps({**CONFIG, "num_attention_heads": 0}), "num_attention_heads"),
@@ -58,5 +58,18 @@ def test_a_model_that_cannot_be_served_is_refused_with_the_cause(model, config, 
 
 def test_pickled_weights_are_never_loaded(model):
     (model / "pytorch_model.bin").touch()
-    with pytest.raises(FarmError, match="no safetensors"):
+    with pytest.raises(FarmError, match=r"has no model\.safetensors"):
         weight_files(str(model))
+
+
+def test_a_sharded_models_weights_are_those_that_its_index_names(model):
+    for name in ("one", "two", "consolidated"):
+        (model / f"{name}.safetensors").touch()
+    shards = {"a": "one.safetensors", "b": "two.safetensors", "c": "one.safetensors"}
+    (index := model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    assert weight_files(str(model)) == [index, model / "one.safetensors", model / "two.safetensors"]
+
+    for shard, cause in [("three.safetensors", "has no three"), ("../x.safetensors", "weight_map")]:
+        index.write_text(json.dumps({"weight_map": {"a": shard}}))
+        with pytest.raises(FarmError, match=cause):
+            weight_files(str(model))
