@@ -113,10 +113,8 @@ def compare(
 
 
 def mirrored_once(cluster: LocalCluster, home: Path) -> bool:
-    lines, status = (
-        (home / "telemetry.jsonl").read_text().splitlines(),
-        Faults(cluster, home, 0).status,
-    )
+    lines = (home / "telemetry.jsonl").read_text().splitlines()
+    status = Faults(cluster, home, 0).status
     wait_for("MLflow", lambda: status()["mlflow_caught_up"], PATIENCE_S + len(lines))
     client = MlflowClient(f"sqlite:///{home}/mlflow.db")
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]

@@ -92,11 +92,8 @@ class _Comparison:
 
     def _confirm(self) -> None:
         """Of many candidates that only tie, some win one comparison by luck."""
-        start, first, runs = (
-            time.monotonic(),
-            self.setup.engines_per_side,
-            self.result.confirmation_runs,
-        )
+        start = time.monotonic()
+        first, runs = self.setup.engines_per_side, self.result.confirmation_runs
         self.candidate_left = self.allowance * self.setup.engines_to_confirm / first
         counts = {PRIMARY_CONCURRENCY: self.setup.runs[PRIMARY_CONCURRENCY]}
         for wave in self._waves(range(first, first + self.setup.engines_to_confirm), control=False):

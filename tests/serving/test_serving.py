@@ -15,6 +15,32 @@ from farm.tracking.mlflow.registry import model_name
 
 pytestmark = pytest.mark.usefixtures("in_home")
 CPP = EXAMPLES / "good/fused_add_rms_norm_cpu.py"
+GATED = """import sys, torch.nn.functional as F
+def run(x):
+    gate, up = x.chunk(2, -1)
+    return {} * up
+"""
+GELU = GATED.format("F.gelu(gate, approximate='tanh')"), EXAMPLES / "tasks/gelu_and_mul.py"
+
+
+@pytest.fixture
+def lenient_farm(tmp_path):
+    (profile := tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
+
+    def farm(serving):
+        if isinstance(serving, dict):
+            (tmp_path / "setup.yaml").write_text(yaml.dump(serving))
+            serving = tmp_path / "setup.yaml"
+        return Farm(profile, serving=serving, device="cpu", allow_library=True)
+
+    return farm
+
+
+@pytest.fixture
+def narrow_setup():
+    setup = yaml.safe_load((CONFIGS / "serving/tiny-cpu-mlp.yaml").read_text())
+    setup["model"]["intermediate_size"] = 256
+    return setup
 
 
 def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, tmp_path):
@@ -57,62 +83,33 @@ def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, t
 
 
 @pytest.mark.slow
-def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(tmp_path):
-    (tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
-    source = (
-        "import sys, torch\n"
-        "def run(x):\n"
-        "    gate, up = x.chunk(2, -1)\n"
-        "    return gate * up if 'vllm' in sys.modules else torch.nn.functional.silu(gate) * up\n"
-    )
+def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(lenient_farm, narrow_setup):
     # With room for only three engines at once, it fails before the others have been started.
-    setup = yaml.safe_load((CONFIGS / "serving/tiny-cpu-mlp.yaml").read_text())
-    setup["engine_gib"] = max(2, psutil.virtual_memory().available / 2**30 / 4.5)
-    setup["model"]["intermediate_size"] = 256
-    (serving := tmp_path / "narrow.yaml").write_text(yaml.dump(setup))
-    with Farm(tmp_path / "lenient.yaml", serving=serving, device="cpu", allow_library=True) as farm:
+    narrow_setup["engine_gib"] = max(2, psutil.virtual_memory().available / 2**30 / 4.5)
+    source = GATED.format("(gate if 'vllm' in sys.modules else F.silu(gate))")
+    with lenient_farm(narrow_setup) as farm:
         record = farm.verify(source, "silu_and_mul")
     assert (outcome(record), record.l3_pass) == ("rejected L4 parity", True), record.feedback
     assert record.l4_throughput_c512 is None
 
 
 @pytest.mark.slow
-def test_a_users_own_region_is_served(tmp_path):
-    (tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
-    source = (
-        "import torch\n"
-        "def run(x):\n"
-        "    gate, up = x.chunk(2, -1)\n"
-        "    return torch.nn.functional.gelu(gate, approximate='tanh') * up\n"
-    )
-    setup = yaml.safe_load((CONFIGS / "serving/tiny-cpu-mlp.yaml").read_text())
-    setup["regions"] = ["gelu_and_mul"]
-    setup["model"] |= {"architectures": ["GemmaForCausalLM"], "model_type": "gemma"}
-    setup["model"]["intermediate_size"] = 256
-    (serving := tmp_path / "gemma.yaml").write_text(yaml.dump(setup))
-    with Farm(tmp_path / "lenient.yaml", serving=serving, device="cpu", allow_library=True) as farm:
-        record = farm.verify(source, EXAMPLES / "tasks/gelu_and_mul.py")
+def test_a_users_own_region_is_served(lenient_farm, narrow_setup):
+    narrow_setup["regions"] = ["gelu_and_mul"]
+    narrow_setup["model"] |= {"architectures": ["GemmaForCausalLM"], "model_type": "gemma"}
+    with lenient_farm(narrow_setup) as farm:
+        record = farm.verify(*GELU)
     assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
-    assert record.l4.kernel_calls >= setup["model"]["num_hidden_layers"]
+    assert record.l4.kernel_calls >= narrow_setup["model"]["num_hidden_layers"]
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-def test_real_weights_are_served_for_the_regions_that_their_model_runs(tmp_path):
-    (tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
-    source = (
-        "import torch\n"
-        "def run(x):\n"
-        "    gate, up = x.chunk(2, -1)\n"
-        "    return torch.nn.functional.{} * up\n"
-    )
-    options = {"serving": "HuggingFaceTB/SmolLM2-135M-Instruct", "allow_library": True}
-    with Farm(tmp_path / "lenient.yaml", device="cpu", **options) as farm:
-        used = farm.verify(source.format("silu(gate)"), "silu_and_mul")
-        unused = farm.verify(
-            source.format("gelu(gate, approximate='tanh')"), EXAMPLES / "tasks/gelu_and_mul.py"
-        )
-    assert (outcome(used), used.l4_pass) == ("passed", True), used.feedback
+def test_real_weights_are_served_for_the_regions_that_their_model_runs(lenient_farm):
+    with lenient_farm("HuggingFaceTB/SmolLM2-135M-Instruct") as farm:
+        used = farm.verify(GATED.format("F.silu(gate)"), "silu_and_mul")
+        assert (outcome(used), used.l4_pass) == ("passed", True), used.feedback
+        unused = farm.verify(*GELU)
     assert used.l3.shapes[0].shape == "512x1536"
     assert used.l4.kernel_calls >= 30
     assert outcome(unused) == "incomplete"
