@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from farm.baselines import production_kernel
 from farm.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
 from farm.dsl import EXTENSIONS, Dsl, detect
 from farm.errors import Failure, Level
@@ -49,9 +50,15 @@ class Job:
         return self.dsl == "triton" and self.device == "cpu"
 
     @property
+    def production(self) -> Source | None:
+        """vLLM's own kernel, where that is the baseline."""
+        wanted = self.options.baseline == "default" and self.device == "cuda"
+        return production_kernel(self.task) if wanted else None
+
+    @property
     def compiles_baseline(self) -> bool:
-        """vLLM's default runs torch.compile's code for a region on a GPU."""
-        by_default = not self.facts.imported and self.device == "cuda"
+        """On a GPU, vLLM runs torch.compile's code for a region that has no kernel there."""
+        by_default = not self.facts.imported and self.device == "cuda" and not self.production
         return self.options.baseline == "compile" or (
             self.options.baseline == "default" and by_default
         )
@@ -84,7 +91,7 @@ class Job:
             return self.champion.source
         reference = self.facts.reference
         if not self.compiles_baseline:
-            return reference
+            return self.production or reference
         compiling = _COMPILED_MODEL if self.task.format == "kernelbench" else _COMPILED_RUN
         return reference.model_copy(update={"text": reference.text + compiling})
 

@@ -1,8 +1,9 @@
 """Whether L2 passes kernels that are known to be right, run after run.
 
-    python scripts/production.py [--runs N]
+    python scripts/production.py [--runs N] [REGION...]
 
-For each region they are vLLM's own op and torch.compile of the reference. It needs a GPU.
+They are vLLM's own op for each region, and torch.compile of the reference where vLLM would run
+that. It needs a GPU.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import sys
 from collections import defaultdict
 
 from farm import Farm, Record, Submission
+from farm.baselines import production_kernel
 from farm.tasks import REGIONS, TaskSource
 from farm.tasks.reference import load_task
 
@@ -41,6 +43,8 @@ def run(x):
 
 
 def kernels(region: str) -> dict[str, str]:
+    if production := production_kernel(TaskSource(region)):
+        return {"vLLM's op": production.text}
     reference = load_task(TaskSource(region)).as_candidate().text
     return {
         "vLLM's op": _IMPORTS + VLLM_OPS[region],
@@ -48,10 +52,10 @@ def kernels(region: str) -> dict[str, str]:
     }
 
 
-def main(runs: int) -> int:
+def main(runs: int, regions: list[str]) -> int:
     submissions = [
         Submission(candidate=source, task=region, state_vector=f"{region}, {name}")
-        for region in REGIONS
+        for region in regions
         for name, source in kernels(region).items()
     ]
     records: defaultdict[str, list[Record]] = defaultdict(list)
@@ -70,4 +74,5 @@ def main(runs: int) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("regions", nargs="*", default=REGIONS)
     sys.exit(main(**vars(parser.parse_args())))

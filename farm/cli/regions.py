@@ -14,8 +14,9 @@ from farm.errors import FarmError
 from farm.tasks import REGIONS
 
 _PACKAGE = Path(farm.__file__).parent
-_RULES = """T is any token count from 1 up, and a width is any multiple of 64 up to 16384.
-Inputs are contiguous, and must be left unchanged. Launch on the current stream.
+_WIDTHS = "A width is any multiple of 64 up to 16384. Inputs are contiguous."
+_RULES = """T is any token count from 1 up. Launch on the current stream.
+Leave unchanged every input that the reference does.
 The reference, in which wide(x) is x in float32:"""
 
 
@@ -27,16 +28,17 @@ def regions(
     if name is None:
         display.print_table(("region", "contract"), [(n, _contract(n)[0]) for n in REGIONS])
     elif name in REGIONS:
-        signature, reference = _contract(name)
-        comment = f"{name}: {signature}\n{_RULES}\n\n{textwrap.indent(reference, '    ')}"
+        signature, terms, reference = _contract(name)
+        comment = f"{signature}\n{terms}\n{_RULES}\n\n{textwrap.indent(reference, '    ')}"
         print(*(f"# {line}".rstrip() for line in comment.splitlines()), "", sep="\n")
         print((_PACKAGE / "starters" / f"{name}.py").read_text("utf-8"), end="")
     else:
         raise FarmError(f"unknown region {name!r}: choose from {', '.join(REGIONS)}")
 
 
-def _contract(name: str) -> tuple[str, str]:
+def _contract(name: str) -> tuple[str, str, str]:
     """Read and not imported, which would load torch."""
     tree = ast.parse((_PACKAGE / "tasks/regions" / f"{name}.py").read_text("utf-8"))
     [reference] = (n for n in tree.body if isinstance(n, ast.FunctionDef) and n.name == "reference")
-    return ast.get_docstring(tree) or "", ast.unparse(reference)
+    signature, _, terms = (ast.get_docstring(tree) or "").partition("\n\n")
+    return signature, terms or _WIDTHS, ast.unparse(reference)

@@ -23,10 +23,10 @@ class Deviation:
     max_rel_error: float = 0.0
 
 
-def tolerance(dtype: torch.dtype) -> float:
+def tolerance(dtype: torch.dtype, *, from_fp8: bool = False) -> float:
     if not dtype.is_floating_point:
         return 0.0
-    return {1: 1e-2, 2: 1e-3}.get(dtype.itemsize, 1e-4)
+    return {1: 1e-2, 2: 1e-3}.get(1 if from_fp8 else dtype.itemsize, 1e-4)
 
 
 def rms(values: Tensor) -> float:

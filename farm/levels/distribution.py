@@ -7,6 +7,8 @@ from torch import Tensor
 MAX_KL = 0.01
 MIN_VALUES = 65_536
 _NEGATIVE_ZERO = 0x80
+_BINS = 256
+_OCTAVES, _BINS_AN_OCTAVE = 8, 4
 
 
 def code_histograms(got: Tensor, ref: Tensor, exact: Tensor) -> Tensor:
@@ -17,10 +19,25 @@ def code_histograms(got: Tensor, ref: Tensor, exact: Tensor) -> Tensor:
     ref_codes = ref.view(torch.uint8)
     got_codes = torch.where(tied, ref_codes, got.view(torch.uint8))
     merged = (codes.masked_fill(codes == _NEGATIVE_ZERO, 0) for codes in (ref_codes, got_codes))
-    return torch.stack([codes.flatten().bincount(minlength=256) for codes in merged]).cpu()
+    return torch.stack([codes.flatten().bincount(minlength=_BINS) for codes in merged]).cpu()
+
+
+def size_histograms(got: Tensor, ref: Tensor) -> Tensor:
+    """For wider values that were computed from FP8: by sign, and by size against their row."""
+    row_rms = torch.atleast_1d(ref).double().square().mean(-1, keepdim=True).sqrt()
+    return torch.stack([_by_size(values.double() / row_rms) for values in (ref, got)]).cpu()
+
+
+def _by_size(ratios: Tensor) -> Tensor:
+    """Each is shared between its two bins, so that rounding moves little. Zero is the middle."""
+    ratios = ratios[ratios.isfinite()]
+    octaves = ratios.abs().log2().clamp(-_OCTAVES, _OCTAVES) + _OCTAVES
+    places = _BINS // 2 + ratios.sign() * octaves * _BINS_AN_OCTAVE
+    below, above = places.floor().long(), places.frac()
+    return below.bincount(1 - above, _BINS) + (below + 1).bincount(above, _BINS)
 
 
 def kl_divergence(histograms: Tensor) -> float | None:
     """KL(ref || got), if there are enough values for it to mean anything."""
     ref, got = histograms.numpy()
-    return float(stats.entropy(ref + 0.5, got + 0.5)) if ref.sum() >= MIN_VALUES else None
+    return float(stats.entropy(ref + 0.5, got + 0.5)) if round(ref.sum()) >= MIN_VALUES else None

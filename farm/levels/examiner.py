@@ -12,7 +12,7 @@ import torch
 from farm.job import Job
 from farm.levels.conditioning import nudged, without_noise
 from farm.levels.deviation import MAX_FACTOR, MAX_SHARE, Deviation, agreement, deviation, tolerance
-from farm.levels.distribution import code_histograms
+from farm.levels.distribution import code_histograms, size_histograms
 from farm.tasks.facts import OWN, Case
 from farm.tasks.families import times
 from farm.tasks.reference import Reference, load_task
@@ -87,18 +87,20 @@ class Examiner:
         if deviations is None:
             answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
             ref = answer(arguments)
+            got = self.reference.canonical(arguments, got, ref)
             deviations = self._deviations(case, family, arguments, got, ref, answer)
-        tolerances = [tolerance(output.dtype) for output in got]
+        tolerances = [tolerance(output.dtype, from_fp8=case.from_fp8) for output in got]
         worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
-        failed = deviations[worst].value > tolerances[worst]
+        found, allowed = deviations[worst], tolerances[worst]
+        failed = found.value > allowed
         return Mark(
             shape=case.shape.label,
             family=family,
-            deviation=deviations[worst].value,
-            tolerance=tolerances[worst],
+            deviation=found.value,
+            tolerance=allowed,
             max_abs_error=max(d.max_abs_error for d in deviations),
             max_rel_error=max(d.max_rel_error for d in deviations),
-            detail=_detail(worst, deviations[worst], got[worst], ref[worst]) if failed else "",
+            detail=_detail(worst, found, allowed, got[worst], ref[worst]) if failed else "",
         )
 
     def _agreement(
@@ -124,8 +126,9 @@ class Examiner:
     ) -> list[Deviation]:
         exact = self.reference.exact(arguments) if self.facts.runs_in_float64 else ref
         for g, r, e in zip(got, ref, exact, strict=True):
-            if g.is_floating_point() and g.itemsize == 1:
-                self.histograms[family] = code_histograms(g, r, e) + self.histograms.get(family, 0)
+            if g.is_floating_point() and (g.itemsize == 1 or case.from_fp8):
+                counts = code_histograms(g, r, e) if g.itemsize == 1 else size_histograms(g, r)
+                self.histograms[family] = counts + self.histograms.get(family, 0)
 
         def judged(outputs: list[torch.Tensor]) -> list[Deviation]:
             return [
@@ -147,7 +150,9 @@ class Examiner:
         ]
 
 
-def _detail(number: int, found: Deviation, got: torch.Tensor, ref: torch.Tensor) -> str:
+def _detail(
+    number: int, found: Deviation, allowed: float, got: torch.Tensor, ref: torch.Tensor
+) -> str:
     index = tuple(map(int, np.unravel_index(found.index, tuple(got.shape))))
     text = (
         f"output {number}{list(index)} is {got[index].item():.7g}, wanted {ref[index].item():.7g}"
@@ -155,4 +160,4 @@ def _detail(number: int, found: Deviation, got: torch.Tensor, ref: torch.Tensor)
     if math.isinf(found.value):
         return text
     kind = "the whole output is scaled wrongly, by" if found.is_bias else "deviation"
-    return f"{text} ({kind} {found.value:.2g}; tolerance {tolerance(ref.dtype):g})"
+    return f"{text} ({kind} {found.value:.2g}; tolerance {allowed:g})"

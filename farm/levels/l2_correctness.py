@@ -165,8 +165,9 @@ class _Run:
             if divergence > MAX_KL:
                 raise rejection(
                     "distribution",
-                    f"its FP8 codes are distributed wrongly on the input family '{family}' (KL "
-                    f"{divergence:.2g}, limit {MAX_KL}): check rounding, denormals and the clamp",
+                    f"its values are distributed wrongly on the input family '{family}' (KL "
+                    f"{divergence:.2g}, limit {MAX_KL}): check FP8's scales, rounding, denormals "
+                    "and clamp",
                 )
 
 

@@ -1,5 +1,6 @@
 """L3: how fast is it beside the champion and the baseline, and is that time believable?"""
 
+from farm.baselines import ONLY_ON
 from farm.errors import incomplete, rejection
 from farm.job import Job
 from farm.levels import nsight
@@ -17,6 +18,8 @@ def benchmark(sitting: Sitting) -> BenchmarkResult:
     with reporting_to(result, job, budget):
         if job.interpreted:
             raise incomplete("L3 needs a GPU: the time of Triton's interpreter says nothing")
+        if job.production and (arch := ONLY_ON.get(job.task.name, job.arch)) != job.arch:
+            raise incomplete(f"its default baseline needs {arch}: choose another with --baseline")
         cases = [case for case in job.facts.cases if case.shape.timed]
         race = Race(sitting, budget, cases, result.flags)
         measured = [race.measure(case) for case in cases]

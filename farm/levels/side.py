@@ -87,7 +87,7 @@ class Side:
                 guard.fill_(GUARD)
         private = tensors_in(arguments)
         for slot, tensor in zip(inputs, private, strict=True):
-            self._arena.view(slot).copy_(tensor)
+            self._arena.fill(slot, tensor)
         if self._job.device == "cuda":
             torch.cuda.synchronize()
 
@@ -99,12 +99,9 @@ class Side:
 
         if (torch.cat(guards) != GUARD).any():
             raise rejection("memory", "wrote outside the bounds of an input")
-        for number, (slot, tensor) in enumerate(zip(inputs, private, strict=True)):
-            if not self._job.facts.mutates_inputs and not same_bits(self._arena.view(slot), tensor):
-                raise rejection(
-                    "mutation", f"changed input {number} ({slot.spec}); write to a new tensor"
-                )
         views = [self._arena.view(slot) for slot in outputs]
+        for number, (slot, tensor) in enumerate(zip(inputs, private, strict=True)):
+            self._check_input(number, slot, tensor, views)
         return Answer(reply, views, self.runner.round_trip_s * 1e6)
 
     def prepare(self, case: Case, budget: Budget) -> None:
@@ -125,6 +122,22 @@ class Side:
             self.runner.ask(Finish(), Done, budget)
         finally:
             batch.settle(self._arena)
+
+    def _check_input(
+        self, number: int, slot: Slot, before: torch.Tensor, outputs: list[torch.Tensor]
+    ) -> None:
+        facts, after, name = (
+            self._job.facts,
+            self._arena.view(slot),
+            f"input {number} ({slot.spec})",
+        )
+        if not self._arena.gaps_are_intact(slot):
+            raise rejection("memory", f"wrote between the rows of {name}: use its strides")
+        if number in facts.in_place:
+            if not same_bits(after, outputs[facts.in_place[number]]):
+                raise rejection("mutation", f"must update {name} in place, and return it")
+        elif not facts.mutates_inputs and not same_bits(after, before):
+            raise rejection("mutation", f"changed {name}; write to a new tensor")
 
     def _refuse_hoarding(self) -> None:
         """The runner caps torch's allocator, and a candidate can go round that."""

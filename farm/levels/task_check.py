@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,11 +34,9 @@ def check_task(
     arguments = reference.draw(case.shape, OWN, seed=1)
     outputs = reference.as_timed(arguments)
     _refuse_randomness(reference, arguments, outputs)
-    scratch = map_tensors(torch.clone, arguments)
-    with torch.no_grad():
-        reference.model(*scratch)
-    mutates_inputs = not all(map(same_bits, tensors_in(scratch), tensors_in(arguments)))
-    del scratch
+    changed = _changed_inputs(reference, arguments)
+    imported = source.format != "region"
+    in_place = {n: output for n, output in changed.items() if output is not None and not imported}
 
     families, varies = [OWN], False
     for family in task.families:
@@ -49,12 +48,13 @@ def check_task(
     if not varies:
         raise invalid_task("the reference gives the same output for every input")
     return Facts(
-        imported=source.format != "region",
+        imported=imported,
         cases=cases,
         families=list(dict.fromkeys(families)),
         init_arguments=init_arguments,
         parameter_bytes=sum(p.nbytes for p in parameters_of(reference.model).values()),
-        mutates_inputs=mutates_inputs,
+        mutates_inputs=len(changed) > len(in_place),
+        in_place=in_place,
         runs_in_float64=trying("float64")
         and _attempt(lambda: reference.exact(arguments)) is not None,
         peak_bytes=peak_bytes,
@@ -71,9 +71,19 @@ def _case(reference: Reference, shape: Shape) -> Case:
         raise invalid_task(f"at {shape.label} the reference gives {given}, not {shape.outputs}")
     with torch.no_grad():
         flops = reference.task.flops(reference.model, map_tensors(torch.clone, arguments))
-    inputs = [spec_of(tensor) for tensor in tensors_in(arguments)]
-    specs = pickle.dumps(map_tensors(spec_of, arguments))
-    return Case(shape, specs, inputs, outputs, output_rms, flops)
+    as_given = partial(spec_of, strided=shape.strided)
+    inputs = [as_given(tensor) for tensor in tensors_in(arguments)]
+    specs = pickle.dumps(map_tensors(as_given, arguments))
+    return Case(shape, specs, inputs, outputs, output_rms, flops, reference.read_bytes(arguments))
+
+
+def _changed_inputs(reference: Reference, arguments: list[Any]) -> dict[int, int | None]:
+    """For each input that the reference writes to, the output that it is, if any."""
+    scratch = map_tensors(torch.clone, arguments)
+    with torch.no_grad():
+        outputs = {id(output): n for n, output in enumerate(tensors_in(reference.model(*scratch)))}
+    pairs = enumerate(zip(tensors_in(scratch), tensors_in(arguments), strict=True))
+    return {n: outputs.get(id(after)) for n, (after, old) in pairs if not same_bits(after, old)}
 
 
 def _refuse_randomness(

@@ -90,7 +90,9 @@ def summarise(
 
     mean = statistics.geometric_mean
     result.time_us = mean(shape.candidate.time_us for shape in result.shapes)
-    nbytes = mean(case.nbytes + job.facts.parameter_bytes for case in cases)
+    nbytes = mean(
+        case.read_bytes + case.written_bytes + job.facts.parameter_bytes for case in cases
+    )
     flops = mean(case.flops for case in cases) if all(case.flops for case in cases) else 0
     result.bound = "compute" if flops / nbytes >= COMPUTE_BOUND_FLOPS_PER_BYTE else "memory"
     result.tflops = flops / result.time_us / 1e6 or None

@@ -1,6 +1,7 @@
 """Which inputs L2 tries, and in what order."""
 
 import itertools
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import torch
 from farm.levels.distribution import MIN_VALUES
 from farm.sandbox.messages import Watch
 from farm.tasks.facts import OWN, Case, Shape
+from farm.tasks.families import FP8, GENERAL
 from farm.tasks.tensors import tensors_in
 
 PROVENANCE_EVERY = 8  # Pairs of optional inputs.
@@ -43,6 +45,8 @@ def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator
         yield Trial(case, family or rng.choice(families), watch)
     # Not on a shape's first call, when a GPU's autotuner would time the watch's copies.
     yield from (Trial(case, wide, "provenance") for case in cheap[1:])
+    for pattern in (family for family in families if family not in GENERAL | FP8):
+        yield Trial(max(cases, key=lambda case: case.shape.sizes["tokens"]), pattern)
     if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
         yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
     for number, family in enumerate(itertools.cycle(shuffled), 1):
@@ -63,7 +67,7 @@ def _wide(families: list[str]) -> str:
 
 
 def _fp8_values(case: Case) -> int:
-    return sum(spec.nbytes for spec in case.outputs if spec.dtype.startswith("float8"))
+    return sum(math.prod(spec.shape) for spec in case.outputs if spec.is_fp8 or case.from_fp8)
 
 
 def splice(arguments: list[Any], fresh: list[Any], shape: Shape, rng: random.Random) -> bool:

@@ -29,7 +29,7 @@ class Slot:
 
     @property
     def end(self) -> int:
-        return self.start + self.spec.nbytes
+        return self.start + self.spec.span
 
 
 def lay_out(specs: Iterable[TensorSpec]) -> list[Slot]:
@@ -69,6 +69,19 @@ class Arena:
     def guards(self, slots: list[Slot]) -> list[torch.Tensor]:
         starts = [start for slot in slots for start in (slot.start - GUARD_BYTES, slot.end)]
         return [self._bytes[start : start + GUARD_BYTES] for start in starts]
+
+    def fill(self, slot: Slot, tensor: torch.Tensor) -> None:
+        """The gaps between its rows are guards too."""
+        if slot.spec.span > slot.spec.nbytes:
+            self.span(slot.start, slot.end).fill_(GUARD)
+        self.view(slot).copy_(tensor)
+
+    def gaps_are_intact(self, slot: Slot) -> bool:
+        if slot.spec.span == slot.spec.nbytes:
+            return True
+        copy = self.span(slot.start, slot.end).clone()
+        storage_slice(copy, 0, slot.spec).view(torch.uint8).fill_(GUARD)
+        return bool((copy == GUARD).all())
 
     def span(self, start: int, end: int) -> torch.Tensor:
         return self._bytes[start:end]

@@ -23,6 +23,16 @@ class TensorSpec:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.itemsize
 
+    @property
+    def span(self) -> int:
+        """Its bytes, and those of any gaps between its rows."""
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.stride, strict=True))
+        return (last + 1) * self.itemsize if self.nbytes else 0
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.dtype.startswith("float8")
+
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 
@@ -43,6 +53,7 @@ class Shape:
     cheap: bool = True  # False for one that the interpreter can afford only once.
     kept: frozenset[int] = frozenset()  # The arguments whose values only the task may choose.
     outputs: list[str] | None = None  # As the task declares them.
+    strided: bool = False  # Its arguments keep the gaps between their rows.
 
 
 @dataclass(frozen=True)
@@ -55,10 +66,19 @@ class Case:
     outputs: list[TensorSpec]
     output_rms: list[float]  # On the task's own inputs.
     flops: int
+    read_bytes: int  # Less than the inputs', where a kernel needs only a part of them.
 
     @property
     def nbytes(self) -> int:
         return sum(spec.nbytes for spec in self.inputs + self.outputs)
+
+    @property
+    def written_bytes(self) -> int:
+        return sum(spec.nbytes for spec in self.outputs)
+
+    @property
+    def from_fp8(self) -> bool:
+        return any(spec.is_fp8 for spec in self.inputs)
 
 
 @dataclass(frozen=True)
@@ -78,7 +98,8 @@ class Facts:
     families: list[str]
     init_arguments: bytes  # Pickled.
     parameter_bytes: int
-    mutates_inputs: bool
+    mutates_inputs: bool  # Other than those below.
+    in_place: dict[int, int]  # For each input that a region returns, which output it is.
     runs_in_float64: bool
     peak_bytes: int  # Of a run of the reference.
     reference: Source  # As a candidate would write it.

@@ -17,9 +17,10 @@ from farm.tasks.definition import DefinitionTask
 from farm.tasks.facts import Shape
 from farm.tasks.families import vary
 from farm.tasks.kernelbench import KernelBenchTask
+from farm.tasks.operation import Operation
 from farm.tasks.region import users_region
 from farm.tasks.task import Task
-from farm.tasks.tensors import map_tensors, map_unkept
+from farm.tasks.tensors import map_tensors, map_unkept, tensors_in
 
 _LOADERS: dict[str, Callable[[Source], Task]] = {
     "region": users_region,
@@ -46,8 +47,22 @@ class Reference:
 
     def draw(self, shape: Shape, family: str, seed: int) -> list[Any]:
         torch.manual_seed(seed)
+        if isinstance(self.task, Operation) and family in self.task.patterns:
+            return self.task.draw(shape, self.device, family)
         own = self.task.draw(shape, self.device)
         return map_unkept(lambda tensor: vary(tensor.detach(), family), own, shape)
+
+    def read_bytes(self, arguments: list[Any]) -> int:
+        if isinstance(self.task, Operation):
+            return self.task.work(*arguments).read_bytes
+        return sum(tensor.nbytes for tensor in tensors_in(arguments))
+
+    def canonical(
+        self, arguments: list[Any], got: list[torch.Tensor], ref: list[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        if isinstance(self.task, Operation) and self.task.canonical:
+            return self.task.canonical(arguments, got, ref)
+        return got
 
     def as_timed(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self.model, arguments, torch.clone)

@@ -38,6 +38,12 @@ def norm_weight(width: int) -> torch.Tensor:
     return (1 + 0.3 * torch.randn(width)).bfloat16()
 
 
+def standing_alone(reference: Callable[..., Any]) -> Source:
+    """A built-in reference uses only `torch` and `wide`, so its source can travel alone."""
+    parts = [inspect.getsource(wide), inspect.getsource(reference)]
+    return Source(text="\n".join(["import torch\n", *parts, "run = reference\n"]))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Region:
     reference: Callable[..., Any]
@@ -83,9 +89,7 @@ class Region:
         return self.flops_per_input * arguments[0].numel()
 
     def as_candidate(self) -> Source:
-        """A built-in reference uses only `torch` and `wide`, so its source can travel alone."""
-        parts = [inspect.getsource(wide), inspect.getsource(self.reference)]
-        return Source(text="\n".join(["import torch\n", *parts, "run = reference\n"]))
+        return standing_alone(self.reference)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,9 +9,9 @@ from torch.utils import _pytree as pytree
 from farm.tasks.facts import Shape, TensorSpec
 
 
-def spec_of(tensor: torch.Tensor) -> TensorSpec:
-    """A transposed tensor keeps its strides; one with gaps or overlaps becomes dense."""
-    stride = torch.empty_like(tensor, device="meta").stride()
+def spec_of(tensor: torch.Tensor, *, strided: bool = False) -> TensorSpec:
+    """A transposed tensor keeps its strides. Unless `strided`, gaps and overlaps become dense."""
+    stride = (tensor if strided else torch.empty_like(tensor, device="meta")).stride()
     dtype = str(tensor.dtype).removeprefix("torch.")
     return TensorSpec(tuple(tensor.shape), stride, dtype, tensor.element_size())
 
@@ -53,6 +53,6 @@ def storage_slice(
     buffer: torch.Tensor, start: int, spec: TensorSpec, nbytes: int | None = None
 ) -> torch.Tensor:
     """A tensor inside `buffer` that looks like an allocation of its own, at storage offset 0."""
-    storage = buffer.untyped_storage()[start : start + (nbytes or spec.nbytes)]
+    storage = buffer.untyped_storage()[start : start + (nbytes or spec.span)]
     tensor = torch.empty(0, dtype=dtype_of(spec), device=buffer.device)
     return tensor.set_(storage, 0, spec.shape, spec.stride)

@@ -1,0 +1,73 @@
+"""A region with shapes of its own, such as attention or a mixture of experts."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from farm.config import Device, ServingSetup
+from farm.source import Source
+from farm.tasks.facts import OWN, Shape
+from farm.tasks.families import GENERAL
+from farm.tasks.region import TIMED_TOKENS, standing_alone
+
+CHEAP_CPU_TOKENS = 16
+Outputs = list[torch.Tensor]
+
+
+class Work(NamedTuple):
+    flops: int
+    read_bytes: int  # The least that a kernel must read, the same on every own input of a shape.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    reference: Callable[..., Any]
+    arguments: Callable[..., list[Any]]  # Given a pattern, the token count and the other sizes.
+    work: Callable[..., Work]  # Given the arguments.
+    timed: dict[Device, tuple[int, ...]]  # The sizes after the token count.
+    checked: dict[Device, list[tuple[int, ...]]]
+    varied: Sequence[str]  # The reference's arguments whose values the general families replace.
+    patterns: Sequence[str] = ()  # Families of its own, for its indices.
+    # Given the arguments, the outputs and the reference's, removes the choices that are left free.
+    canonical: Callable[[list[Any], Outputs, Outputs], Outputs] | None = None
+    place = None
+
+    @property
+    def families(self) -> list[str]:
+        return [*(GENERAL if self.varied else [OWN]), *self.patterns]
+
+    def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
+        timed = [(tokens, *self.timed[device]) for tokens in TIMED_TOKENS]
+        _, *names = inspect.signature(self.arguments).parameters
+        arguments = enumerate(inspect.signature(self.reference).parameters)
+        kept = frozenset(number for number, name in arguments if name not in self.varied)
+        return [
+            Shape(
+                label=" ".join(f"{name}={size}" for name, size in zip(names, sizes, strict=True)),
+                sizes=dict(zip(names, sizes, strict=True)),
+                timed=sizes in timed,
+                cheap=device == "cuda" or sizes[0] <= CHEAP_CPU_TOKENS,
+                kept=kept,
+                strided=True,
+            )
+            for sizes in timed + self.checked[device]
+        ]
+
+    def draw(self, shape: Shape, device: Device, pattern: str = OWN) -> list[Any]:
+        with torch.device(device):
+            return self.arguments(pattern, **shape.sizes)
+
+    def init_arguments(self) -> list[Any]:
+        return []
+
+    def build(self, init_arguments: list[Any]) -> Callable[..., Any]:
+        return self.reference
+
+    def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
+        return self.work(*arguments).flops
+
+    def as_candidate(self) -> Source:
+        return standing_alone(self.reference)

@@ -1,0 +1,70 @@
+"""run(q_latent, q_rope, cache: bf16[B, page, 576], table, lengths, scale) -> bf16[T, H, 512]
+
+Each of T sequences attends with one query, in two parts: bf16[T, H, 512] and bf16[T, H, 64].
+All heads share the cache. A row of it is the key, and its first 512 values are the value.
+table is int32[T, pages] and lists each sequence's pages. lengths is int32[T], and at least 1.
+H is at most 128, and page is 16, 32 or 64. Inputs are contiguous.
+"""
+
+from typing import Any
+
+import torch
+
+from farm.tasks import draws
+from farm.tasks.operation import Operation, Work
+from farm.tasks.task import wide
+
+LATENT, ROPE = 512, 64
+
+
+def reference(
+    q_latent: torch.Tensor,
+    q_rope: torch.Tensor,
+    cache: torch.Tensor,
+    table: torch.Tensor,
+    lengths: torch.Tensor,
+    scale: float,
+) -> torch.Tensor:
+    keys = cache[table].flatten(1, 2)
+    scores = torch.cat([q_latent, q_rope], -1) @ keys.mT * scale
+    unseen = torch.arange(keys.shape[1], device=keys.device) >= lengths[:, None, None]
+    weights = wide(scores).masked_fill(unseen, -torch.inf).softmax(-1)
+    return weights.to(keys.dtype) @ keys[..., :512]
+
+
+def arguments(pattern: str, tokens: int, heads: int, page: int, context: int) -> list[Any]:
+    table = draws.page_table(tokens, page, context)
+    return [
+        draws.normal(tokens, heads, LATENT),
+        draws.normal(tokens, heads, ROPE),
+        draws.normal(table.numel(), page, LATENT + ROPE),
+        table,
+        draws.lengths(pattern, tokens, page, context),
+        0.0722 if page == 16 else 0.1147,  # DeepSeek's, without and with its longer context.
+    ]
+
+
+def work(*arguments: Any) -> Work:
+    q_latent, q_rope, cache, _, lengths, _ = arguments
+    seen = int(lengths.sum())
+    return Work(
+        flops=2 * seen * q_latent.shape[1] * (2 * LATENT + ROPE),
+        read_bytes=q_latent.nbytes + q_rope.nbytes + seen * cache[0, 0].nbytes,
+    )
+
+
+REGION = Operation(
+    reference=reference,
+    arguments=arguments,
+    work=work,
+    varied=("q_latent", "q_rope", "cache"),
+    patterns=draws.LENGTHS,
+    timed={"cuda": (16, 16, 1024), "cpu": (2, 16, 16)},  # DeepSeek-V3's, split by 8.
+    checked={
+        "cuda": [
+            (1, 16, 16, 32768), (3, 128, 64, 8192), (7, 20, 32, 2048), (33, 64, 64, 4096),
+            (129, 8, 16, 1024), (1027, 16, 32, 256),
+        ],
+        "cpu": [(1, 16, 16, 1024), (3, 20, 32, 96), (1, 128, 64, 128), (3, 8, 16, 80)],
+    },
+)  # fmt: skip
