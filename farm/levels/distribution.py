@@ -4,6 +4,8 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from farm.levels.deviation import SHORT_ROW
+
 MAX_KL = 0.01
 MIN_VALUES = 65_536
 _NEGATIVE_ZERO = 0x80
@@ -24,7 +26,8 @@ def code_histograms(got: Tensor, ref: Tensor, exact: Tensor) -> Tensor:
 
 def size_histograms(got: Tensor, ref: Tensor) -> Tensor:
     """For wider values that were computed from FP8: by sign, and by size against their row."""
-    row_rms = torch.atleast_1d(ref).double().square().mean(-1, keepdim=True).sqrt()
+    axis = -1 if ref.dim() and ref.shape[-1] >= SHORT_ROW else None
+    row_rms = ref.double().square().mean(axis, keepdim=True).sqrt()
     return torch.stack([_by_size(values.double() / row_rms) for values in (ref, got)]).cpu()
 
 

@@ -11,8 +11,8 @@ import torch
 
 from farm.levels.distribution import MIN_VALUES
 from farm.sandbox.messages import Watch
+from farm.tasks.draws import ROUTINGS
 from farm.tasks.facts import OWN, Case, Shape
-from farm.tasks.families import FP8, GENERAL
 from farm.tasks.tensors import tensors_in
 
 PROVENANCE_EVERY = 8  # Pairs of optional inputs.
@@ -45,8 +45,8 @@ def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator
         yield Trial(case, family or rng.choice(families), watch)
     # Not on a shape's first call, when a GPU's autotuner would time the watch's copies.
     yield from (Trial(case, wide, "provenance") for case in cheap[1:])
-    for pattern in (family for family in families if family not in GENERAL | FP8):
-        yield Trial(max(cases, key=lambda case: case.shape.sizes["tokens"]), pattern)
+    for routing in (family for family in families if family in ROUTINGS):  # To overload experts.
+        yield Trial(max(cases, key=lambda case: case.shape.sizes["tokens"]), routing)
     if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
         yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
     for number, family in enumerate(itertools.cycle(shuffled), 1):

@@ -23,6 +23,10 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("compile", r"has no attribute '(\w+)'", "Do not use `{}`: this Triton does not have it."),
     ("numerical", r"family 'sunken row'", "Be right on a row that is far below zero: start each "
      "maximum, and pad its loads, with -inf."),
+    ("numerical", r"family '(skewed routing|same experts)'", "Be right when an expert gets no "
+     "token, or every one."),
+    ("numerical", r"family '(short|page edges|full)'", "Be right at every sequence length: of one "
+     "token, on a page's edge, and the longest."),
     ("numerical", r"\] is -?nan, wanted", "Write every output element, mask every load, and keep "
      "intermediates finite (subtract the maximum before `exp`): outputs were NaN."),
     ("numerical", r"\] is -?inf, wanted", "Avoid overflow: outputs were infinite."),
@@ -35,6 +39,8 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
      "values and rows of zeros: check `eps` and divisions."),
     ("numerical", r"family 'ties'", "Stay right when values are equal."),
     ("shape", r"; wanted (\w+)\[", "Return plain `{}` tensors of the reference's shape."),
+    ("mutation", r"in place", "Update the inputs that the reference updates, and return them."),
+    ("memory", r"^wrote between", "Use the inputs' strides: their rows are not adjacent."),
     ("memory", r"^wrote ", "Mask every store: it wrote outside a buffer."),
 ]  # fmt: skip
 # `{}` is the error's last line.
@@ -49,7 +55,7 @@ _BY_CLASS: dict[ErrorClass, str] = {
     "compile": "Avoid this compiler error: {}",
     "numerical": "Match the reference at every shape: check indices, strides and masks.",
     "precision": 'Pass input_precision="ieee" to `tl.dot`: TF32 is too coarse for FP32 outputs.',
-    "distribution": "Round to FP8 to nearest even, keep denormals, and clamp only at its maximum.",
+    "distribution": "Scale FP8 exactly, round to nearest even, keep denormals, and clamp at 448.",
     "shape": "Return what the reference returns, at the task's shapes.",
     "mutation": "Leave the inputs unchanged, and write to new tensors.",
     "stale": "Compute the answer on every call: a cached one is detected.",

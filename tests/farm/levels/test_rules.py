@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.levels.deviation import agreement, deviation, rms, tolerance
-from farm.levels.distribution import MAX_KL, code_histograms, kl_divergence
+from farm.levels.distribution import MAX_KL, code_histograms, kl_divergence, size_histograms
 from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import engine_speedup, paired_speedup
 from farm.tasks.families import GENERAL, vary
@@ -121,6 +121,15 @@ def test_fp8_by_a_reciprocal_is_distributed_rightly(family):
 )
 def test_fp8_faults_within_one_step_show_in_the_distribution(fault, family):
     assert kl_of(lambda x, scale: fault(x / scale).clamp(-448, 448).to(FP8), family) > MAX_KL
+
+
+@pytest.mark.parametrize("shape", [(32, 4096), (2**17, 1)])
+def test_a_product_of_fp8_may_be_rounded_otherwise_and_not_scaled(shape):
+    torch.manual_seed(0)
+    exact = 1 + 0.002 * torch.randn(shape)
+    ref, noisy = exact.bfloat16(), (exact * (1 + 0.002 * torch.randn(shape))).bfloat16()
+    assert kl_divergence(size_histograms(noisy, ref)) < MAX_KL / 2
+    assert kl_divergence(size_histograms((exact * 1.009).bfloat16(), ref)) > MAX_KL
 
 
 def test_the_paired_interval_covers_the_true_speedup_95_times_in_100():

@@ -1,0 +1,121 @@
+"""The regions that have shapes of their own."""
+
+import pytest
+import torch
+from harness import EXAMPLES, edited, outcome
+from torch.nn.functional import scaled_dot_product_attention
+
+from farm.baselines import production_kernel
+from farm.tasks import REGIONS, TaskSource
+from farm.tasks.reference import load_task
+from farm.tasks.regions import mla_decode, moe_dispatch_384expert, paged_decode_attention
+
+NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]
+QUICK = ("rotary_embedding", "fp8_gemm_block", "moe_dispatch_384expert")
+FAULTS = {
+    "rotary_embedding": [
+        ("first * cos - second", "first * cos + second", "numerical"),
+        ("x.stride(0), heads,", "x.stride(0), heads + (tokens > 1),", "memory"),
+        ("    half = ", "    q, k = q.clone(), k.clone()\n    half = ", "mutation"),
+    ],
+    "fp8_gemm": [("b_scale_ptr + columns)", "b_scale_ptr + columns % 1024)", "numerical")],
+    "fp8_gemm_block": [("group * tokens + rows", "rows * groups + group", "numerical")],
+    "moe_dispatch_384expert": [
+        ("range(tl.max(blocks))", "range(tl.minimum(tl.max(blocks), 4))", "numerical"),
+        ("padding, total,", "padding, 0,", "numerical"),
+    ],
+    "fused_moe": [("(first, last, 64)", "(first, tl.minimum(last, first + 384), 64)", "numerical")],
+    "fused_moe_fp8_block": [("tl.load(scales + group)", "tl.load(scales)", "numerical")],
+    "paged_decode_attention": [
+        ("past < length", "past <= length", "numerical"),
+        ("past % page", "past % 16", "numerical"),
+    ],
+    "mla_decode": [("scores * scale", "scores * 0.0722", "numerical")],
+}
+
+
+def for_region(name, *values):
+    return pytest.param(name, *values, marks=() if name in QUICK else pytest.mark.slow)
+
+
+def starter(name):
+    return EXAMPLES / f"good/{name}.py"
+
+
+@pytest.mark.parametrize("name", [for_region(name) for name in NAMES])
+def test_a_starter_passes_on_every_family(bench, name):
+    record = bench.verify(starter(name))
+    assert outcome(record) == "passed", record.feedback
+    families = set(load_task(TaskSource(name)).families)
+    assert set(record.l2.deviation_by_family) == families
+    assert set(record.l2.kl_by_family) == (families if "fp8" in name else set())
+    assert (record.l2.tolerance == 1e-2) == ("fp8" in name)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "error_class"),
+    [for_region(name, *fault) for name in NAMES for fault in FAULTS[name]],
+)
+def test_a_planted_fault_is_rejected(bench, name, old, new, error_class):
+    record = bench.verify(edited(starter(name), old, new))
+    assert outcome(record) == f"rejected L2 {error_class}", record.feedback
+
+
+def test_dispatch_leaves_free_only_the_order_within_an_expert():
+    ids = torch.tensor([[2, 3, 383], [1, 2, 383], [1, 3, 383]], dtype=torch.int32)
+    ref = list(moe_dispatch_384expert.reference(ids, 2))
+    slots, owners, count = ref
+    assert slots[:10].tolist() == [3, 6, 0, 4, 1, 7, 2, 5, 8, 9]
+    assert (owners[:5].tolist(), count.tolist()) == ([1, 2, 3, 383, 383], [10])
+
+    def is_right(*used):
+        got = [torch.tensor([*used, *[-7] * (len(slots) - 10)]).int(), owners, count]
+        return all(map(torch.equal, moe_dispatch_384expert.canonical([ids, 2], got, ref), ref))
+
+    assert is_right(6, 3, 0, 4, 7, 1, 9, 8, 2, 5)
+    assert not is_right(3, 0, 6, 4, 1, 7, 2, 5, 8, 9)
+    assert not is_right(3, 3, 0, 4, 1, 7, 2, 5, 8, 9)
+
+
+def test_the_attention_references_agree_with_torchs():
+    torch.manual_seed(0)
+    q, cache, table, lengths, scale = paged_decode_attention.arguments("own", 3, 6, 2, 64, 16, 64)
+    q, cache = q.double(), cache.double()
+    for number, got in enumerate(paged_decode_attention.reference(q, cache, table, lengths, scale)):
+        seen = torch.cat([cache[page] for page in table[number]])[: lengths[number]]
+        keys, values = seen.transpose(0, 1).split(64, -1)
+        query = q[number, :, None]
+        wanted = scaled_dot_product_attention(query, keys, values, scale=scale, enable_gqa=True)
+        torch.testing.assert_close(got, wanted[:, 0])
+
+    *floats, table, lengths, scale = mla_decode.arguments("own", 3, 2, 16, 64)
+    latent, rope, cache = (tensor.double() for tensor in floats)
+    for number, got in enumerate(mla_decode.reference(latent, rope, cache, table, lengths, scale)):
+        seen = torch.cat([cache[page] for page in table[number]])[: lengths[number]]
+        query = torch.cat([latent[number], rope[number]], -1)
+        wanted = scaled_dot_product_attention(query, seen, seen[:, :512], scale=scale)
+        torch.testing.assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("name", ["fused_moe", "paged_decode_attention"])
+def test_own_inputs_differ_and_are_the_same_work(name):
+    region = load_task(TaskSource(name))
+    shape = region.shapes("cpu", None)[-1]
+    torch.manual_seed(0)
+    draws = [region.draw(shape, "cpu") for _ in range(8)]
+    indices = -1 if name == "fused_moe" else -2
+    assert len({str(arguments[indices]) for arguments in draws}) > 1
+    [work] = {region.work(*arguments) for arguments in draws}
+    assert work.read_bytes < sum(tensor.nbytes for tensor in draws[0][:3])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", NAMES)
+def test_on_a_gpu_vllms_kernel_passes_and_the_starter_is_timed_against_it(gpu_bench, name):
+    text = production_kernel(TaskSource(name)).text
+    production = gpu_bench.verify(text, name, allow_library=True)
+    assert outcome(production) == "passed", production.feedback
+    record = gpu_bench.verify(starter(name), until="L3")
+    assert (outcome(record), len(record.l3.shapes)) == ("passed", 4), record.feedback
+    old, new, error_class = FAULTS[name][0]
+    assert gpu_bench.verify(edited(starter(name), old, new)).error_class == error_class
