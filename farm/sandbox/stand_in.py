@@ -55,11 +55,11 @@ class PretendCuda(TorchFunctionMode):
 
 
 def arguments(specs: bytes, device: str) -> list[Any]:
-    """Only those on the CPU have values."""
+    """Any integer is 0, which is a valid index. Only on a CPU are floats anything else."""
 
     def stand_in_for(spec: TensorSpec) -> torch.Tensor:
         tensor = torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device=device)
-        return tensor.copy_(torch.rand(spec.shape)) if device == "cpu" else tensor
+        return tensor.copy_(torch.rand(spec.shape)) if device == "cpu" else tensor.zero_()
 
     return map_specs(stand_in_for, pickle.loads(specs))
 
