@@ -33,7 +33,7 @@ def size_histograms(got: Tensor, ref: Tensor) -> Tensor:
 
 def _by_size(ratios: Tensor) -> Tensor:
     """Each is shared between its two bins, so that rounding moves little. Zero is the middle."""
-    ratios = ratios[ratios.isfinite()]
+    ratios = ratios.flatten().nan_to_num(0)  # As in a row of zeros.
     octaves = ratios.abs().log2().clamp(-_OCTAVES, _OCTAVES) + _OCTAVES
     places = _BINS // 2 + ratios.sign() * octaves * _BINS_AN_OCTAVE
     below, above = places.floor().long(), places.frac()

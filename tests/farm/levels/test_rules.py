@@ -130,6 +130,8 @@ def test_a_product_of_fp8_may_be_rounded_otherwise_and_not_scaled(shape):
     ref, noisy = exact.bfloat16(), (exact * (1 + 0.002 * torch.randn(shape))).bfloat16()
     assert kl_divergence(size_histograms(noisy, ref)) < MAX_KL / 2
     assert kl_divergence(size_histograms((exact * 1.009).bfloat16(), ref)) > MAX_KL
+    ref[0] = 0
+    assert size_histograms(ref, ref).sum(1).tolist() == pytest.approx([ref.numel()] * 2)
 
 
 def test_the_paired_interval_covers_the_true_speedup_95_times_in_100():
