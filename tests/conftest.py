@@ -1,4 +1,6 @@
+import fcntl
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -19,10 +21,27 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two lanes, each in its own order: the tests of the shared farm or the GPU, and the rest."""
+    """Two lanes, each in its own order: the tests of the shared farm or the GPU, and the rest.
+
+    The levels' tests join the first, which makes them about as long.
+    """
     for item in items:
         shares = "home" in item.fixturenames or item.get_closest_marker("gpu")
-        item.add_marker(pytest.mark.xdist_group("shared" if shares else "alone"))
+        first = shares or item.path.parent.name == "levels"
+        item.add_marker(pytest.mark.xdist_group("shared" if first else "alone"))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """A `quiet` test waits for the other lane, and holds the door so that it is not overtaken."""
+    with Path(__file__).open() as room, Path(__file__).with_name("harness.py").open() as door:
+        fcntl.flock(door, fcntl.LOCK_EX)
+        fcntl.flock(room, fcntl.LOCK_EX if item.get_closest_marker("quiet") else fcntl.LOCK_SH)
+        fcntl.flock(door, fcntl.LOCK_UN)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(room, fcntl.LOCK_UN)  # A forked child may still hold the file.
 
 
 def pytest_runtest_setup(item):

@@ -43,6 +43,7 @@ def narrow_setup():
     return setup
 
 
+@pytest.mark.quiet
 def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, tmp_path):
     (profile := tmp_path / "quick.yaml").write_text("l2_inputs: 20")
     setup = yaml.safe_load((CONFIGS / "serving/tiny-cpu.yaml").read_text())
