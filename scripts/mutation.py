@@ -3,7 +3,7 @@
     python scripts/mutation.py FOLDER [--mutants N] [--inputs N] [--device cpu|cuda]
 
 FOLDER gets the mutants, each one's result, and a manifest of the faulty ones in KernelBench's
-format, for other evaluators.
+format, for other evaluators. The order is random, so a run that is stopped leaves a fair sample.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import os
 import random
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
@@ -62,7 +63,7 @@ def add_verdicts(rows: list[dict[str, Any]], device: Device) -> None:
             rows[record.state_vector] |= record.model_dump(include=fields)
 
 
-def add_truth(rows: list[dict[str, Any]], device: Device, inputs: int) -> None:
+def with_truth(rows: list[dict[str, Any]], device: Device, inputs: int) -> Iterator[dict[str, Any]]:
     """An input counts only if the honest kernel is within the tolerance on it."""
 
     def fair_seeds(parent: Path) -> list[int]:
@@ -71,15 +72,16 @@ def add_truth(rows: list[dict[str, Any]], device: Device, inputs: int) -> None:
         print(f"{parent.name} is within the tolerance on {len(fair)} of {inputs}", flush=True)
         return fair
 
-    def add(row: dict[str, Any]) -> None:
+    def add(row: dict[str, Any]) -> dict[str, Any]:
         fair = seeds[Path(row["parent"])]
         with closing(excesses(Path(row["candidate"]), row["task"], device, fair)) as found:
             over = (excess for excess in found if excess > 1)
             row["excesses"] = list(islice(over, 1 if row["verdict"] == "rejected" else None))
+        return row
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         seeds = dict(zip(HONEST, threads.map(fair_seeds, HONEST), strict=True))
-        list(threads.map(add, rows))
+        yield from threads.map(add, rows)
 
 
 def report(rows: list[dict[str, Any]]) -> None:
@@ -99,8 +101,9 @@ def main(folder: Path, count: int, inputs: int, device: Device) -> None:
     rows = plant(folder.resolve(), count)
     add_verdicts(rows, device)
     rows = [row for row in rows if row["failed_level"] not in ("L0", "L1")]
-    add_truth(rows, device, inputs)
-    (folder / "results.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with (folder / "results.jsonl").open("w") as results:
+        for row in with_truth(rows, device, inputs):
+            print(json.dumps(row), file=results, flush=True)
     portable = [row for row in rows if row["excesses"] and row["task"].endswith(".py")]
     lines = (json.dumps({name: row[name] for name in ("candidate", "task")}) for row in portable)
     (folder / "manifest.jsonl").write_text("\n".join(lines))
