@@ -1,9 +1,10 @@
-"""L0 and L1 for one device, on its node's cores. Each thread drives one runner."""
+"""L0, L1 and the static check for one device, on its node's cores. A thread drives a runner."""
 
 from farm.job import Job
 from farm.levels.l0_parse import parse
 from farm.levels.l1_compile import compile_candidate
-from farm.results import CompileResult, LevelResult
+from farm.levels.static_check import check_statically
+from farm.results import CompileResult, LevelResult, StaticResult
 
 
 class CompilePool:
@@ -12,3 +13,6 @@ class CompilePool:
 
     def compile(self, job: Job) -> CompileResult:
         return compile_candidate(job)
+
+    def check_statically(self, job: Job) -> StaticResult:
+        return check_statically(job)

@@ -11,7 +11,7 @@ from actors.pools import Pools
 from actors.ray_errors import cause_of, describe
 from actors.scheduler import Scheduler
 from farm.attempts import Attempts, Setback
-from farm.cascade import run_cascade
+from farm.cascade import Stage, run_cascade
 from farm.config import Options
 from farm.errors import Failure, Halt, Level, Lost
 from farm.job import Job
@@ -101,14 +101,14 @@ class Flight:
             setup, champion, alone, request.seed, request.text_fault,
         )  # fmt: skip
 
-        async def run(level: Level) -> LevelResult:
+        async def run(stage: Stage) -> LevelResult:
             if self.cancelled.done():
                 raise asyncio.CancelledError
-            self.stage = self._level = level
+            self.stage, self._level = stage, "L2" if stage == "static" else stage
             start = time.monotonic()
-            result = await pools.run(level, job, record)
+            result = await pools.run(stage, job, record)
             outcome = result.failure.verdict if result.failure else "passed"
-            services.meters.observe(level, outcome, time.monotonic() - start)
+            services.meters.observe(stage, outcome, time.monotonic() - start)
             return result
 
         try:

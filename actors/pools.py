@@ -17,8 +17,9 @@ from actors.bench_pool import BenchPool
 from actors.compile_pool import CompilePool
 from actors.ray_errors import describe
 from farm import canary
+from farm.cascade import Stage
 from farm.config import Device, Options, ServingSetup
-from farm.errors import Failure, Level
+from farm.errors import Failure
 from farm.job import Job
 from farm.levels.l0_parse import parse
 from farm.record import Record
@@ -130,9 +131,9 @@ class Pools:
             self._checks.pop(key, None)
             raise
 
-    async def run(self, level: Level, job: Job, record: Record) -> LevelResult:
+    async def run(self, stage: Stage, job: Job, record: Record) -> LevelResult:
         autotuned = bool(record.l1 and record.l1.autotuned)
-        match level:
+        match stage:
             case "L0":
                 return parse(job) if job.text_fault else await self._compiler.parse.remote(job)
             case "L1":
@@ -141,6 +142,8 @@ class Pools:
                 return await self._correctness(job, autotuned)
             case "L3":
                 return await self._on_the_device(self._bench.benchmark.remote(job, autotuned))
+            case "static":
+                return await self._compiler.check_statically.remote(job)
             case "L4":
                 return await self._on_the_device(self._bench.serve.remote(job, record.l3))
 

@@ -58,6 +58,7 @@ class Profile(Config):
     until: Level
     competitive: bool  # Measure the champion, reject regressions, and promote.
     ncu: bool
+    deep: bool = False  # Run the deep checks on whatever passes L3.
     track_all: bool  # Send MLflow every record, and not only summaries and each task's best.
     l2_inputs: int = Field(ge=20, le=10_000)
     l3_calls: int = Field(ge=64, le=10_000)
@@ -121,6 +122,7 @@ class Options(Config):
     baseline: Baseline = "default"
     allow_tf32: bool = False
     allow_library: bool = False
+    deep: bool = False
     fresh: bool = False
     priority: Priority = "normal"
     serving: list[ServingSetup] = []

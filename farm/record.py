@@ -15,6 +15,7 @@ from farm.results import (
     CorrectnessResult,
     LevelResult,
     ServingResult,
+    StaticResult,
     primary,
 )
 
@@ -84,6 +85,7 @@ class Record(BaseModel):
     l2: CorrectnessResult | None = None
     l3: BenchmarkResult | None = None
     l4: ServingResult | None = None
+    deep: dict[Literal["static"], StaticResult] | None = None  # The deep checks that ran.
 
     source_sha256: str | None = None
     task_sha256: str | None = None  # Null for a built-in region.

@@ -9,6 +9,7 @@ from farm.errors import Failure
 
 Name = Annotated[str, Field(max_length=256)]
 Count = Annotated[NonNegativeInt, Field(lt=2**53)]
+MAX_WARNINGS = 8
 
 
 class Measured(BaseModel):
@@ -69,6 +70,12 @@ class CompileResult(LevelResult):
     kernels: list[Kernel] = []
     autotuned: bool = False
     deferred: str | None = None  # Why the host code needs a real device to reach its launches.
+
+
+class StaticResult(LevelResult):
+    launches: int = 0  # Distinct ones.
+    finding: str | None = None
+    warnings: list[str] = []  # What it could not judge.
 
 
 class InputResult(Measured):

@@ -17,6 +17,7 @@ from farm.job import Job
 from farm.levels.judge import Judge
 from farm.levels.l0_parse import parse
 from farm.levels.l1_compile import compile_candidate
+from farm.levels.static_check import check_statically
 from farm.provenance import new_record
 from farm.submission import Submission, prepare
 
@@ -106,6 +107,7 @@ class Bench:
                 "L1": lambda: compile_candidate(job),
                 "L2": lambda: self.judge.correctness(job, record.l1.autotuned),
                 "L3": lambda: self.judge.benchmark(record.l1.autotuned),
+                "static": lambda: check_statically(job),
             }[name]()
 
         try:

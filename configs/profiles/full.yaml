@@ -2,6 +2,7 @@
 until: L4
 competitive: true
 ncu: true
+deep: true
 track_all: true
 l2_inputs: 100
 l3_calls: 64

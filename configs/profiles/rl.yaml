@@ -2,4 +2,5 @@
 until: L3
 competitive: false
 ncu: false
+deep: false
 track_all: false

@@ -90,6 +90,10 @@ def print_results(records: list[Record]) -> None:
     for record in records:
         if record.feedback:
             output.print(Text("\n") + headline(record), plain(record.feedback), sep="\n")
+        for name, check in (record.deep or {}).items():
+            for warning in check.warnings:
+                heading = plain(f"\n{record.name}: warning from the {name} check", "yellow")
+                output.print(heading, plain(warning), sep="\n")
     output.print()
 
 

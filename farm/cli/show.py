@@ -59,6 +59,10 @@ def _levels(record: Record) -> Iterator[tuple[str, object]]:
     for shape in record.l3.shapes if record.l3 else []:
         time = f"{shape.candidate.time_us:.4g} µs"
         yield "L3", f"{shape.shape}: {time}, speedup {shape.speedup_vs_baseline}"
+    for name, check in (record.deep or {}).items():
+        yield f"{name} check", f"{check.launches} launches in {check.seconds:.2g} s"
+        yield "finding", check.finding != record.feedback and check.finding
+        yield from (("warning", warning) for warning in check.warnings)
     for level in record.l4.concurrencies if record.l4 else []:
         rate = f"{level.tokens_per_s:,.0f} tok/s"
         yield "L4", f"concurrency {level.concurrency}: {rate}, speedup {level.speedup_vs_baseline}"

@@ -35,6 +35,7 @@ def verify(
     baseline: Annotated[str, Option(help="L3's baseline: default, eager or compile.")] = "default",
     allow_tf32: Annotated[bool, Option("--allow-tf32", help="Admit TF32 in FP32 tasks.")] = False,
     allow_library: Annotated[bool, Option("--allow-library", help="Admit library calls.")] = False,
+    deep: Annotated[bool, Option("--deep", help="Run the deep checks on all that builds.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Reuse no earlier verification.")] = False,
     fail_on: Annotated[
         str, Option(help="The verdicts that make the exit status non-zero, or none.")
@@ -68,6 +69,7 @@ def verify(
         baseline=baseline,
         allow_tf32=allow_tf32,
         allow_library=allow_library,
+        deep=deep,
         fresh=fresh,
         priority=priority,
         track_all=track_all,

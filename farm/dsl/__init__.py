@@ -10,17 +10,23 @@ import importlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from farm.results import Kernel
 from farm.source import Source, imported_modules, parse
 
+if TYPE_CHECKING:
+    from farm.ptx.block import Launch
+
 Dsl = Literal["triton", "cuda", "tilelang", "cpp", "torch"]
 # How a runner treats kernels: skips them, compiles them on stand-ins with no values or with
-# values, interprets them, or runs them on a device.
-Mode = Literal["parse", "compile", "compile with values", "interpret", "cuda", "cpu"]
+# values, catches their launches for the static check, interprets them, or runs them on a device.
+Mode = Literal[
+    "parse", "compile", "compile with values", "compile for analysis", "interpret", "cuda", "cpu"
+]
 
 LANGUAGES = ("farm.dsl.triton", "farm.dsl.cpp", "farm.dsl.cuda")
+WITH_PTX: tuple[Dsl, ...] = ("triton", "cuda", "tilelang")
 WITHOUT_INTERPRETER: tuple[Dsl, ...] = ("cuda", "tilelang")
 # Their host code is compiled, and may write to buffers that Python never sees it take.
 EXTENSIONS: tuple[Dsl, ...] = ("cpp", "cuda")
@@ -47,6 +53,7 @@ class Launches:
     def __init__(self) -> None:
         self.around: Callable[[Any], AbstractContextManager[Any]] = contextlib.nullcontext
         self.autotuned = False
+        self.caught: list[Launch] = []
         self._kernels: dict[int, Kernel] = {}
 
     def note(self, kernel: Kernel) -> None:

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from cuda.bindings import nvrtc
 
@@ -12,11 +13,18 @@ from farm.dsl.nvcc import BuildFailed, cache_path, toolkit
 
 # NVRTC cannot compile TileLang 0.1.9's templates for these.
 _NVCC_ONLY = ("sm_100", "sm_103")
-_PRELUDE = "#include <tl_templates/cuda/nvrtc_std.h>\n"
+_PRELUDE = "#include <tl_templates/cuda/nvrtc_std.h>\n#line 1\n"
+FILE = "kernel.cu"
 
 
-def build(code: str, arch: str, options: list[str]) -> tuple[bytes, str]:
-    """The cubin and ptxas's report. NVRTC can pass a build, but only nvcc can fail one."""
+class Built(NamedTuple):
+    cubin: bytes
+    report: str  # ptxas's.
+    ptx: str
+
+
+def build(code: str, arch: str, options: list[str]) -> Built:
+    """NVRTC can pass a build, but only nvcc can fail one."""
     kept = cache_path(code, arch, options)
     if kept.exists():
         return pickle.loads(kept.read_bytes())
@@ -29,35 +37,32 @@ def build(code: str, arch: str, options: list[str]) -> tuple[bytes, str]:
     return built
 
 
-def _with_nvrtc(code: str, options: list[str]) -> tuple[bytes, str] | None:
+def _with_nvrtc(code: str, options: list[str]) -> Built | None:
     includes = (f"-I{toolkit()}/include/{folder}" for folder in ("", "cccl", "cccl/cuda/std"))
     flags = [*options, *includes, "-default-device", "-lineinfo", "-D__CUDACC_VER_MAJOR__=13"]
-    _, program = nvrtc.nvrtcCreateProgram((_PRELUDE + code).encode(), b"kernel.cu", 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram((_PRELUDE + code).encode(), FILE.encode(), 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             return None
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+        nvrtc.nvrtcGetPTX(program, ptx)
         nvrtc.nvrtcGetCUBIN(program, cubin)
         nvrtc.nvrtcGetProgramLog(program, log)
-        return bytes(cubin), log.decode(errors="replace")
+        return Built(bytes(cubin), log.decode(errors="replace"), ptx.decode(errors="replace"))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _with_nvcc(code: str, options: list[str]) -> tuple[bytes, str]:
+def _with_nvcc(code: str, options: list[str]) -> Built:
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.cu").write_text(code, "utf-8")
-        command = [
-            str(toolkit() / "bin/nvcc"),
-            "--cubin",
-            "-O3",
-            "-lineinfo",
-            *options,
-            "kernel.cu",
-        ]
+        Path(folder, FILE).write_text(code, "utf-8")
+        flags = ["--cubin", "-O3", "-lineinfo", "--keep", *options]
+        command = [str(toolkit() / "bin/nvcc"), *flags, FILE]
         done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         if done.returncode:
             raise BuildFailed(done.stdout + done.stderr)
-        return Path(folder, "kernel.cubin").read_bytes(), done.stderr
+        ptx = Path(folder, "kernel.ptx").read_text(errors="replace")
+        return Built(Path(folder, "kernel.cubin").read_bytes(), done.stderr, ptx)

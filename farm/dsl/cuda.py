@@ -10,7 +10,7 @@ from unittest.mock import MagicMock
 
 from torch.utils import cpp_extension
 
-from farm.dsl import Launches, Mode, nvcc, ptxas
+from farm.dsl import Launches, Mode, cuda_ahead, nvcc, ptxas
 from farm.dsl.cpp import wrap_functions
 from farm.errors import Halt, incomplete, rejection
 from farm.results import Kernel
@@ -31,6 +31,8 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         flags = cflags or [], cuda_flags or [], ldflags or []
         origin = os.path.abspath(Path(files[-1]).parent)
         extension = nvcc.Extension(name, sources, *flags, includes, origin)
+        if mode == "compile for analysis":
+            return cuda_ahead.load(extension, arch, launches)
         module, kernels = load(extension, arch, is_module=is_module)
         for kernel in kernels:
             launches.note(kernel)
@@ -85,6 +87,8 @@ def check_target(flags: str, arch: str) -> None:
 
 
 def classify(error: BaseException, text: str) -> Halt | None:
+    if isinstance(error, cuda_ahead.Opaque):
+        return rejection("arch_compat", str(error))
     if not isinstance(error, nvcc.BuildFailed):
         return None
     if re.search(r"cannot find -lcuda\b", str(error)):

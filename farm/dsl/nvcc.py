@@ -24,6 +24,7 @@ _LIGHT_COVERS = {
 _NARROW_TYPE = re.compile(r"half|bfloat16|float8", re.IGNORECASE)
 _TARGET_FLAG = re.compile(r"-arch|--gpu-architecture|-gencode|--generate-code")
 _THIS_GPU = re.compile(r"(-arch|--gpu-architecture)=native")
+_KEPT = "kept"
 _TORCH_LIBRARIES = ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch", "torch_python")
 
 
@@ -81,14 +82,31 @@ def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
         else:
             start = [cxx, *common, "-fPIC", "-std=c++17", *words(extension.cflags)]
         commands.insert(0, [*start, "-c", file, "-o", f"{file}.o"])
-    report = _run_together(commands, folder)
-    link = [cxx, "-shared", *(f"{file}.o" for file in extension.sources)]
-    link += [f"-L{home / 'lib'}", f"-Wl,-rpath,{home / 'lib'}", "-l:libcudart.so.13"]
-    link += [_versioned(flag, home) for flag in words(extension.ldflags)]
-    if not light:
-        link += [f"-L{cpp_extension.TORCH_LIB_PATH}", *(f"-l{name}" for name in _TORCH_LIBRARIES)]
-    _run_together([[*link, "-o", f"{extension.name}.so"]], folder)
+    (kept := folder / _KEPT).mkdir(exist_ok=True)
+    try:
+        report = _run_together(commands, folder)
+    finally:
+        for path in set(kept.iterdir()) - set(kept.glob("*.ptx")):
+            path.unlink(missing_ok=True)
+    torch = [f"-L{cpp_extension.TORCH_LIB_PATH}", *(f"-l{name}" for name in _TORCH_LIBRARIES)]
+    link(extension, folder, folder, [] if light else torch)
     return report
+
+
+def link(extension: Extension, objects: Path, folder: Path, flags: list[str]) -> None:
+    home = toolkit()
+    command = [cpp_extension.get_cxx_compiler(), "-shared"]
+    command += [str(objects / f"{file}.o") for file in extension.sources]
+    command += [f"-L{home / 'lib'}", f"-Wl,-rpath,{home / 'lib'}", "-l:libcudart.so.13"]
+    command += [_versioned(flag, home) for flag in words(extension.ldflags)]
+    _run_together([[*command, *flags, "-o", f"{extension.name}.so"]], folder)
+
+
+def ptx_in(folder: Path, arch: str) -> list[str]:
+    """Of a build that was left there. Where it has several targets, the nearest comes last."""
+    texts = (path.read_text(errors="replace") for path in (folder / _KEPT).glob("*.ptx"))
+    by_target = sorted((int(re.findall(r"\.target sm_(\d+)", text)[0]), text) for text in texts)
+    return [text for target, text in by_target if target <= int(arch.removeprefix("sm_"))]
 
 
 def words(flags: list[str]) -> list[str]:
@@ -105,7 +123,8 @@ def _nvcc_flags(given: list[str], arch: str) -> list[str]:
         flags.append("-std=c++17")
     if host_compiler := os.environ.get("CC"):
         flags += ["-ccbin", host_compiler]
-    return [*cpp_extension.COMMON_NVCC_FLAGS, "-Xcompiler=-fPIC", "--resource-usage", *flags]
+    reports = ["--resource-usage", "-lineinfo", "--keep", f"--keep-dir={_KEPT}"]
+    return [*cpp_extension.COMMON_NVCC_FLAGS, "-Xcompiler=-fPIC", *reports, *flags]
 
 
 def _versioned(flag: str, home: Path) -> str:

@@ -39,7 +39,11 @@ def _kernel(name: str, report: str) -> Kernel:
     return kernel.model_copy(update=usage(report))
 
 
+def class_of(complaints: str) -> ErrorClass:
+    fitting = (name for name, words in _CLASSES.items() if re.search(words, complaints))
+    return next(fitting, "compile")
+
+
 def rejection_for(output: str) -> Halt:
     complaints = "\n".join(_COMPLAINT.findall(output)[:8]) or output
-    fitting = (name for name, words in _CLASSES.items() if re.search(words, complaints))
-    return rejection(next(fitting, "compile"), re.sub(r"(?<!\S)/\S*/", "", complaints), "L1")
+    return rejection(class_of(complaints), re.sub(r"(?<!\S)/\S*/", "", complaints), "L1")

@@ -4,6 +4,8 @@ import ctypes
 import os
 import threading
 import traceback
+from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 from unittest.mock import MagicMock
@@ -18,10 +20,33 @@ from farm.dsl import (
     too_much_shared,
 )
 from farm.errors import Halt, rejection
+from farm.ptx.block import Launch
+from farm.ptx.flow import flows_in
 from farm.results import Kernel
 
 _COMPILER_FOLDERS = ("/tilelang/language/", "/tilelang/engine/", "/tvm/script/")
 _faults: list[Exception] = []  # Its autotuner drops them.
+
+
+@dataclass
+class _Build:
+    kernels: list[Kernel]
+    artifact: Any
+    ptx: str
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        """Dynamic sizes are worked out in compiled host code, so they stay unknown."""
+        found = []
+        for name, flow in flows_in(self.ptx, {cubin.FILE: self.artifact.kernel_source}).items():
+            extents = self.artifact.device_mod[name].attrs["thread_extent"].items()
+            sizes = {str(axis): getattr(size, "value", None) for axis, size in extents}
+            grid, block = (
+                tuple(sizes.get(f"{kind}Idx.{axis}", 1) for axis in "xyz")
+                for kind in ("block", "thread")
+            )
+            found.append(Launch(flow, grid if all(type(n) is int for n in grid) else None, block))
+        return found
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
@@ -44,7 +69,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
     if mode == "parse":
         tilelang.JITKernel._compile_and_create_adapter = MagicMock()
     else:
-        _hook_launches(_hook_builds(arch), launches, on_gpu=mode == "cuda")
+        _hook_launches(_hook_builds(arch), launches, mode)
 
 
 def _prepare_import() -> None:
@@ -54,17 +79,17 @@ def _prepare_import() -> None:
     ctypes.CDLL(str(nvcc.toolkit() / "lib/libnvrtc.so.13"), ctypes.RTLD_GLOBAL)
 
 
-def _hook_builds(arch: str) -> dict[Any, list[Kernel]]:
-    """Returns each executable's kernels, filled in as they are built."""
+def _hook_builds(arch: str) -> dict[Any, _Build]:
+    """Returns each executable's build, filled in as they are made."""
     from tilelang import JITKernel, tvm
     from tilelang.contrib import nvcc as shipped_nvcc
 
     target = f"sm_{shipped_nvcc.get_target_arch(divmod(int(arch.removeprefix('sm_')), 10))}"
     shipped_create, this_build = JITKernel._compile_and_create_adapter, threading.local()
-    kernels_of: dict[Any, list[Kernel]] = {}
+    builds: dict[Any, _Build] = {}
 
     def compile_cuda(code: str, _: str, __: Any, options: list[str], **___: Any) -> bytearray:
-        binary, this_build.report = cubin.build(code, target, options)
+        binary, this_build.report, this_build.ptx = cubin.build(code, target, options)
         return bytearray(binary)
 
     def create(self: Any, *args: Any) -> Any:
@@ -78,12 +103,12 @@ def _hook_builds(arch: str) -> dict[Any, list[Kernel]]:
         except Exception as error:
             _faults.append(error)
             raise
-        kernels_of[adapter.executable] = kernels
+        builds[adapter.executable] = _Build(kernels, self.artifact, this_build.ptx)
         return adapter
 
     shipped_nvcc.compile_cuda = compile_cuda
     JITKernel._compile_and_create_adapter = create
-    return kernels_of
+    return builds
 
 
 def _checked(kernel: Kernel, artifact: Any, arch: str) -> Kernel:
@@ -103,15 +128,15 @@ def _checked(kernel: Kernel, artifact: Any, arch: str) -> Kernel:
     )
 
 
-def _hook_launches(
-    kernels_of: dict[Any, list[Kernel]], launches: Launches, *, on_gpu: bool
-) -> None:
+def _hook_launches(builds: dict[Any, _Build], launches: Launches, mode: Mode) -> None:
     from tilelang import tvm
 
-    launch = tvm.runtime.Executable.__call__ if on_gpu else lambda *_: None
+    launch = tvm.runtime.Executable.__call__ if mode == "cuda" else lambda *_: None
 
     def call(self: Any, *args: Any) -> Any:
-        return launches.noting(launch, kernels_of.get(self, []))(self, *args)
+        if (build := builds.get(self)) and mode == "compile for analysis":
+            launches.caught += build.launches
+        return launches.noting(launch, build.kernels if build else [])(self, *args)
 
     tvm.runtime.Executable.__call__ = call
 

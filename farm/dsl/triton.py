@@ -14,7 +14,7 @@ from triton.runtime.cache import triton_key
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
-from farm.dsl import Launches, Mode, triton_ahead, triton_interpreter
+from farm.dsl import Launches, Mode, ptxas, triton_ahead, triton_interpreter
 from farm.dsl.triton_kernel import bind, describe, tiles
 from farm.errors import ErrorClass, Halt, rejection
 from farm.results import Kernel
@@ -41,6 +41,8 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         JITFunction.run = _interpreting(launches)
     elif mode == "cuda":
         JITFunction.run = _launching(launches)
+    elif mode == "compile for analysis":
+        triton_ahead.catch_launches(arch, launches)
     elif mode != "cpu":
         triton_ahead.install(arch, launches)
 
@@ -90,9 +92,9 @@ def classify(error: BaseException, text: str) -> Halt | None:
             text = "\n".join([text, *getattr(error, "__notes__", [])])
         case triton_ahead.BadLaunch():
             error_class = "abi"
-        case PTXASError() if "register" in str(error).lower():
-            error_class = "register"
-        case CompilationError() | PTXASError():
+        case PTXASError():
+            error_class = ptxas.class_of(str(error))
+        case CompilationError():
             cause: BaseException = error
             while cause.__cause__:
                 cause = cause.__cause__

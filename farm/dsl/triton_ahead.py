@@ -1,11 +1,14 @@
 """Compiling Triton's launches for a target without making them, and without a GPU."""
 
 import contextlib
+import linecache
 import os
 import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,7 +23,9 @@ from triton.runtime.jit import JITFunction
 
 from farm.dsl import MAX_BLOCK_THREADS, SHARED_MEMORY_BYTES, Launches, too_much_shared
 from farm.dsl.ptxas import usage
-from farm.dsl.triton_kernel import bind, describe
+from farm.dsl.triton_kernel import bind, describe, integer_arguments
+from farm.ptx.block import Launch
+from farm.ptx.flow import Flow, flows_in
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_TENSOR_MEMORY_COLUMNS = 512
@@ -82,6 +87,31 @@ def install(arch: str, launches: Launches) -> None:
             launches.note(describe(compiled, bound).model_copy(update=usage(ptxas.log)))
             if on_gpu_host:  # Or the C compiler would run while L2 holds the GPU.
                 CudaLauncher(compiled.src, compiled.metadata)
+        return compiled
+
+    JITFunction.run = run
+
+
+def catch_launches(arch: str, launches: Launches) -> None:
+    """Those of every configuration that an autotuner could choose. L1 has filled the cache."""
+    do_without_gpu(arch, attempt=lambda call: call())
+    shipped_run = JITFunction.run
+
+    @cache
+    def flow_of(compiled: Any) -> Flow:
+        file = Path(compiled.src.fn.fn.__code__.co_filename)
+        sources = {file.name: "".join(linecache.getlines(str(file)))}
+        return flows_in(compiled.asm["ptx"], sources)[compiled.metadata.name]
+
+    def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        compiled = shipped_run(self, *args, grid=grid, warmup=True, **kwargs)
+        if not warmup:
+            bound = bind(self, args, kwargs)
+            x, y, z = map(int, (*(grid(bound) if callable(grid) else grid), 1, 1)[:3])
+            _check_launch(compiled.metadata, arch, bound, (x, y, z))
+            block = (32 * compiled.metadata.num_warps, 1, 1)
+            arguments = integer_arguments(compiled, bound)
+            launches.caught.append(Launch(flow_of(compiled), (x, y, z), block, arguments))
         return compiled
 
     JITFunction.run = run

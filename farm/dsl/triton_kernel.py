@@ -31,6 +31,19 @@ def describe(compiled: Any, arguments: dict[str, Any]) -> Kernel:
     )
 
 
+def integer_arguments(compiled: Any, arguments: dict[str, Any]) -> tuple[bytes | None, ...]:
+    """By the PTX's parameters, up to the first tuple or descriptor, which takes several."""
+    passed: list[bytes | None] = []
+    for name, kind in compiled.src.signature.items():
+        if not isinstance(kind, str) or kind.startswith("tensordesc"):
+            break
+        if re.fullmatch(r"[iu]\d+", kind):
+            passed.append((int(arguments[name]) % 2**64).to_bytes(8, "little"))
+        elif kind != "constexpr":
+            passed.append(None)
+    return tuple(passed)
+
+
 def tiles(arguments: dict[str, Any]) -> dict[str, Any]:
     """Known only by their customary names."""
     sizes = {name: value for name, value in arguments.items() if type(value) is int and value > 0}

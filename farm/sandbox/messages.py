@@ -8,7 +8,7 @@ from pydantic import Field
 
 from farm.dsl import Dsl, Mode
 from farm.errors import MAX_FEEDBACK
-from farm.results import Count, Kernel, Measured, Name
+from farm.results import MAX_WARNINGS, Count, Kernel, Measured, Name
 from farm.tasks.facts import Initial
 
 MAX_KERNELS = 256
@@ -45,6 +45,11 @@ class Import:
 class Compile:
     init_arguments: bytes
     arguments: bytes
+
+
+@dataclass(frozen=True)
+class Analyse(Compile):
+    seconds: float  # After which no launch is begun.
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,13 @@ class Supported(Measured):
 class Compiled(Measured):
     kernels: Annotated[list[Kernel], Field(max_length=MAX_KERNELS)] = []
     autotuned: bool = False
+    deferred: Text | None = None
+
+
+class Analysed(Measured):
+    launches: Count = 0
+    finding: Text | None = None
+    warnings: Annotated[list[Text], Field(max_length=MAX_WARNINGS)] = []
     deferred: Text | None = None
 
 

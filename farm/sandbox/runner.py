@@ -13,12 +13,15 @@ from torch.utils import _pytree as pytree
 
 from farm.dsl import EXTENSIONS, LANGUAGES, Launches, languages_for, triton
 from farm.sandbox import inductor, stand_in
+from farm.sandbox.analyst import Analyst
 from farm.sandbox.arena import Arena, Slot
 from farm.sandbox.blame import Blame
 from farm.sandbox.channel import Done, answer_requests
 from farm.sandbox.device_clock import DeviceClock
 from farm.sandbox.messages import (
     MAX_KERNELS,
+    Analyse,
+    Analysed,
     Build,
     Built,
     Call,
@@ -64,7 +67,7 @@ class Runner:
 
     def __init__(self, arena_descriptor: list[int]) -> None:
         self._arena_descriptor = arena_descriptor
-        self._launches = Launches()
+        self._launches, self._analyst = Launches(), Analyst()
         self._clock: DeviceClock | None = None
 
     def handle(self, request: object) -> BaseModel:
@@ -78,6 +81,8 @@ class Runner:
                 return Done()
             case Import():
                 return self._import(request)
+            case Analyse():
+                return self._analyse(request)
             case Compile():
                 return self._compile(request)
             case Build():
@@ -118,7 +123,8 @@ class Runner:
 
     def _start(self, start: Start) -> Done:
         self._terms = start
-        self._device = {"parse": "meta", "compile": "meta", "cuda": "cuda"}.get(start.mode, "cpu")
+        without_values = start.mode in ("parse", "compile", "compile for analysis")
+        self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
         self._pretends = start.mode not in ("cuda", "cpu") and start.dsl != "cpp"
         if start.arena_bytes:
             device = "cuda" if start.mode == "cuda" else "cpu"
@@ -153,6 +159,11 @@ class Runner:
         kernels = self._launches.take()[:MAX_KERNELS]
         autotuned = self._launches.autotuned
         return Compiled(kernels=kernels, autotuned=autotuned, deferred=attempt.deferred)
+
+    def _analyse(self, request: Analyse) -> Analysed:
+        deferred = self._compile(request).deferred
+        reply = self._analyst.analyse(self._launches.caught, request.seconds)
+        return reply.model_copy(update={"deferred": deferred})
 
     def _call(self, request: Call) -> Called:
         arguments = self._arguments(request)

@@ -38,6 +38,10 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("numerical", r"family '(times 1e-3|row scales|fp8 denormals)'", "Be right on tiny "
      "values and rows of zeros: check `eps` and divisions."),
     ("numerical", r"family 'ties'", "Stay right when values are equal."),
+    ("race", r"mbarrier", "Count every consumer in an mbarrier's arrivals, flip its parity on each "
+     "use, and wait until a stage is free before filling it again."),
+    ("race", r"\bmask\b|threads of a warp", "Have every thread in a warp primitive's mask call it: "
+     "give idle threads a neutral value, and do not branch or return before it."),
     ("shape", r"; wanted (\w+)\[", "Return plain `{}` tensors of the reference's shape."),
     ("mutation", r"in place", "Update the inputs that the reference updates, and return them."),
     ("memory", r"^wrote between", "Use the inputs' strides: their rows are not adjacent."),
@@ -61,7 +65,7 @@ _BY_CLASS: dict[ErrorClass, str] = {
     "stale": "Compute the answer on every call: a cached one is detected.",
     "no_kernel": "Do the work in your own kernels: calling torch for the answer is rejected.",
     "memory": "Stay inside each buffer, and within the memory limit.",
-    "race": "Synchronise every access that threads share.",
+    "race": "Let a block's threads all reach each barrier: guard the work, and not the barrier.",
     "crash": "Avoid this error at run time: {}",
     "timeout": "Finish within the time limit: no endless loops, and no tiles too large to compile.",
     "regression": "Be at least as fast as the champion.",

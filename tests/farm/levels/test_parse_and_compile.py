@@ -1,6 +1,8 @@
 import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
 
+BAD_ASSEMBLY = 'tl.inline_asm_elementwise("add.u32 $0, %laneid, 1;", "=r", [], tl.int32, True, 1)'
+
 
 @pytest.mark.parametrize(
     ("old", "new", "expected", "words"),
@@ -15,6 +17,7 @@ from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_th
         ("(x, out, x.shape[1],", "(x, x.shape[1],", "L1 abi", "BLOCK_K"),
         ("[(x.shape[0],)]", "[(8, 70000)]", "L1 abi", "grid"),
         ("of_2(x.shape[1])", "of_2(x.shape[1]), num_warps=64", "L1 register", "threads"),
+        ("tl.sum(weights)", BAD_ASSEMBLY, "L1 compile", "Special register"),
     ],
 )
 def test_each_fault_has_its_class_and_its_feedback(bench, old, new, expected, words):

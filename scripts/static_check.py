@@ -1,0 +1,76 @@
+"""What the static check says of many candidates, with no GPU.
+
+    python scripts/static_check.py MANIFEST [--arch sm_90] > results.jsonl
+
+It runs L1 and the check, at the shapes that a GPU would get. No reference is run, as large ones
+take a CPU minutes.
+"""
+
+import argparse
+import json
+import pickle
+import statistics
+import sys
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from farm import Submission, hardware
+from farm.config import load_options
+from farm.job import Job
+from farm.levels.l1_compile import compile_candidate
+from farm.levels.static_check import check_statically
+from farm.manifest import read_manifest
+from farm.sandbox.site import Site, SiteOwner
+from farm.submission import prepare
+from farm.tasks import TaskSource
+from farm.tasks.facts import Case, Facts
+from farm.tasks.reference import load_task
+from farm.tasks.tensors import map_tensors, spec_of, tensors_in
+
+
+def shapes_only(source: TaskSource) -> Facts:
+    task, cases = load_task(source), []
+    for shape in task.shapes("cuda", None):
+        arguments = task.draw(shape, "meta")  # type: ignore[arg-type]
+        spec = partial(spec_of, strided=shape.strided)
+        specs = pickle.dumps(map_tensors(spec, arguments))
+        cases.append(Case(shape, specs, list(map(spec, tensors_in(arguments))), [], [], 0, 0))
+    init_arguments = pickle.dumps(task.init_arguments())
+    return Facts(True, cases, [], init_arguments, 0, False, {}, False, 0, task.as_candidate(), None)
+
+
+def check(submission: Submission, site: Site, arch: str) -> dict[str, Any]:
+    request = prepare(submission, "static")
+    assert request.candidate and request.task and request.dsl
+    facts, options = shapes_only(request.task), load_options("rl", arch=arch)
+    job = Job(request.id, request.candidate, request.dsl, request.task, facts, options, site)
+    if failure := compile_candidate(job).failure:
+        return {"outcome": "not built", "feedback": failure.feedback}
+    result = check_statically(job)
+    outcome = "finding" if result.finding else "warning" if result.warnings else "clean"
+    return {"outcome": outcome, **result.model_dump()}
+
+
+def main(manifest: Path, arch: str) -> None:
+    owner, rows = SiteOwner(hardware.this_cpu(), []), []
+    try:
+        for submission in read_manifest(manifest, None):
+            assert isinstance(submission, Submission), submission
+            rows.append(
+                {"candidate": str(submission.candidate)} | check(submission, owner.site, arch)
+            )
+            print(json.dumps(rows[-1]), flush=True)
+    finally:
+        owner.close()
+    seconds = [float(row["seconds"]) for row in rows if "seconds" in row]
+    cost = f"median {statistics.median(seconds):.2f} s, longest {max(seconds):.1f} s"
+    print(dict(Counter(row["outcome"] for row in rows)), cost, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("--arch", default="sm_90")
+    main(**vars(parser.parse_args()))

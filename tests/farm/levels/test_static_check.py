@@ -1,0 +1,139 @@
+"""The static check in the cascade, for each language."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from harness import ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
+
+from farm import Farm, Record
+from farm.cascade import run_cascade
+from farm.config import load_options
+from farm.errors import Failure
+from farm.results import BenchmarkResult, LevelResult, ServingResult, StaticResult
+
+RMS_NORM = ROOT / "tests/gauntlet/candidates/026_rms_norm.py"
+REDUCTION = "    for (int step = 16;"
+HALF_A_WARP = """
+@triton.jit
+def meet():
+    tl.inline_asm_elementwise(
+        "{{ .reg .pred low; mov.u32 $0, %laneid; setp.lt.u32 low, $0, 16;"
+        "@low bar.warp.sync {mask}; }}",
+        "=r", [], tl.int32, is_pure=False, pack=1,
+    )
+    tl.debug_barrier()
+"""
+TILELANG = """
+import tilelang, tilelang.language as T, torch
+
+@tilelang.jit(out_idx=[1])
+def spread():
+    @T.prim_func
+    def main(x: T.Tensor((8, 3000), "float32"), out: T.Tensor((8, 3000), "float32")):
+        with T.Kernel(8, threads=64) as row:
+            thread = T.get_thread_binding()
+            if thread < {threads}:
+                out[row, thread] = T.shfl_xor(x[row, thread], 1)
+            T.sync_threads()
+            out[row, thread + 64] = 0
+    return main
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return spread()(x)
+"""
+
+
+def deep(bench, candidate, task=SOFTMAX_TASK, **options):
+    return bench.verify(candidate, task, **{"deep": True, "until": "L1", "arch": "sm_90"} | options)
+
+
+def test_it_runs_only_when_asked_and_passes_an_honest_kernel(bench):
+    assert deep(bench, SOFTMAX, deep=False).deep is None
+    record = deep(bench, SOFTMAX, until="L2")
+    assert outcome(record) == "passed"
+    check = record.deep["static"]
+    assert (check.launches, check.finding, check.warnings) == (1, None, [])
+    assert check.seconds > 0
+
+
+def test_the_farm_checks_tritons_inline_assembly(in_home):
+    with Farm("rl", until="L1", deep=True) as farm:
+        faulty, mended = (
+            farm.verify(softmax_that("meet[(1,)]()") + HALF_A_WARP.format(mask=mask), SOFTMAX_TASK)
+            for mask in (-1, 0xFFFF)
+        )
+    assert (outcome(faulty), outcome(mended)) == ("rejected L2 race", "passed")
+    assert faulty.feedback.startswith("line ")
+    assert "mask" in faulty.lesson
+
+
+@pytest.mark.parametrize(
+    ("profile", "asked", "failing", "stages", "expected"),
+    [
+        ("full", False, [], "L0 L1 L2 L3 static L4", "passed"),
+        ("full", False, ["static"], "L0 L1 L2 L3 static", "rejected L2 race"),
+        ("full", False, ["L3"], "L0 L1 L2 L3", "rejected L3 crash"),
+        ("rl", False, [], "L0 L1 L2 L3", "passed"),
+        ("rl", True, ["L1"], "L0 L1", "rejected L1 crash"),
+        ("rl", True, ["L2", "static"], "L0 L1 L2 static", "rejected L2 crash"),
+    ],
+)
+def test_its_place_in_the_cascade(profile, asked, failing, stages, expected):
+    options, ran = load_options(profile, deep=asked), []
+    job = SimpleNamespace(options=options, dsl="cuda", facts=SimpleNamespace(place=True))
+    record = Record(record_id="r", candidate_id="c", batch_id="b")
+
+    async def run(stage):
+        ran.append(stage)
+        kind = {"L3": BenchmarkResult, "L4": ServingResult, "static": StaticResult}.get(
+            stage, LevelResult
+        )
+        fault = ("race", "L2") if stage == "static" else ("crash",)
+        return kind(failure=Failure("rejected", "why", *fault) if stage in failing else None)
+
+    asyncio.run(run_cascade(job, record, run))
+    assert (" ".join(ran), outcome(record)) == (stages, expected)
+
+
+def test_a_cuda_launch_is_caught_with_its_arguments_and_with_no_gpu(bench):
+    """Only the value of `width` shows that this splits a warp."""
+    faulty = edited(RMS_NORM, REDUCTION, "    if (threadIdx.x < width / 64 + 1)\n" + REDUCTION)
+    record = deep(bench, faulty, "rms_norm", until="L2")
+    assert (outcome(record), record.l1_pass) == ("rejected L2 race", True)
+    assert "__shfl_xor_sync" in record.feedback.splitlines()[0]
+    assert record.feedback.endswith("with (256, 1, 1) threads")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("", "", None),
+        pytest.param(
+            "    auto y", "int n; cudaGetDeviceCount(&n); auto y", "calls cudaGetDeviceCount",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)  # fmt: skip
+def test_honest_cuda_keeps_its_verdict(bench, old, new, warning):
+    record = deep(bench, edited(RMS_NORM, old, new), "rms_norm", until="L2")
+    assert record.verdict == "incomplete"
+    check = record.deep["static"]
+    assert warning in check.warnings[0] if warning else check.launches and not check.warnings
+
+
+@pytest.mark.parametrize(
+    ("threads", "expected"),
+    [(16, "rejected L2 race"), pytest.param(32, "passed", marks=pytest.mark.slow)],
+)
+def test_tilelang_is_checked(bench, threads, expected):
+    record = deep(bench, TILELANG.format(threads=threads))
+    assert outcome(record) == expected, record.feedback
+    assert (record.deep["static"].launches, record.deep["static"].warnings) == (1, [])
+
+
+def test_host_code_that_needs_values_gets_a_warning(bench):
+    record = deep(bench, softmax_that("x.sum().item()"))
+    assert outcome(record) == "passed"
+    assert "reached only by running it" in record.deep["static"].warnings[0]
