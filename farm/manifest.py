@@ -52,7 +52,7 @@ def candidates_in(folder: Path, task: str | None) -> list[Path]:
     files = sorted(
         path
         for path in folder.iterdir()
-        if path.is_file() and path.suffix in (".py", "") and not path.name.startswith(".")
+        if path.is_file() and path.suffix in (".py", ".cu", "") and not path.name.startswith(".")
     )
     others = {f"{name}.py" for path in files for name in _helpers_of(path)} | {"__init__.py"}
     task_file = Path(task).resolve() if task else None

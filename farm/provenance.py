@@ -1,6 +1,7 @@
 """The part of a record that says what was verified, where, and with what."""
 
 import platform
+import re
 from functools import cache
 from importlib.metadata import version
 
@@ -8,6 +9,8 @@ from farm.config import Options, ServingSetup
 from farm.record import CodeFeatures, Record
 from farm.request import Request
 from farm.sandbox.site import Site
+
+_NO_CODE = re.compile(r"\s*(#|//|$)")
 
 
 @cache
@@ -32,8 +35,8 @@ def new_record(request: Request, options: Options) -> Record:
         record.target_region, record.task_sha256 = task.name, task.sha256
         record.task_is_named = task.from_file or task.source is None
     if source := request.candidate:
-        lines = [line.strip() for text in source.by_path.values() for line in text.splitlines()]
-        record.code_features = CodeFeatures(loc=sum(line[:1] not in ("", "#") for line in lines))
+        lines = [line for text in source.authored.values() for line in text.splitlines()]
+        record.code_features = CodeFeatures(loc=sum(not _NO_CODE.match(line) for line in lines))
         record.source_sha256, record.dsl = source.sha256, request.dsl
     return record
 

@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 
 from pydantic import JsonValue, TypeAdapter
 
-from farm.dsl import Dsl, detect
-from farm.dsl.python import fault_in
+from farm.dsl import Dsl, c_entry, detect, python
 from farm.errors import Failure
 from farm.source import Source
 from farm.tasks import TaskSource
@@ -36,7 +35,9 @@ class Request:
     def parse(self) -> Self:
         if self.candidate:
             self.dsl = detect(self.candidate)
-            self.text_fault = fault_in(self.candidate, self.task.entry_point) if self.task else None
+        if self.candidate and self.task:
+            in_python = python.fault_in(self.candidate, self.task.entry_point)
+            self.text_fault = in_python or c_entry.fault_in(self.candidate)
         return self
 
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 MAX_BYTES = 2**20
 MAIN = "_candidate.py"
+FOLDER = "_solution"  # Of the author's files, where the main file is the farm's.
 # Deep nesting exhausts the parser in the last two ways.
 PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
 _FENCE = re.compile(r"^```[\w+]*[ \t]*\n(.*?)^```[ \t]*$", re.DOTALL | re.MULTILINE)
@@ -27,7 +28,7 @@ class Source(BaseModel):
     model_config = ConfigDict(frozen=True)
     text: str
     helpers: dict[str, str] = {}  # By module name.
-    files: dict[str, str] = {}  # A solution's, in any language, by relative path.
+    files: dict[str, str] = {}  # In any language, by relative path.
 
     @property
     def by_path(self) -> dict[str, str]:
@@ -37,6 +38,12 @@ class Source(BaseModel):
     @property
     def python(self) -> dict[str, str]:
         return {path: text for path, text in self.by_path.items() if path.endswith(".py")}
+
+    @property
+    def authored(self) -> dict[str, str]:
+        """Less what the farm added in order to call it."""
+        own = {path: text for path, text in self.files.items() if path.startswith(f"{FOLDER}/")}
+        return own or self.by_path
 
     @property
     def sha256(self) -> str:

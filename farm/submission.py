@@ -12,13 +12,16 @@ from pydantic_core import from_json, to_json
 from farm.definitions.files import definition_file, is_json, read_json, read_problem
 from farm.definitions.schema import Problem
 from farm.definitions.solution import Solution
+from farm.dsl import c_entry
 from farm.errors import Failure, FarmError, Halt, invalid_task, rejection
 from farm.request import Request, new_id
 from farm.source import Source, Unreadable
 from farm.tasks import REGIONS, TaskSource
 
 MAX_METADATA_BYTES = 2**16
-_TARGET_REGION = re.compile(r"""^TARGET_REGION *(?:: *str *)?= *["'](.*?)["']""", re.MULTILINE)
+_TARGET_REGION = re.compile(
+    r"""^(?:// *)?TARGET_REGION *(?:: *str *)?= *["'](.*?)["']""", re.MULTILINE
+)
 
 
 class Submission(BaseModel):
@@ -55,7 +58,9 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
         if is_json(source.text):
             source = _solution(request, source.text, path)
         request.candidate = source
-        request.task = request.task or _region(_target_region(request.candidate))
+        request.task = request.task or _region(_target_region(source))
+        if c_entry.is_cuda_file(source.text, path):
+            request.candidate = c_entry.as_candidate(source.text, path)
     return request.parse()
 
 

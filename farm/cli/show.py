@@ -10,7 +10,7 @@ from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
 from farm.errors import FarmError
 from farm.record import Record
-from farm.source import Source
+from farm.source import MAIN, Source
 
 
 def show(
@@ -35,7 +35,10 @@ def show(
 
 
 def _whole(source: Source) -> str:
-    return source.text + "".join(f"\n# {path}\n{text}" for path, text in source.files.items())
+    files = source.authored if source.files else {MAIN: source.text}
+    if len(files) == 1:
+        return "".join(files.values())
+    return "".join(f"\n# {path}\n{text}" for path, text in files.items())
 
 
 def _identity(record: Record) -> Iterator[tuple[str, object]]:

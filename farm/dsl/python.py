@@ -11,7 +11,7 @@ from farm.source import MAIN, PARSE_ERRORS, Source
 
 # What a forgotten import looks like.
 _MODULE_ALIASES = {"tl", "triton", "torch", "nn", "F", "math", "np", "libdevice", "load_inline"}
-_NOT_PYTHON = "\nA candidate is a Python file: give CUDA or C++ source to torch's `load_inline`"
+_NOT_PYTHON = "\nGive C++ to torch's `load_inline`. CUDA by itself must include kernel_farm.h"
 
 
 def fault_in(source: Source, entry_point: str) -> Failure | None:

@@ -15,6 +15,7 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("import", r"`(\w+)` is used but never imported", "Import `{}` before using it."),
     ("import", r"No module named '(\w+)", "Do not import `{}`: it is not installed."),
     ("type", r"no entry point: `(\w+)`", "Define the entry point `{}` at the top level."),
+    ("type", r"no entry point: a .cu file must (.*)", "In a .cu file, {}."),
     ("type", r"`\w+` is not defined", "Define every name that the code uses."),
     ("shared_memory", r"(sm_\d+) allows (\d+) KiB",
      "Use smaller tiles or fewer stages: {} allows a block {} KiB of shared memory."),

@@ -43,7 +43,7 @@ def test_it_builds_with_the_light_headers_and_then_needs_a_gpu(bench):
 def test_a_bare_cuda_file_is_told_how_to_come(bench):
     record = bench.verify("#include <cuda.h>\n__global__ void k() {}\n", "rms_norm")
     assert outcome(record) == "rejected L0 syntax"
-    assert "`load_inline`" in record.feedback
+    assert "kernel_farm.h" in record.feedback
 
 
 def test_what_the_light_headers_lack_is_built_with_torchs(bench):
