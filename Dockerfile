@@ -2,7 +2,7 @@
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends g++ python3-dev python3-venv wget \
+    && apt-get install --yes --no-install-recommends g++ git python3-dev python3-venv wget \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir uv
 

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import json
 import os
 import re
 import stat
@@ -15,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 MAX_BYTES = 2**20
 MAIN = "_candidate.py"
 FOLDER = "_solution"  # Of the author's files, where the main file is the farm's.
+OVERLAY = "_vllm.json"
 # Deep nesting exhausts the parser in the last two ways.
 PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
 _FENCE = re.compile(r"^```[\w+]*[ \t]*\n(.*?)^```[ \t]*$", re.DOTALL | re.MULTILINE)
@@ -29,6 +31,7 @@ class Source(BaseModel):
     text: str
     helpers: dict[str, str] = {}  # By module name.
     files: dict[str, str] = {}  # In any language, by relative path.
+    overlay: dict[str, str | None] = {}  # vLLM's files as a patch among `files` leaves them.
 
     @property
     def by_path(self) -> dict[str, str]:
@@ -48,7 +51,7 @@ class Source(BaseModel):
     @property
     def sha256(self) -> str:
         """That of the text alone, when there is nothing else."""
-        rest = sorted((self.helpers | self.files).items())
+        rest = sorted((self.helpers | self.files | self.overlay).items())
         whole = self.text + "".join(f"\0{name}\0{text}" for name, text in rest)
         return hashlib.sha256(whole.encode()).hexdigest()
 
@@ -75,6 +78,8 @@ class Source(BaseModel):
         for path, text in self.by_path.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text, "utf-8")
+        if self.overlay:
+            (folder / OVERLAY).write_text(json.dumps(self.overlay))
 
 
 @lru_cache(maxsize=8)

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
 from pydantic_core import from_json, to_json
 
+from farm import patches
 from farm.definitions.files import definition_file, is_json, read_json, read_problem
 from farm.definitions.schema import Problem
 from farm.definitions.solution import Solution
@@ -54,14 +55,21 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
     with _reading(request):
         if submission.task is not None:
             request.task = read_task(submission.task)
-        source = _read(submission.candidate)
-        if is_json(source.text):
-            source = _solution(request, source.text, path)
-        request.candidate = source
-        request.task = request.task or _region(_target_region(source))
-        if c_entry.is_cuda_file(source.text, path):
-            request.candidate = c_entry.as_candidate(source.text, path)
+        if path and patches.is_patch(path):
+            request.candidate = patches.as_candidate(path, request.task)
+        else:
+            _read_candidate(request, _read(submission.candidate), path)
     return request.parse()
+
+
+def _read_candidate(request: Request, source: Source, path: Path | None) -> None:
+    if is_json(source.text):
+        request.candidate = _solution(request, source.text, path)
+    elif c_entry.is_cuda_file(source.text, path):
+        request.candidate = c_entry.as_candidate(source.text, path)
+    else:
+        request.candidate = source
+    request.task = request.task or _region(_target_region(source))
 
 
 def _solution(request: Request, text: str, path: Path | None) -> Source:
@@ -125,7 +133,11 @@ def _as_path(value: str | Path) -> Path | None:
             return None
         if is_json(value) and not os.path.lexists(value):
             return None
-        if " " in value and not value.endswith((".py", ".cu")) and not os.path.lexists(value):
+        if (
+            " " in value
+            and not value.endswith((".py", ".cu", *patches.SUFFIXES))
+            and not os.path.lexists(value)
+        ):
             return None
     return Path(os.path.abspath(os.path.expanduser(value)))
 

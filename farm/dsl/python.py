@@ -16,6 +16,9 @@ _NOT_PYTHON = "\nGive C++ to torch's `load_inline`. CUDA by itself must include 
 
 def fault_in(source: Source, entry_point: str) -> Failure | None:
     try:
+        for path, text in source.overlay.items():
+            if text and path.endswith(".py"):
+                _parsed(text, path)
         trees = {path: _parsed(text, path) for path, text in source.python.items()}
         used = {entry_point, "supports", *(n for tree in trees.values() for n in _names_in(tree))}
         for path, tree in trees.items():

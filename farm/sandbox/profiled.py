@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from farm.dsl import WITHOUT_INTERPRETER, Launches, languages_for
+from farm.sandbox import overlay
 from farm.sandbox.program import Program
 
 WARM_UPS, ITERATIONS = 3, 5
@@ -17,6 +18,7 @@ def main(call: Path) -> None:
     if dsl in WITHOUT_INTERPRETER:  # So that it runs the build that was timed.
         for language in languages_for(dsl):
             language.install("cuda", arch, Launches())
+    overlay.mount(call.parent)
     program = Program(call.parent, entry_point)
     program.build(init_arguments, 0, "cuda")
     for _ in range(WARM_UPS):

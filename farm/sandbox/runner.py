@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from torch.utils import _pytree as pytree
 
 from farm.dsl import EXTENSIONS, LANGUAGES, Launches, languages_for, triton
-from farm.sandbox import inductor, stand_in
+from farm.sandbox import inductor, overlay, stand_in
 from farm.sandbox.analyst import Analyst
 from farm.sandbox.arena import Arena, Slot
 from farm.sandbox.blame import Blame
@@ -123,6 +123,7 @@ class Runner:
 
     def _start(self, start: Start) -> Done:
         self._terms = start
+        overlay.mount(start.source)
         without_values = start.mode in ("parse", "compile", "compile for analysis")
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
         self._pretends = start.mode not in ("cuda", "cpu") and start.dsl != "cpp"

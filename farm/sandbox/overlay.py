@@ -1,0 +1,32 @@
+"""A private vLLM with some files changed, for one runner. The installed one is untouched."""
+
+import json
+import shutil
+import sys
+import tempfile
+from importlib.metadata import distribution
+from pathlib import Path, PurePath
+
+from farm.source import OVERLAY
+
+
+def mount(source: Path) -> None:
+    if not (source / OVERLAY).exists():
+        return
+    changes = {PurePath(name): t for name, t in json.loads((source / OVERLAY).read_bytes()).items()}
+    installed, root = Path(str(distribution("vllm").locate_file(""))), Path(tempfile.mkdtemp())
+    folders = {folder for name in changes for folder in name.parents[:-1]}
+    for folder in sorted(folders):
+        (root / folder).mkdir()
+        for shipped in (installed / folder).glob("*"):
+            if (name := folder / shipped.name) in folders or name in changes:
+                continue
+            # A module finds its tuning files from its own real path, which a link would lead away.
+            if shipped.suffix == ".py":
+                shutil.copy2(shipped, root / name)
+            else:
+                (root / name).symlink_to(shipped)
+    for name, text in changes.items():
+        if text is not None:
+            (root / name).write_text(text, "utf-8")
+    sys.path.insert(0, str(root))
