@@ -14,6 +14,7 @@ from ray.exceptions import RayActorError, RayError
 
 from actors.admission import Admission
 from actors.judge import JudgeActor
+from actors.trimming import keep_trimmed
 from farm import hardware
 from farm.config import Device, ServingSetup
 from farm.errors import Crowded, Failure, Level, Lost
@@ -48,7 +49,9 @@ class BenchPool:
         self._idle.put_nowait(self._new_judge())
         self._sittings: dict[str, tuple[Any, AsyncExitStack]] = {}
 
-    async def describe(self) -> tuple[Site, str, int]:
+    async def start(self) -> tuple[Site, str, int]:
+        cache = self._owner.site.baseline_cache
+        self._trimming = asyncio.create_task(keep_trimmed(cache, self._memory))
         return self._owner.site, self._node_id, self._cores
 
     async def revive(self) -> None:

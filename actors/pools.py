@@ -60,7 +60,7 @@ class Pools:
 
     async def start(self) -> None:
         """Waits for as long as Ray has no free GPU for it."""
-        self.site, self.node_id, cores = await self._bench.describe.remote()
+        self.site, self.node_id, cores = await self._bench.start.remote()
         self.name = self.site.hardware.name
         self.slots = 2 * cores  # Enough to keep every core compiling while every judge is busy.
         self._compiler = (
