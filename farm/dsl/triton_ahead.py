@@ -110,8 +110,9 @@ def catch_launches(arch: str, launches: Launches) -> None:
             x, y, z = map(int, (*(grid(bound) if callable(grid) else grid), 1, 1)[:3])
             _check_launch(compiled.metadata, arch, bound, (x, y, z))
             block = (32 * compiled.metadata.num_warps, 1, 1)
-            arguments = integer_arguments(compiled, bound)
-            launches.caught.append(Launch(flow_of(compiled), (x, y, z), block, arguments))
+            flow = flow_of(compiled)
+            arguments = integer_arguments(compiled, bound, len(flow.kernel.parameters))
+            launches.caught.append(Launch(flow, (x, y, z), block, tuple(arguments)))
         return compiled
 
     JITFunction.run = run

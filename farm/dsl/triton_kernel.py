@@ -11,6 +11,7 @@ _TILES = {
     "tile_m": re.compile(r"(BLOCK|TILE|B)(_SIZE)?_?M|ROWS_PER_\w+", re.IGNORECASE),
     "tile_k": re.compile(r"(BLOCK|TILE|B)(_SIZE)?_?K", re.IGNORECASE),
 }
+_SCRATCH_PARAMETERS = 2  # Triton adds them at the end.
 _TF32_DOT = re.compile(r"inputPrecision = tf32\b.*xf32>\s\*")
 
 
@@ -31,17 +32,18 @@ def describe(compiled: Any, arguments: dict[str, Any]) -> Kernel:
     )
 
 
-def integer_arguments(compiled: Any, arguments: dict[str, Any]) -> tuple[bytes | None, ...]:
-    """By the PTX's parameters, up to the first tuple or descriptor, which takes several."""
-    passed: list[bytes | None] = []
+def integer_arguments(compiled: Any, arguments: dict[str, Any], count: int) -> list[bytes | None]:
+    """For the PTX's `count` parameters. A tuple or a descriptor takes several of them."""
+    runs: list[list[bytes | None]] = [[]]
     for name, kind in compiled.src.signature.items():
         if not isinstance(kind, str) or kind.startswith("tensordesc"):
-            break
-        if re.fullmatch(r"[iu]\d+", kind):
-            passed.append((int(arguments[name]) % 2**64).to_bytes(8, "little"))
+            runs.append([])
+        elif re.fullmatch(r"[iu]\d+", kind):
+            runs[-1].append((int(arguments[name]) % 2**64).to_bytes(8, "little"))
         elif kind != "constexpr":
-            passed.append(None)
-    return tuple(passed)
+            runs[-1].append(None)
+    first, last = runs[0], runs[-1] if runs[1:] else []
+    return first + [None] * (count - _SCRATCH_PARAMETERS - len(first) - len(last)) + last
 
 
 def tiles(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -109,8 +109,7 @@ def _meeting(instruction: Instruction, module: Module, callers: set[str]) -> Mee
         return "matrix"
     if name in ("bar", "barrier") and "cluster" not in parts:
         return "barrier"
-    arrives = instruction.opcode.startswith(("cp.async.mbarrier", "tcgen05.commit"))
-    if name == "mbarrier" or arrives:
+    if any(part.startswith("mbarrier") for part in parts) and name != "fence":
         return "mbarrier"
     return "call" if name == "call" and _may_meet(instruction, module, callers) else None
 

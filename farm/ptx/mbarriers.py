@@ -1,7 +1,4 @@
-"""mbarriers, under a schedule that keeps warps waiting for as long as others can run.
-
-A copy is taken to end when it is announced, so `expect_tx` holds no phase open.
-"""
+"""mbarriers, under a schedule that keeps warps waiting for as long as others can run."""
 
 from dataclasses import dataclass
 
@@ -13,14 +10,19 @@ from farm.ptx.registers import Threads
 # A wait that fails may be only a peek. After this many in a row, it is a loop that never ends.
 MAX_FAILED_WAITS = 8
 _WORK = {"ld", "st", "atom", "red", "cp", "ldmatrix", "stmatrix", "wgmma", "wmma", "tcgen05"}
-_WITHOUT_EFFECT = {"inval", "expect_tx", "complete_tx", "pending_count"}
+_OF_CLUSTERS = ("mapa", "multicast", "cta_group::2")
 
 
 @dataclass
 class _Barrier:
+    address: int
     expected: int
     pending: int
     phase: int = 0
+    arrived_at: int = 0  # The pc of its latest arrival.
+    # A copy's bytes are often in a descriptor, so any copy is taken to bring all that is expected.
+    expects_copy: bool = False
+    has_copy: bool = False
 
 
 class Mbarriers:
@@ -35,37 +37,29 @@ class Mbarriers:
 
     def arrive(self, pc: int, threads: Threads) -> None:
         block, instruction = self._block, self._block.code[pc]
-        parts = instruction.parts
-        action = parts[1] if instruction.name == "mbarrier" else "arrive"
-        if "shared::cluster" in parts and _has_cluster(block):
-            raise Undecided(f"{instruction.line}\nother blocks of its cluster may arrive on it")
-        if action in _WITHOUT_EFFECT or (instruction.name == "cp" and "noinc" not in parts):
-            for name in instruction.written:
-                block.registers.write(name, block.registers.unknown, threads)
-            return block.send(threads, pc + 1)
-        address, *rest = instruction.sources
-        addresses = block.exact(address, threads, pc) & 0xFFFFFFFF
-        counted = rest and "expect_tx" not in parts
-        numbers = block.exact(rest[0], threads, pc) if counted else np.ones_like(addresses)
-        if action == "init":
-            pairs = zip(addresses[threads].tolist(), numbers[threads].tolist(), strict=True)
-            self._barriers |= {at: _Barrier(count, count) for at, count in pairs}
-        elif action.endswith("_wait"):
-            self._addresses[threads], self._parities[threads] = (
-                addresses[threads],
-                numbers[threads] & 1,
-            )
-            block.waits_at[threads] = pc
-            self.waiting = self.waiting | threads
-            return None
-        else:
+        if not self._barriers and any(w in i.opcode for i in block.code for w in _OF_CLUSTERS):
+            raise Undecided(f"{instruction.line}\nother blocks of a cluster may arrive on it")
+        action = _action(instruction.parts)
+        result = block.registers.unknown
+        if action:
+            last = max(n for n, operand in enumerate(instruction.sources) if operand[0] == "[")
+            address, *rest = instruction.sources[last:]
+            addresses = block.exact(address, threads, pc) & 0xFFFFFFFF
+            counted = rest and "_tx" not in instruction.opcode
+            numbers = block.exact(rest[0], threads, pc) if counted else np.ones_like(addresses)
+            if action.endswith("_wait"):
+                self._addresses[threads] = addresses[threads]
+                self._parities[threads] = numbers[threads] & 1
+                block.waits_at[threads] = pc
+                self.waiting = self.waiting | threads
+                return
             phases = np.zeros_like(addresses)
             for thread in np.flatnonzero(threads):
-                at, count = int(addresses[thread]), int(numbers[thread])
-                phases[thread] = self._count(pc, at, count, drops=action == "arrive_drop")
-            for name in instruction.written:
-                block.registers.write(name, block.registers.known(phases), threads)
-        return block.send(threads, pc + 1)
+                phases[thread] = self._act(pc, action, int(addresses[thread]), int(numbers[thread]))
+            result = block.registers.known(phases)
+        for name in instruction.written:
+            block.registers.write(name, result, threads)
+        block.send(threads, pc + 1)
 
     def refuse_if_lapped(self, pc: int, threads: Threads) -> None:
         """Only once they do some work. TileLang has idle warps follow a pipeline, uncounted."""
@@ -76,12 +70,15 @@ class Mbarriers:
                 raise fault
 
     def settle(self) -> bool:
-        """Lets one warp go on, and only when nothing else can."""
-        able = np.flatnonzero(self._satisfied())
-        if len(able):
+        """Only when nothing else can run: ends a copy, or else lets one warp go on."""
+        copying = [barrier for barrier in self._barriers.values() if barrier.pending == 0]
+        copied, able = [each for each in copying if each.has_copy], self._satisfied()
+        if copied or (copying and not able.any()):
+            self._end_phase((copied or copying)[0])
+        elif able.any():
             self._failed_waits = 0
-            warp = self._block.warp_of(able[-1 if self._last_first else 0])
-            self._answer(self._satisfied() & warp, passed=True)
+            thread = np.flatnonzero(able)[-1 if self._last_first else 0]
+            self._answer(able & self._block.warp_of(thread), passed=True)
         elif self.waiting.any() and self._failed_waits < MAX_FAILED_WAITS:
             self._failed_waits += 1
             self._answer(self.waiting, passed=False)
@@ -99,31 +96,39 @@ class Mbarriers:
         words = f"{listed(here)}: waiting for ever on phase {barrier.phase} of an mbarrier: {lacks}"
         return Fault(f"{block.code[pc].line}\n{words}\n{block.whereabouts(block.live & ~here)}")
 
-    def _count(self, pc: int, address: int, arrivals: int, *, drops: bool) -> int:
-        """Returns the phase that they arrive in."""
-        block, barrier = self._block, self._barrier(pc, address)
-        phase = barrier.phase
-        barrier.pending -= arrivals
-        barrier.expected -= arrivals if drops else 0
-        self._failed_waits = 0
-        if barrier.pending < 0:
-            raise Fault(f"{block.code[pc].line}\nmore arrivals than its mbarrier has left to count")
-        if barrier.pending == 0:
-            if (late := self._satisfied() & (self._addresses == address)).any():
-                self._lap(pc, phase, late)
-            barrier.phase, barrier.pending = phase + 1, barrier.expected
+    def _act(self, pc: int, action: str, address: int, count: int) -> int:
+        """For one thread. Returns the phase that it acts in."""
+        if action == "init":
+            self._barriers[address] = _Barrier(address, count, count)
+        barrier, instruction = self._barrier(pc, address), self._block.code[pc]
+        phase, self._failed_waits = barrier.phase, 0
+        barrier.expects_copy |= "expect_tx" in instruction.parts
+        barrier.has_copy |= action == "complete_tx"
+        if action.startswith("arrive"):
+            barrier.arrived_at = pc
+            barrier.pending -= count
+            barrier.expected -= count if action == "arrive_drop" else 0
+            if barrier.pending < 0:
+                words = "this can be one arrival more than its mbarrier's phase has left to count"
+                raise Fault(f"{instruction.line}\n{words}")
+            if barrier.pending == 0 and not barrier.expects_copy:
+                self._end_phase(barrier)
         return phase
 
-    def _lap(self, pc: int, phase: int, late: Threads) -> None:
+    def _end_phase(self, barrier: _Barrier) -> None:
         block = self._block
-        fault = Fault(
-            f"{block.code[pc].line}\nthis can end phase {phase} of an mbarrier before all have "
-            f"seen the one before it end, and a late waiter then misses that\n"
-            + block.whereabouts(late)
-        )
-        self._lapped.setdefault(late.tobytes(), (late, fault))
-        block.watch(late)
-        self._answer(late, passed=True)
+        if (late := self._satisfied() & (self._addresses == barrier.address)).any():
+            fault = Fault(
+                f"{block.code[barrier.arrived_at].line}\nthis can end phase {barrier.phase} of an "
+                f"mbarrier before all have seen the one before it end, and a late waiter then "
+                f"misses that\n{block.whereabouts(late)}"
+            )
+            self._lapped.setdefault(late.tobytes(), (late, fault))
+            block.watch(late)
+            self._answer(late, passed=True)
+        # Once all have dropped out, none is left to end another phase.
+        barrier.phase, barrier.pending = barrier.phase + 1, barrier.expected or 1
+        barrier.expects_copy = barrier.has_copy = False
 
     def _satisfied(self) -> Threads:
         satisfied = np.zeros_like(self.waiting)
@@ -145,5 +150,10 @@ class Mbarriers:
         return self._barriers[address]
 
 
-def _has_cluster(block: Block) -> bool:
-    return any(each.name == "mapa" or "multicast" in each.opcode for each in block.code)
+def _action(parts: list[str]) -> str | None:
+    """As `mbarrier` names it. None for one that changes nothing here."""
+    if parts[0] == "mbarrier":
+        return None if parts[1] in ("inval", "pending_count") else parts[1]
+    if "mbarrier::complete_tx::bytes" in parts:
+        return "complete_tx"
+    return "arrive" if parts[0] == "tcgen05" or "noinc" in parts else None

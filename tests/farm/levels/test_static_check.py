@@ -24,6 +24,21 @@ def meet():
     )
     tl.debug_barrier()
 """
+PIPELINED = """
+import torch, triton, triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+@triton.jit
+def total(tiles, out, width):
+    sums = tl.zeros([8, 64], tl.float32)
+    for start in tl.range(0, width, 64, num_stages=3):
+        sums += tiles.load([0, start])
+    tl.store(out + tl.arange(0, 8), tl.sum(sums, 1))
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        total[(1,)](TensorDescriptor.from_tensor(x, [8, 64]), torch.empty_like(x), 3000)
+"""
 TILELANG = """
 import tilelang, tilelang.language as T, torch
 
@@ -95,6 +110,11 @@ def test_its_place_in_the_cascade(profile, asked, failing, stages, expected):
 
     asyncio.run(run_cascade(job, record, run))
     assert (" ".join(ran), outcome(record)) == (stages, expected)
+
+
+def test_tritons_own_mbarriers_are_followed_to_the_end(bench):
+    check = deep(bench, PIPELINED).deep["static"]
+    assert (check.launches, check.finding, check.warnings) == (1, None, [])
 
 
 def test_a_cuda_launch_is_caught_with_its_arguments_and_with_no_gpu(bench):

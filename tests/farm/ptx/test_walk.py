@@ -41,6 +41,7 @@ FAULTS = {
     "stage_awaits_too_many": f"{STUCK} .*lacks 32 of its 128 arrivals",
     "stage_parity_never_flips": f"{STUCK}|{LAPPED}",
     "stage_read_by_an_uncounted_warp": LAPPED,
+    "copy_into_a_stage_in_use": LAPPED,
     "library_barrier_counts_the_idle": f"arrive_and_wait.*{STUCK}.*lacks 24 of its 128",
 }
 EXPRESSIONS = [

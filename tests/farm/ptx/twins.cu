@@ -197,6 +197,28 @@ KERNEL(stage_read_by_an_uncounted_warp) {
   }
 }
 
+// Its mbarrier is armed for the next copy at once, which is right while that copy waits for all.
+KERNEL(copy_into_a_stage_in_use) {
+  __shared__ uint64_t full;
+  const auto arm = [&] {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 512;" ::"r"(at(full)));
+  };
+  if (threadIdx.x == 0) {
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(at(full)));
+    arm();
+  }
+  __syncthreads();
+  for (int k = 0; k < 4; ++k) {
+    if (threadIdx.x == 0)
+      asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                   "[%0], [%1], 512, [%2];" ::"r"(at(*(uint64_t*)staged)), "l"(x), "r"(at(full)));
+    wait(full, k % 2);
+    if (threadIdx.x == 0) arm();
+    x[n + threadIdx.x] += staged[threadIdx.x];
+    FAULTY ? __syncwarp() : __syncthreads();
+  }
+}
+
 KERNEL(library_barrier_counts_the_idle) {
 #pragma nv_diag_suppress static_var_with_dynamic_init
   __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
