@@ -18,6 +18,8 @@ def check_statically(job: Job) -> StaticResult:
         _analyse(job, result, budget)
     except Halt as halt:
         result.warnings.append(f"the check ended early: {halt.failure.feedback}")
+    if not (result.launches or result.warnings):
+        result.warnings.append("its host code was seen to launch nothing")
     result.seconds = budget.spent
     result.warnings = list(dict.fromkeys(result.warnings))[:MAX_WARNINGS]
     if result.finding:

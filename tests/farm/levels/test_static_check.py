@@ -153,7 +153,11 @@ def test_tilelang_is_checked(bench, threads, expected):
     assert (record.deep["static"].launches, record.deep["static"].warnings) == (1, [])
 
 
-def test_host_code_that_needs_values_gets_a_warning(bench):
-    record = deep(bench, softmax_that("x.sum().item()"))
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [("x.sum().item()", "reached only by running it"), ("return x", "launch nothing")],
+)
+def test_launches_that_are_not_seen_get_a_warning(bench, statement, words):
+    record = deep(bench, softmax_that(statement))
     assert outcome(record) == "passed"
-    assert "reached only by running it" in record.deep["static"].warnings[0]
+    assert words in record.deep["static"].warnings[0]
