@@ -39,15 +39,17 @@ _processes.set_forkserver_preload([__name__])
 def excesses(
     candidate: Path, task: str, device: Device, seeds: list[int]
 ) -> Generator[float, None, None]:
-    """For each seed's input, the deviation in tolerances. A crash or a hang is infinite."""
+    """Each seed's deviation, in tolerances. A crash or a hang is a last, infinite one."""
     ours, theirs = _processes.Pipe()
     process = _processes.Process(target=_examine, args=(candidate, task, device, seeds, theirs))
     process.start()
     theirs.close()
     try:
         for _ in seeds:
-            yield ours.recv() if ours.poll(PATIENCE_S) else torch.inf
-    except (EOFError, ConnectionError):
+            if not ours.poll(PATIENCE_S):
+                raise TimeoutError
+            yield ours.recv()
+    except (EOFError, ConnectionError, TimeoutError):
         yield torch.inf
     finally:
         process.kill()
