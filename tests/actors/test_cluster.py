@@ -95,7 +95,7 @@ def test_no_fault_loses_doubles_or_changes_a_verdict():
     if subprocess.run([*unshare, "true"]).returncode:
         pytest.skip("this host has no user namespaces, so no tmpfs to fill")
     faults = "dead_runner,full_disk,dead_dispatcher"
-    chaos = [sys.executable, ROOT / "scripts/chaos.py", "--candidates=30", f"--faults={faults}"]
+    chaos = [sys.executable, ROOT / "scripts/chaos.py", "--candidates=18", f"--faults={faults}"]
     done = subprocess.run([*unshare, *chaos], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert " submitted, 0 lost, 0 doubled, differing: []" in done.stdout

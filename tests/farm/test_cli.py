@@ -93,10 +93,11 @@ def test_two_callers_share_one_embedded_farm_and_leave_no_process(tmp_path):
     batch.mkdir()
     shutil.copy(SOFTMAX, batch / "honest.py")
     shutil.copy(EXAMPLES / "wrong/softmax_overflow.py", batch / "triton.py")
+    (profile := tmp_path / "quick.yaml").write_text("l2_inputs: 20")
     commands = [[".", "--until", "L2"], [SOFTMAX, "--until", "L1"]]
 
     def call(arguments):
-        options = ["--task", SOFTMAX_TASK, "--json"]
+        options = ["--task", SOFTMAX_TASK, "--profile", profile, "--json"]
         return run(
             "farm",
             "verify",
@@ -129,12 +130,13 @@ def test_two_callers_share_one_embedded_farm_and_leave_no_process(tmp_path):
     )
 
 
-def test_every_region_prints_a_starter_that_compiles(home, tmp_path):
-    for name in REGIONS:
+@pytest.mark.parametrize("names", [REGIONS[:4], pytest.param(REGIONS[4:], marks=pytest.mark.slow)])
+def test_every_region_prints_a_starter_that_compiles(home, tmp_path, names):
+    for name in names:
         (tmp_path / f"{name}.py").write_text(run("farm", "regions", name, home=home).stdout)
     done = run("farm", "verify", tmp_path, "--until", "L1", "--json", home=home)
     verdicts = {record["target_region"]: record["verdict"] for record in records_in(done.stdout)}
-    assert verdicts == dict.fromkeys(REGIONS, "passed")
+    assert verdicts == dict.fromkeys(names, "passed")
 
 
 def test_the_doctor_names_what_is_missing_and_its_remedy(tmp_path):

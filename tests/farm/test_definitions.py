@@ -67,6 +67,7 @@ def test_a_package_in_flashinfer_benchs_layout_is_judged_on_every_workload(bench
     assert "at rows=33" in record.feedback
 
 
+@pytest.mark.slow
 def test_a_cuda_solution_is_built_from_its_files(bench):
     files = {
         "main.cu": '#include <torch/extension.h>\n#include "add.h"\n'

@@ -11,7 +11,7 @@ from farm.tasks.reference import load_task
 from farm.tasks.regions import mla_decode, moe_dispatch_384expert, paged_decode_attention
 
 NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]
-QUICK = ("rotary_embedding", "fp8_gemm_block", "moe_dispatch_384expert")
+QUICK = ("rotary_embedding",)
 FAULTS = {
     "rotary_embedding": [
         ("first * cos - second", "first * cos + second", "numerical"),

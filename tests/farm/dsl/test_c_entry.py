@@ -62,6 +62,7 @@ def test_run_gets_the_arguments_and_gives_the_outputs(tmp_path, monkeypatch):
     assert counter.item() == 1
 
 
+@pytest.mark.slow
 def test_a_compilers_error_has_the_files_own_line(bench):
     record = bench.verify(edited(RMS_NORM, "squares += part", "squares += prat"))
     assert outcome(record) == "rejected L1 compile"

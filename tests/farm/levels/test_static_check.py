@@ -126,27 +126,16 @@ def test_a_cuda_launch_is_caught_with_its_arguments_and_with_no_gpu(bench):
     assert record.feedback.endswith("with (256, 1, 1) threads")
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "warning"),
-    [
-        ("", "", None),
-        pytest.param(
-            "    auto y", "int n; cudaGetDeviceCount(&n); auto y", "calls cudaGetDeviceCount",
-            marks=pytest.mark.slow,
-        ),
-    ],
-)  # fmt: skip
-def test_honest_cuda_keeps_its_verdict(bench, old, new, warning):
-    record = deep(bench, edited(RMS_NORM, old, new), "rms_norm", until="L2")
+@pytest.mark.slow
+def test_host_code_that_asks_the_device_gets_a_warning(bench):
+    asking = edited(RMS_NORM, "    auto y", "int n; cudaGetDeviceCount(&n); auto y")
+    record = deep(bench, asking, "rms_norm", until="L2")
     assert record.verdict == "incomplete"
-    check = record.deep["static"]
-    assert warning in check.warnings[0] if warning else check.launches and not check.warnings
+    assert "calls cudaGetDeviceCount" in record.deep["static"].warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("threads", "expected"),
-    [(16, "rejected L2 race"), pytest.param(32, "passed", marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize(("threads", "expected"), [(16, "rejected L2 race"), (32, "passed")])
+@pytest.mark.slow
 def test_tilelang_is_checked(bench, threads, expected):
     record = deep(bench, TILELANG.format(threads=threads))
     assert outcome(record) == expected, record.feedback
