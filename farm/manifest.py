@@ -6,14 +6,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from farm import patches
 from farm.errors import Failure, FarmError, explain
 from farm.source import Source, Unreadable, read_text
-from farm.submission import Submission
+from farm.submission import SUFFIXES, Submission
 from farm.tasks import REGIONS
 
 MAX_MANIFEST_BYTES = 64 * 2**20
-_SUFFIXES = (".py", ".cu", "", *patches.SUFFIXES)
 
 
 def read_manifest(path: Path, default_task: str | None) -> Iterator[Submission | Failure]:
@@ -54,7 +52,7 @@ def candidates_in(folder: Path, task: str | None) -> list[Path]:
     files = sorted(
         path
         for path in folder.iterdir()
-        if path.is_file() and path.suffix in _SUFFIXES and not path.name.startswith(".")
+        if path.is_file() and path.suffix in ("", *SUFFIXES) and not path.name.startswith(".")
     )
     others = {f"{name}.py" for path in files for name in _helpers_of(path)} | {"__init__.py"}
     task_file = Path(task).resolve() if task else None

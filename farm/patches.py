@@ -18,20 +18,19 @@ _COMPILED = re.compile(r"csrc/|cmake/|CMakeLists\.txt")
 _MOVED = re.compile(r"^(?:rename|copy) from (.*)", re.MULTILINE)
 
 
-def is_patch(path: Path) -> bool:
+def is_patch(text: str, path: Path) -> bool:
     """Never bare text: a patch needs no kernel of its own, which a policy must not discover."""
-    text = read_text(path)
     return path.suffix in SUFFIXES or bool(re.search("(?m)^diff --git ", text) and not parse(text))
 
 
-def as_candidate(path: Path, task: TaskSource | None) -> Source:
+def as_candidate(text: str, path: Path, task: TaskSource | None) -> Source:
     if not (baseline := task and production_kernel(task)):
         names = ", ".join(name for name in REGIONS if production_kernel(TaskSource(name)))
         raise invalid_task(f"pass --task, with one whose baseline is vLLM's own code: {names}")
-    patch = read_text(path).removesuffix("\n") + "\n"
+    patch = text.removesuffix("\n") + "\n"
     with tempfile.TemporaryDirectory() as folder:
         overlay = _applied(patch, Path(folder))
-    if sum(len(text or "") for text in overlay.values()) + len(patch) > MAX_BYTES:
+    if sum(len(changed or "") for changed in overlay.values()) + len(patch) > MAX_BYTES:
         raise Unreadable(f"{path} and the files that it changes are over the limit of 1 MiB")
     return Source(text=baseline.text, files={f"{FOLDER}/change.patch": patch}, overlay=overlay)
 

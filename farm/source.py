@@ -7,6 +7,7 @@ import os
 import re
 import stat
 import sys
+from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -61,18 +62,16 @@ class Source(BaseModel):
 
     @classmethod
     def from_file(cls, path: Path) -> "Source":
-        text = _unfenced(read_text(path))
-        helpers: dict[str, str] = {}
-        pending = [text]
-        while pending:
-            for name in {module.partition(".")[0] for module in imported_modules(pending.pop())}:
-                sibling = path.with_name(f"{name}.py")
-                if name not in helpers and os.path.isfile(sibling) and name not in _installed():
-                    helpers[name] = read_text(sibling, may_be_empty=True)
-                    pending.append(helpers[name])
-            if len(text) + sum(map(len, helpers.values())) > MAX_BYTES:
-                raise Unreadable(f"{path} and its helper modules are over the limit of 1 MiB")
-        return cls(text=text, helpers=dict(sorted(helpers.items())))
+        return cls.with_helpers(read_text(path), path)
+
+    @classmethod
+    def with_helpers(cls, text: str, path: Path) -> "Source":
+        """`text` is that of the file at `path`."""
+        text = _unfenced(text)
+        found = neighbours(path, text, _imported_files, "helper modules", unless=_is_installed)
+        return cls(
+            text=text, helpers={name.removesuffix(".py"): helper for name, helper in found.items()}
+        )
 
     def write(self, folder: Path) -> None:
         for path, text in self.by_path.items():
@@ -101,6 +100,34 @@ def imported_modules(text: str) -> list[str]:
         elif isinstance(node, ast.ImportFrom) and node.module:
             modules.append(node.module)
     return modules
+
+
+def neighbours(
+    path: Path,
+    text: str,
+    named_in: Callable[[str], list[str]],
+    kind: str,
+    unless: Callable[[str], bool],
+) -> dict[str, str]:
+    """The files beside `path` that its text names, and that those name, by their names."""
+    found: dict[str, str] = {}
+    pending = [text]
+    while pending:
+        for name in set(named_in(pending.pop())) - found.keys():
+            if os.path.isfile(file := path.with_name(name)) and not unless(name):
+                found[name] = read_text(file, may_be_empty=True)
+                pending.append(found[name])
+        if len(text) + sum(map(len, found.values())) > MAX_BYTES:
+            raise Unreadable(f"{path} and its {kind} are over the limit of 1 MiB")
+    return dict(sorted(found.items()))
+
+
+def _imported_files(text: str) -> list[str]:
+    return [f"{module.partition('.')[0]}.py" for module in imported_modules(text)]
+
+
+def _is_installed(file: str) -> bool:
+    return file.removesuffix(".py") in _installed()
 
 
 @cache

@@ -16,10 +16,11 @@ from farm.definitions.solution import Solution
 from farm.dsl import c_entry
 from farm.errors import Failure, FarmError, Halt, invalid_task, rejection
 from farm.request import Request, new_id
-from farm.source import Source, Unreadable
+from farm.source import Source, Unreadable, read_text
 from farm.tasks import REGIONS, TaskSource
 
 MAX_METADATA_BYTES = 2**16
+SUFFIXES = (".py", ".cu", *patches.SUFFIXES)
 _TARGET_REGION = re.compile(
     r"""^(?:// *)?TARGET_REGION *(?:: *str *)?= *["'](.*?)["']""", re.MULTILINE
 )
@@ -55,10 +56,12 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
     with _reading(request):
         if submission.task is not None:
             request.task = read_task(submission.task)
-        if path and patches.is_patch(path):
-            request.candidate = patches.as_candidate(path, request.task)
+        if not path:
+            _read_candidate(request, Source.from_text(str(submission.candidate)), None)
+        elif patches.is_patch(text := read_text(path), path):
+            request.candidate = patches.as_candidate(text, path, request.task)
         else:
-            _read_candidate(request, _read(submission.candidate), path)
+            _read_candidate(request, Source.with_helpers(text, path), path)
     return request.parse()
 
 
@@ -133,11 +136,7 @@ def _as_path(value: str | Path) -> Path | None:
             return None
         if is_json(value) and not os.path.lexists(value):
             return None
-        if (
-            " " in value
-            and not value.endswith((".py", ".cu", *patches.SUFFIXES))
-            and not os.path.lexists(value)
-        ):
+        if " " in value and not value.endswith(SUFFIXES) and not os.path.lexists(value):
             return None
     return Path(os.path.abspath(os.path.expanduser(value)))
 

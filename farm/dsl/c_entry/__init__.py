@@ -1,11 +1,10 @@
 """A .cu file as a candidate: its text as it is, and the Python and C++ that call its `run`."""
 
-import os
 import re
 from pathlib import Path
 
 from farm.errors import Failure
-from farm.source import FOLDER, MAX_BYTES, Source, Unreadable, parse, read_text
+from farm.source import FOLDER, Source, neighbours, parse
 
 HEADER = "kernel_farm.h"
 _GLUE = "_binding"
@@ -53,14 +52,11 @@ def is_cuda_file(text: str, path: Path | None) -> bool:
 
 def as_candidate(text: str, path: Path | None) -> Source:
     """The headers beside it that it includes travel with it."""
-    files, pending = {"kernel.cu": text}, [text]
-    while path and pending:
-        for name in set(_NEIGHBOUR.findall(pending.pop())) - {HEADER, *files}:
-            if os.path.isfile(neighbour := path.with_name(name)):
-                files[name] = read_text(neighbour, may_be_empty=True)
-                pending.append(files[name])
-        if sum(map(len, files.values())) > MAX_BYTES:
-            raise Unreadable(f"{path} and its headers are over the limit of 1 MiB")
+    files = {"kernel.cu": text}
+    if path:
+        files |= neighbours(
+            path, text, _NEIGHBOUR.findall, "headers", unless=lambda name: name in (HEADER, *files)
+        )
     glue = {name: Path(__file__).with_name(name).read_text() for name in (HEADER, "binding.cpp")}
     folders = {FOLDER: dict(sorted(files.items())), _GLUE: glue}
     paths = {f"{folder}/{name}": t for folder, held in folders.items() for name, t in held.items()}
