@@ -87,8 +87,6 @@ def check_target(flags: str, arch: str) -> None:
 
 
 def classify(error: BaseException, text: str) -> Halt | None:
-    if isinstance(error, cuda_ahead.Opaque):
-        return rejection("arch_compat", str(error))
     if not isinstance(error, nvcc.BuildFailed):
         return None
     if re.search(r"cannot find -lcuda\b", str(error)):

@@ -11,6 +11,7 @@ import torch
 from torch.utils import cpp_extension
 
 from farm.dsl import Launches, nvcc
+from farm.errors import rejection
 from farm.ptx.block import Launch
 from farm.ptx.flow import Flow, flows_in
 
@@ -32,21 +33,21 @@ _ON_LAUNCH = ctypes.CFUNCTYPE(
 )
 
 
-class Opaque(Exception):
-    """Why its launches cannot be known."""
-
-
 def load(extension: nvcc.Extension, arch: str, launches: Launches) -> ModuleType:
-    """L1's objects, linked again."""
+    """L1's objects, linked again. The static check turns a rejection from here into a warning."""
     home = nvcc.cache_path(extension, arch)
     if (home / "plain").exists():
-        raise Opaque("it needs torch's own headers, whose tensors must be on a GPU")
+        raise rejection(
+            "arch_compat", "it needs torch's own headers, whose tensors must be on a GPU"
+        )
     if not ((folder := home / "light") / "report").exists():
-        raise Opaque("L1 did not reach this build")
+        raise rejection("arch_compat", "L1 did not reach this build")
     listing = ["nm", "--undefined-only", "--format=just-symbols", *map(str, folder.glob("*.o"))]
     symbols = re.findall(r"^_*cuda\w+$", subprocess.check_output(listing, text=True), re.MULTILINE)
     if question := next(filter(_QUESTION.match, symbols), None):
-        raise Opaque(f"its host code calls {question}, which only a GPU can answer")
+        raise rejection(
+            "arch_compat", f"its host code calls {question}, which only a GPU can answer"
+        )
     replacements = {
         symbol: _REPLACED.get(symbol.removesuffix("_ptsz"), "farm_succeed")
         for symbol in symbols

@@ -62,7 +62,7 @@ def results(instruction: Instruction, registers: Registers) -> list[Value]:
 
 
 def _select(first: Value, second: Value, which: Value) -> Value:
-    bits, doubt = (np.where(which.bits & 1, *pair) for pair in zip(first, second, strict=True))
+    bits, doubt = first.where(which.bits & 1 == 1, second)
     either = np.maximum(np.minimum(first.doubt, second.doubt), UNKNOWN)
     return Value(bits, np.where(which.doubt == KNOWN, doubt, either))
 

@@ -19,6 +19,9 @@ class Value(NamedTuple):
     bits: Numbers
     doubt: Numbers
 
+    def where(self, threads: Threads, otherwise: "Value") -> "Value":
+        return Value(*(np.where(threads, *pair) for pair in zip(self, otherwise, strict=True)))
+
 
 class Registers:
     def __init__(self, threads: int) -> None:
@@ -54,8 +57,7 @@ class Registers:
     ) -> None:
         (self._uniform.add if uniform else self._uniform.discard)(name)
         if threads is not None and not threads.all():
-            old = self._values.get(name, self.unknown)
-            value = Value(*(np.where(threads, *pair) for pair in zip(value, old, strict=True)))
+            value = value.where(threads, self._values.get(name, self.unknown))
         self._values[name] = value
 
 

@@ -54,9 +54,7 @@ class Warps:
         for pc, threads in groups:
             if block.code[pc].name in ("shfl", "vote"):
                 own = block.registers.read(block.code[pc].sources[0])
-                offered = Value(
-                    *(np.where(threads, *two) for two in zip(own, offered, strict=True))
-                )
+                offered = own.where(threads, offered)
         for pc, threads in groups:
             self._leave(pc, threads, offered)
         self.waiting = self.waiting & ~met
