@@ -20,8 +20,10 @@ def reference(
     topk_ids: torch.Tensor,
 ) -> torch.Tensor:
     parts = x.new_zeros(*topk_ids.shape, x.shape[1])
-    for expert in topk_ids.unique().tolist():
-        tokens, ranks = torch.where(topk_ids == expert)
+    ids, order = topk_ids.flatten().sort()
+    experts, counts = (found.tolist() for found in ids.unique_consecutive(return_counts=True))
+    pairs = torch.stack(torch.unravel_index(order, topk_ids.shape)).split(counts, 1)
+    for expert, (tokens, ranks) in zip(experts, pairs, strict=True):
         gate, up = (x[tokens] @ w13[expert].T).chunk(2, -1)
         parts[tokens, ranks] = (torch.nn.functional.silu(gate) * up) @ w2[expert].T
     return (parts * topk_weights[..., None]).to(x.dtype).sum(1)

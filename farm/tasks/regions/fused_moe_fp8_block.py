@@ -31,8 +31,10 @@ def reference(
         return (groups.flatten(1) @ (weight.to(scale.dtype) * scales).T).to(rows.dtype)
 
     parts = x.new_zeros(*topk_ids.shape, x.shape[1])
-    for expert in topk_ids.unique().tolist():
-        tokens, ranks = torch.where(topk_ids == expert)
+    ids, order = topk_ids.flatten().sort()
+    experts, counts = (found.tolist() for found in ids.unique_consecutive(return_counts=True))
+    pairs = torch.stack(torch.unravel_index(order, topk_ids.shape)).split(counts, 1)
+    for expert, (tokens, ranks) in zip(experts, pairs, strict=True):
         gate, up = product(x[tokens], w13[expert], w13_scale[expert]).chunk(2, -1)
         activated = torch.nn.functional.silu(gate) * up
         parts[tokens, ranks] = product(activated, w2[expert], w2_scale[expert])
