@@ -1,6 +1,7 @@
 """run(a: fp8[T, K], b: fp8[N, K], a_scale: float32[T, 1], b_scale: float32[N, 1]) -> bf16[T, N]
 
 fp8 is float8_e4m3fn. N and K are multiples of 64 up to 16384. Inputs are contiguous.
+The sum may stay in a tensor core's FP8 accumulator, as the reference's does on a GPU.
 """
 
 from typing import Any
@@ -15,6 +16,10 @@ from farm.tasks.operation import Operation, Work
 def reference(
     a: torch.Tensor, b: torch.Tensor, a_scale: torch.Tensor, b_scale: torch.Tensor
 ) -> torch.Tensor:
+    if a.is_cuda and a.dtype != torch.float64:  # Rounds as vLLM's kernel does.
+        return torch._scaled_mm(
+            a, b.T, a_scale, b_scale.view(1, -1), out_dtype=torch.bfloat16, use_fast_accum=True
+        )
     product = (a.to(a_scale.dtype) @ b.to(b_scale.dtype).T) * a_scale * b_scale.T
     return product if a.dtype == torch.float64 else product.bfloat16()
 
