@@ -45,6 +45,8 @@ class MemoryWatch(TorchDispatchMode):
 
     def _run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
+        if isinstance(result, list):  # FlashAttention's has holes, which no mode may hand back.
+            return [torch.empty(0) if tensor is None else tensor for tensor in result]
         is_allocation = _name(func) in _UNINITIALISED | _FILLED and "out" not in kwargs
         if is_allocation and result.numel() and not kwargs.get("pin_memory"):
             return self._guarded(result, keep_values=_name(func) in _FILLED)
