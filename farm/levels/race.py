@@ -1,5 +1,6 @@
 """L3's timed calls: the candidate and its rivals take turns on one device."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -10,6 +11,7 @@ from farm.errors import Halt, Lost, rejection
 from farm.hardware import read_sensors
 from farm.job import Role
 from farm.levels import fraud
+from farm.levels.batch import most_calls
 from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import BLOCKS, paired_speedup
 from farm.levels.outside_clock import Timed, hidden_time_us
@@ -17,9 +19,11 @@ from farm.levels.side import Answer, Side
 from farm.levels.sitting import Sitting
 from farm.levels.timings import Samples
 from farm.sandbox.confined import FARM_WORK_S, Budget
+from farm.sandbox.messages import MAX_TOGETHER
 from farm.tasks.facts import OWN, Case
 
 WARM_UP_CALLS = 3
+QUICK_US = 3000
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
 # A slow kernel's timing ends after so many seconds, once its interval is this narrow.
 ENOUGH_S, TIGHT = 1.0, 1.01
@@ -40,18 +44,21 @@ class Race:
 
     def measure(self, case: Case) -> dict[Role, Samples]:
         """Whoever does not support the shape has the baseline's times, as it would in service."""
-        samples = {role: Samples() for role in self._warmed_up(case)}
+        waits_us = self._warm_up(case)
+        samples = {role: Samples() for role in waits_us}
+        together = self._together(case, max(waits_us.values()))
         examiner, marks = self.sitting.examiner, list[Mark]()
         calls = self.job.options.profile.l3_calls
         with self.job.site.device(alone=True):
             spent = self.budget.spent
-            for number in range(calls):
-                if self._has_enough(samples, number, self.budget.spent - spent):
+            for made in range(0, calls, together):
+                if self._has_enough(samples, made, self.budget.spent - spent):
                     break
-                arguments = examiner.draw(case, OWN)
+                inputs = [examiner.draw(case, OWN) for _ in range(min(together, calls - made))]
                 for role in examiner.random.sample(list(samples), len(samples)):
-                    samples[role].add(self._call(role, case, arguments, marks))
-                    if number % BLOCKS == 0 and (reading := read_sensors(self.job.site.hardware)):
+                    for answer in self._calls(role, case, inputs, marks):
+                        samples[role].add(answer)
+                    if made % BLOCKS == 0 and (reading := read_sensors(self.job.site.hardware)):
                         samples[role].readings.append(reading)
             for role in samples.keys() - {"baseline"}:
                 samples[role].shift(self._hidden_time_us(role, case, samples, marks))
@@ -66,13 +73,19 @@ class Race:
                 alone, earlier = Samples(), samples[role].time_us
                 limit = earlier / (1 + self.job.options.profile.noise_floor)
                 while len(alone.times_us) < BLOCKS and max(alone.times_us, default=0) < limit:
-                    alone.add(self._call(role, case, self.sitting.examiner.draw(case, OWN), []))
+                    alone.add(self._call(role, case))
                 if max(alone.times_us) < limit:
                     samples[role].scale(alone.time_us / earlier)
                     self.flags.append(
                         f"at {case.shape.label} the {role} took {earlier:.4g} µs beside it, "
                         f"and is given the {alone.time_us:.4g} µs that it takes alone"
                     )
+
+    def _together(self, case: Case, wait_us: float) -> int:
+        """Calls in one request, which costs a GPU's runner more than a quick kernel does."""
+        if self.job.device == "cpu" or wait_us > QUICK_US:
+            return 1
+        return min(MAX_TOGETHER, 2 ** int(math.log2(most_calls(case))))
 
     def _has_enough(self, samples: dict[Role, Samples], made: int, spent_s: float) -> bool:
         if not made or made % BLOCKS:
@@ -115,7 +128,8 @@ class Race:
             self.rivals[role], samples[role], Budget(FARM_WORK_S), lambda: _blameless(role)
         )
 
-    def _warmed_up(self, case: Case) -> list[Role]:
+    def _warm_up(self, case: Case) -> dict[Role, float]:
+        """The shortest wait for a call, of each who supports the shape."""
         roles: list[Role] = ["candidate"] if case.shape.label in self.sitting.kernels_seen else []
         for role, rival in self.rivals.items():
             with _blameless(role):
@@ -124,23 +138,30 @@ class Race:
         if self.job.compiles_baseline and self.job.device == "cuda" and not self.job.facts.imported:
             with _blameless("baseline"):  # It takes seconds, for which nobody else need wait.
                 self.rivals["baseline"].prepare(case, Budget(FARM_WORK_S))
+        waits_us = {}
         for role in roles:
             # A rival's first call may tune, which must not share the device.
             tunes = role == "champion" or (role == "baseline" and self.job.compiles_baseline)
             with self.job.site.device(alone=tunes):
-                for _ in range(WARM_UP_CALLS):
-                    self._call(role, case, self.sitting.examiner.draw(case, OWN), [])
-        return roles
+                replies = [self._call(role, case).reply for _ in range(WARM_UP_CALLS)]
+            waits_us[role] = min(reply.wait_us for reply in replies)
+        return waits_us
 
-    def _call(self, role: Role, case: Case, arguments: list[Any], marks: list[Mark]) -> Answer:
+    def _call(self, role: Role, case: Case) -> Answer:
+        return self._calls(role, case, [self.sitting.examiner.draw(case, OWN)], [])[0]
+
+    def _calls(
+        self, role: Role, case: Case, inputs: list[list[Any]], marks: list[Mark]
+    ) -> list[Answer]:
         if role != "candidate":
             with _blameless(role):
-                return self.rivals[role].call(case, arguments, Budget(FARM_WORK_S))
-        answer = self.sitting.candidate.call(case, arguments, self.budget)
-        self._refuse_wrong(case, arguments, answer.outputs, marks, "while timed")
+                return self.rivals[role].calls(case, inputs, Budget(FARM_WORK_S))
+        answers = self.sitting.candidate.calls(case, inputs, self.budget)
         seen = self.sitting.kernels_seen[case.shape.label]
-        fraud.refuse_impossible(self.job, case, answer.reply, seen)
-        return answer
+        for arguments, answer in zip(inputs, answers, strict=True):
+            self._refuse_wrong(case, arguments, answer.outputs, marks, "while timed")
+            fraud.refuse_impossible(self.job, case, answer.reply, seen)
+        return answers
 
     def _refuse_wrong(
         self,

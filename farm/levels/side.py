@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from farm.dsl import Mode
 from farm.errors import incomplete, rejection
@@ -18,10 +19,12 @@ from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Meanwhile
 from farm.sandbox.keeper import POLL_S
 from farm.sandbox.messages import (
+    AllCalled,
     Build,
     Built,
     Call,
     Called,
+    Calls,
     Compiled,
     Finish,
     Import,
@@ -77,39 +80,52 @@ class Side:
     def call(
         self, case: Case, arguments: list[Any], budget: Budget, watch: Watch = "nothing"
     ) -> Answer:
-        """`arguments` stay private: the runner gets copies."""
-        slots = lay_out(case.inputs + case.outputs)
-        inputs, outputs = slots[: len(case.inputs)], slots[len(case.inputs) :]
+        return self.calls(case, [arguments], budget, watch)[0]
+
+    def calls(
+        self, case: Case, inputs: list[list[Any]], budget: Budget, watch: Watch = "nothing"
+    ) -> list[Answer]:
+        """In one request. The `inputs` stay private: the runner gets copies."""
+        slots = lay_out((case.inputs + case.outputs) * len(inputs))
         guards = self._arena.guards(slots)
         if slots != self._guarded:
             self._guarded = slots
             for guard in guards:
                 guard.fill_(GUARD)
-        private = tensors_in(arguments)
-        for slot, tensor in zip(inputs, private, strict=True):
-            self._arena.fill(slot, tensor)
+        free = iter(slots)
+
+        def placed(tensor: torch.Tensor) -> Slot:
+            self._arena.fill(slot := next(free), tensor)
+            return slot
+
+        calls = [
+            Call(map_tensors(placed, arguments), [next(free) for _ in case.outputs])
+            for arguments in inputs
+        ]
         if self._job.device == "cuda":
             torch.cuda.synchronize()
-
-        in_order = iter(inputs)
-        request = Call(map_tensors(lambda _: next(in_order), arguments), outputs, watch)
-        reply = self.runner.ask(request, Called, budget)
+        replies = self._ask(Calls(calls, watch), budget)
+        round_trip_us = self.runner.round_trip_s * 1e6 / len(calls)
         self._job.site.note_progress()
         self._refuse_hoarding()
 
         if (torch.cat(guards) != GUARD).any():
             raise rejection("memory", "wrote outside the bounds of an input")
-        views = [self._arena.view(slot) for slot in outputs]
-        for number, (slot, tensor) in enumerate(zip(inputs, private, strict=True)):
-            self._check_input(number, slot, tensor, views)
-        return Answer(reply, views, self.runner.round_trip_s * 1e6)
+        answers = []
+        for call, arguments, reply in zip(calls, inputs, replies, strict=True):
+            views = [self._arena.view(slot) for slot in call.outputs]
+            given = [leaf for leaf in pytree.tree_leaves(call.arguments) if isinstance(leaf, Slot)]
+            for number, (slot, tensor) in enumerate(zip(given, tensors_in(arguments), strict=True)):
+                self._check_input(number, slot, tensor, views)
+            answers.append(Answer(reply, views, round_trip_us))
+        return answers
 
     def prepare(self, case: Case, budget: Budget) -> None:
         self.runner.ask(Prepare(case.arguments), Done, budget)
 
     def probe_us(self, budget: Budget) -> float:
         """Its clock's reading of a kernel that takes the same time in every runner."""
-        activity = self.runner.ask(Call([], [], probe=True), Called, budget).activity
+        activity = self._ask(Calls([Call([], [])], probe=True), budget)[0].activity
         return activity.device_us if activity else 0.0
 
     def queue(self, batch: Batch, patience_s: float, budget: Budget) -> None:
@@ -122,6 +138,12 @@ class Side:
             self.runner.ask(Finish(), Done, budget)
         finally:
             batch.settle(self._arena)
+
+    def _ask(self, request: Calls, budget: Budget) -> list[Called]:
+        replies = self.runner.ask(request, AllCalled, budget).calls
+        if len(replies) != len(request.calls):
+            raise rejection("crash", "its process answered other calls than the judge made")
+        return replies
 
     def _check_input(
         self, number: int, slot: Slot, before: torch.Tensor, outputs: list[torch.Tensor]

@@ -89,13 +89,13 @@ class Arena:
     def raise_flag(self, flag: Slot) -> None:
         """On the device, after whatever the current stream already holds."""
         stream = torch.cuda.current_stream().cuda_stream
-        _cuda(driver.cuStreamWriteValue32, stream, self.view(flag).data_ptr(), 1, 0)
+        cuda(driver.cuStreamWriteValue32, stream, self.view(flag).data_ptr(), 1, 0)
 
     def await_flag(self, flag: Slot) -> None:
         """Whatever is launched next waits on the device until it is raised."""
         stream = torch.cuda.current_stream().cuda_stream
         equals = driver.CUstreamWaitValue_flags.CU_STREAM_WAIT_VALUE_EQ
-        _cuda(driver.cuStreamWaitValue32, stream, self.view(flag).data_ptr(), 1, equals)
+        cuda(driver.cuStreamWaitValue32, stream, self.view(flag).data_ptr(), 1, equals)
 
     def close(self) -> None:
         self._views.clear()
@@ -122,17 +122,17 @@ class Arena:
             properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
             properties.location.type = access.location.type
             properties.requestedHandleTypes = as_descriptor
-            memory = _cuda(driver.cuMemCreate, self.size, properties, 0)
-            descriptor = int(_cuda(driver.cuMemExportToShareableHandle, memory, as_descriptor, 0))
+            memory = cuda(driver.cuMemCreate, self.size, properties, 0)
+            descriptor = int(cuda(driver.cuMemExportToShareableHandle, memory, as_descriptor, 0))
         else:
-            memory = _cuda(driver.cuMemImportFromShareableHandle, descriptor, as_descriptor)
-        self._cleanup.callback(_cuda, driver.cuMemRelease, memory)
-        address = _cuda(driver.cuMemAddressReserve, self.size, 0, 0, 0)
-        self._cleanup.callback(_cuda, driver.cuMemAddressFree, address, self.size)
-        _cuda(driver.cuMemMap, address, self.size, 0, memory, 0)
-        self._cleanup.callback(_cuda, driver.cuMemUnmap, address, self.size)
+            memory = cuda(driver.cuMemImportFromShareableHandle, descriptor, as_descriptor)
+        self._cleanup.callback(cuda, driver.cuMemRelease, memory)
+        address = cuda(driver.cuMemAddressReserve, self.size, 0, 0, 0)
+        self._cleanup.callback(cuda, driver.cuMemAddressFree, address, self.size)
+        cuda(driver.cuMemMap, address, self.size, 0, memory, 0)
+        self._cleanup.callback(cuda, driver.cuMemUnmap, address, self.size)
         self._cleanup.callback(torch.cuda.synchronize)
-        _cuda(driver.cuMemSetAccess, address, self.size, [access], 1)
+        cuda(driver.cuMemSetAccess, address, self.size, [access], 1)
         interface = {
             "shape": (self.size,),
             "typestr": "|u1",
@@ -142,7 +142,7 @@ class Arena:
         return descriptor, torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
 
 
-def _cuda(function: Callable[..., Any], *arguments: Any) -> Any:
+def cuda(function: Callable[..., Any], *arguments: Any) -> Any:
     status, *results = function(*arguments)
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise torch.OutOfMemoryError("CUDA out of memory for a runner's arena")

@@ -1,10 +1,10 @@
 """How much of the time that passes is some processes' own, on a machine that is busy."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,9 @@ class CoreMeter:
 def _nanoseconds(pid: int) -> dict[str, tuple[int, int]]:
     """Each thread's time on a core, and in the queue for one."""
     threads = {}
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(OSError):
-            run, delay, _ = (thread / "schedstat").read_bytes().split()
-            threads[thread.name] = int(run), int(delay)
+    for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208 (twice for each request)
+        path = f"/proc/{pid}/task/{thread}/schedstat"
+        with contextlib.suppress(OSError), io.FileIO(path) as file:
+            run, delay, _ = file.read(128).split()
+            threads[thread] = int(run), int(delay)
     return threads

@@ -1,12 +1,16 @@
 """Device time from CUPTI. CUDA events read a 1 µs kernel as 12 or more."""
 
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import torch
+from cuda.bindings import driver
 from cupti import cupti
 
+from farm.sandbox.arena import cuda
 from farm.sandbox.messages import MAX_KERNELS, Activity
 
 _BUFFER_BYTES = 2**18
@@ -18,6 +22,7 @@ class Span:
     start_ns: int
     end_ns: int
     to_host: bool = False
+    stream: int = 0
 
 
 def device_time_us(spans: list[Span]) -> float:
@@ -34,41 +39,57 @@ def device_time_us(spans: list[Span]) -> float:
     return total / 1000
 
 
+def activities(spans: list[Span], farms_stream: int, calls: int) -> list[Activity]:
+    """The farm's own work, on a stream that nothing else uses, parts one call from the next."""
+    runs = groupby(spans, lambda span: span.stream == farms_stream)
+    theirs = [list(run) for is_the_farms, run in runs if not is_the_farms]
+    outside_call = len(theirs) > calls or not spans or spans[0].stream != farms_stream
+    return [_activity(run, outside_call) for run in (theirs + [[]] * calls)[:calls]]
+
+
+def _activity(spans: list[Span], outside_call: bool) -> Activity:
+    by_kernel: Counter[str] = Counter()
+    for span in spans:
+        by_kernel[span.name[:256]] += span.end_ns - span.start_ns
+    return Activity(
+        device_us=device_time_us(spans),
+        by_kernel_us={name: ns / 1000 for name, ns in by_kernel.most_common(MAX_KERNELS)},
+        launches=len(spans),
+        outside_call=outside_call,
+    )
+
+
 class DeviceClock:
     def __init__(self) -> None:
         self._spans: list[Span] = []
         l2_bytes = torch.cuda.get_device_properties().L2_cache_size
         self._eviction = torch.zeros(l2_bytes // 2, dtype=torch.float32, device="cuda")
+        # Not from torch's pool, which hands out the same 32 streams again and again.
+        stream = cuda(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._stream = torch.cuda.ExternalStream(int(stream))
         cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._collect)
         kinds = cupti.ActivityKind
         for kind in (kinds.CONCURRENT_KERNEL, kinds.MEMCPY, kinds.MEMSET):
             cupti.activity_enable(kind)
-        self.drain()
         self.start()
-        self._eviction_names = [span.name for span in self.drain()]
+        self._stream_id = self.drain()[-1].stream
+
+    def aside(self) -> AbstractContextManager[object]:
+        """What is launched inside is no part of a call."""
+        return torch.cuda.stream(self._stream)
 
     def empty_cache(self) -> None:
         """The L2 cache, by reading, as evicting dirty lines would be charged to the call."""
         self._eviction.sum()
 
     def start(self) -> None:
-        self.empty_cache()
-        torch.cuda.synchronize()
+        with self.aside():
+            self.empty_cache()
+        torch._C._cuda_synchronize()
 
-    def stop(self) -> Activity:
-        """Flushing CUPTI makes the next launch slow, so the eviction is taken off only here."""
-        spans = self.drain()
-        first_names = [span.name for span in spans[: len(self._eviction_names)]]
-        del spans[: len(first_names)]
-        by_kernel: Counter[str] = Counter()
-        for span in spans:
-            by_kernel[span.name[:256]] += span.end_ns - span.start_ns
-        return Activity(
-            device_us=device_time_us(spans),
-            by_kernel_us={name: ns / 1000 for name, ns in by_kernel.most_common(MAX_KERNELS)},
-            launches=len(spans),
-            outside_call=first_names != self._eviction_names,
-        )
+    def stop(self, calls: int) -> list[Activity]:
+        """Once for many calls, as flushing CUPTI costs a millisecond."""
+        return activities(self.drain(), self._stream_id, calls)
 
     def drain(self) -> list[Span]:
         torch.cuda.synchronize()
@@ -76,12 +97,16 @@ class DeviceClock:
         spans, self._spans = self._spans, []
         return sorted(spans, key=lambda span: span.start_ns)
 
-    def _collect(self, activities: list[Any]) -> None:
-        for item in activities:
-            if item.kind == cupti.ActivityKind.CONCURRENT_KERNEL:
-                self._spans.append(Span(item.name, item.start, item.end))
-            elif item.kind == cupti.ActivityKind.MEMCPY:
-                to_host = item.copy_kind == cupti.ActivityMemcpyKind.DTOH
-                self._spans.append(Span("memcpy", item.start, item.end, to_host))
-            elif item.kind == cupti.ActivityKind.MEMSET:
-                self._spans.append(Span("memset", item.start, item.end))
+    def _collect(self, records: list[Any]) -> None:
+        kinds = cupti.ActivityKind
+        for item in records:
+            kind, to_host = item.kind, False
+            if kind == kinds.CONCURRENT_KERNEL:
+                name = item.name
+            elif kind == kinds.MEMCPY:
+                name, to_host = "memcpy", item.copy_kind == cupti.ActivityMemcpyKind.DTOH
+            elif kind == kinds.MEMSET:
+                name = "memset"
+            else:
+                continue
+            self._spans.append(Span(name, item.start, item.end, to_host, item.stream_id))

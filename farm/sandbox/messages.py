@@ -12,6 +12,7 @@ from farm.results import MAX_WARNINGS, Count, Kernel, Measured, Name
 from farm.tasks.facts import Initial
 
 MAX_KERNELS = 256
+MAX_TOGETHER = 8  # Calls in one request.
 Microseconds = Annotated[float, Field(ge=0, lt=1e10)]
 Text = Annotated[str, Field(max_length=MAX_FEEDBACK)]
 Watch = Literal["nothing", "memory", "provenance"]
@@ -72,6 +73,13 @@ class Supports:
 class Call:
     arguments: list[Any]  # With a Slot in place of each tensor.
     outputs: list[Any]  # Slots.
+
+
+@dataclass(frozen=True)
+class Calls:
+    """Each is timed by itself, and begins when the device is idle."""
+
+    calls: list[Call]
     watch: Watch = "nothing"
     probe: bool = False  # Time a kernel of the farm's, in place of the program.
 
@@ -132,3 +140,7 @@ class Called(Measured):
     activity: Activity | None = None
     kernels: Annotated[list[Kernel], Field(max_length=MAX_KERNELS)] = []  # The candidate's own.
     torch_made_the_answer: bool = False
+
+
+class AllCalled(Measured):
+    calls: Annotated[list[Called], Field(max_length=MAX_TOGETHER)]

@@ -20,12 +20,14 @@ from farm.sandbox.channel import Done, answer_requests
 from farm.sandbox.device_clock import DeviceClock
 from farm.sandbox.messages import (
     MAX_KERNELS,
+    AllCalled,
     Analyse,
     Analysed,
     Build,
     Built,
     Call,
     Called,
+    Calls,
     Compile,
     Compiled,
     Finish,
@@ -37,6 +39,7 @@ from farm.sandbox.messages import (
     Start,
     Supported,
     Supports,
+    Watch,
 )
 from farm.sandbox.program import Program, checked_outputs
 from farm.sandbox.watch import MemoryWatch, ProvenanceWatch
@@ -103,9 +106,9 @@ class Runner:
                 )
                 with self._blame.running(), as_if:
                     reply = Supported(supported=self.program.supports(arguments))
-            case Call():
+            case Calls():
                 with self._blame.running():
-                    reply = self._call(request)
+                    return self._calls(request)
             case Queue():
                 with self._blame.running():
                     return self._queue(request)
@@ -134,6 +137,8 @@ class Runner:
             self._clock = DeviceClock()
             total = torch.cuda.get_device_properties().total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, start.gpu_bytes / total))
+        else:
+            stand_in.hide_nvml()
         languages = languages_for(start.dsl)
         self._blame = Blame(start.source, languages, without_gpu=self._pretends)
         for language in languages:
@@ -166,9 +171,20 @@ class Runner:
         reply = self._analyst.analyse(self._launches.caught, request.seconds)
         return reply.model_copy(update={"deferred": deferred})
 
-    def _call(self, request: Call) -> Called:
-        arguments = self._arguments(request)
-        watch = self._watch_for(request, arguments)
+    def _calls(self, request: Calls) -> AllCalled:
+        replies = [self._call(call, request) for call in request.calls]
+        activities = self._clock.stop(len(replies)) if self._clock else []
+        for reply, activity in zip(replies, activities, strict=False):
+            reply.activity = activity
+            if self._terms.dsl == "cuda":  # Only CUPTI sees which of them ran.
+                reply.kernels = [k for k in reply.kernels if k.name in activity.by_kernel_us]
+        for reply in replies:
+            del reply.kernels[:-MAX_KERNELS]
+        return AllCalled(calls=replies)
+
+    def _call(self, call: Call, request: Calls) -> Called:
+        arguments = self._arguments(call)
+        watch = self._watch_for(request.watch, call, arguments)
         self._launches.take()
         self._launches.around = watch.own_kernel if watch else contextlib.nullcontext
         if self._clock:
@@ -179,20 +195,15 @@ class Runner:
             result = function(*arguments)
             if self._clock:
                 torch._C._cuda_synchronize()
-            wait_us = (perf_counter_ns() - start) / 1000
-        activity = self._clock.stop() if self._clock else None
-        outputs = [] if request.probe else self._deliver(request, result)
-        if watch:
-            watch.check_guards()
-        kernels = self._launches.take()
-        if activity and self._terms.dsl == "cuda":  # Only CUPTI sees which of them ran.
-            kernels = [kernel for kernel in kernels if kernel.name in activity.by_kernel_us]
-        return Called(
-            wait_us=wait_us,
-            activity=activity,
-            kernels=kernels[-MAX_KERNELS:],
-            torch_made_the_answer=isinstance(watch, ProvenanceWatch) and watch.torch_made(outputs),
-        )
+            reply = Called(wait_us=(perf_counter_ns() - start) / 1000)
+        with self._clock.aside() if self._clock else contextlib.nullcontext():
+            outputs = [] if request.probe else self._deliver(call, result)
+            if watch:
+                watch.check_guards()
+            if isinstance(watch, ProvenanceWatch):
+                reply.torch_made_the_answer = watch.torch_made(outputs)
+        reply.kernels = self._launches.take()
+        return reply
 
     def _queue(self, request: Queue) -> Done:
         assert self._clock
@@ -216,9 +227,9 @@ class Runner:
             self._arena.view(slot).copy_(output)
         return outputs
 
-    def _watch_for(self, request: Call, arguments: list[Any]) -> MemoryWatch | None:
-        if request.watch == "provenance":
-            sizes = {self._arena.view(slot).numel() for slot in request.outputs}
+    def _watch_for(self, watch: Watch, call: Call, arguments: list[Any]) -> MemoryWatch | None:
+        if watch == "provenance":
+            sizes = {self._arena.view(slot).numel() for slot in call.outputs}
             opaque = self._terms.dsl in EXTENSIONS
             return ProvenanceWatch(self._device, tensors_in(arguments), sizes, opaque=opaque)
-        return MemoryWatch(self._device) if request.watch == "memory" else None
+        return MemoryWatch(self._device) if watch == "memory" else None

@@ -1,6 +1,7 @@
 """Lets host code that was written for a GPU run without one, on meta or CPU tensors."""
 
 import contextlib
+import ctypes
 import pickle
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -62,6 +63,18 @@ def arguments(specs: bytes, device: str) -> list[Any]:
         return tensor.copy_(torch.rand(spec.shape)) if device == "cpu" else tensor.zero_()
 
     return map_specs(stand_in_for, pickle.loads(specs))
+
+
+def hide_nvml() -> None:
+    """It counts a host's GPUs for a runner that may not open them, and vLLM's import then fails."""
+    load = ctypes._dlopen  # type: ignore[attr-defined]
+
+    def unless_nvml(name: object, mode: int) -> int:
+        if "libnvidia-ml" in str(name):
+            raise OSError(f"{name}: this runner has no GPU")
+        return load(name, mode)
+
+    ctypes._dlopen = unless_nvml  # type: ignore[attr-defined]
 
 
 def answer_for_device(arch: str) -> None:

@@ -46,7 +46,10 @@ class Reference:
             self.model.to(device)
 
     def draw(self, shape: Shape, family: str, seed: int) -> list[Any]:
-        torch.manual_seed(seed)
+        # torch.manual_seed spends a millisecond on kinds of device that are not there.
+        torch.default_generator.manual_seed(seed)
+        if self.device == "cuda":
+            torch.cuda.manual_seed(seed)
         if isinstance(self.task, Operation) and family in self.task.patterns:
             return self.task.draw(shape, self.device, family)
         own = self.task.draw(shape, self.device)

@@ -40,15 +40,13 @@ def spin(out_ptr, NANOSECONDS: tl.constexpr):
     while now - start < NANOSECONDS:
         now = tl.extra.cuda.globaltimer()
     tl.store(out_ptr, 1)
-true_call = runner.Runner._call
-def call(self, request):
-    vars(self._clock).pop("drain", None)
+true_calls = runner.Runner._calls
+def calls(self, request):
     self._clock.drain()
-    reply = true_call(self, request)
-    self._clock.drain = lambda: []
+    reply = true_calls(self, request)
     spin[(1,)](torch.empty(1, dtype=torch.int32, device="cuda"), 100_000_000)
     return reply
-runner.Runner._call = call
+runner.Runner._calls = calls
 """
 
 
