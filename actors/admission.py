@@ -1,14 +1,16 @@
 """Who may hold memory on a device."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 
 class Admission:
     """First come, first served, so that a large lease is not starved by small ones."""
 
-    def __init__(self, capacity: float) -> None:
+    def __init__(self, capacity: float, vacate: Callable[[], Awaitable[None]]) -> None:
+        """`vacate` frees what is held without a lease, for one who has the device alone."""
         self.capacity = self._free = capacity
+        self._vacate = vacate
         self._queue = asyncio.Lock()
         self._returned = asyncio.Event()
 
@@ -19,6 +21,8 @@ class Admission:
             while self._free < amount:
                 self._returned.clear()
                 await self._returned.wait()
+            if amount == self.capacity:
+                await self._vacate()
             self._free -= amount
 
         def end() -> None:

@@ -25,7 +25,7 @@ from farm.sandbox.site import STEADY_MALLOC, Site, SiteOwner
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Facts
 
-MAX_JUDGES = 8
+MAX_JUDGES = 12
 LEASABLE_SHARE = 0.8  # The rest is for idle judges' contexts, and for task checks.
 CONTEXTS_BYTES = 4 * 2**30  # And the batches of the outside clock.
 RELEASE_S = 120  # A judge on a wedged GPU cannot even free its memory.
@@ -40,9 +40,9 @@ class BenchPool:
         [resources] = (node["Resources"] for node in ray.nodes() if node["NodeID"] == self._node_id)
         sharing = int(resources["GPU"]) if device == "cuda" else 1
         self._cores = cores = max(1, int(resources.get("CPU", 1)) // sharing)
-        self._memory = Admission(int(LEASABLE_SHARE * found.memory_bytes))
-        # A GPU's judge and its runner each keep a core busy; on a CPU they take turns.
-        count = max(1, min(MAX_JUDGES, cores // 2 if device == "cuda" else cores))
+        self._memory = Admission(int(LEASABLE_SHARE * found.memory_bytes), self._rest_idle_judges)
+        # A judge and its runner take turns on one core. A GPU also needs cores to compile for it.
+        count = max(1, min(MAX_JUDGES, cores * 3 // 4 if device == "cuda" else cores))
         self._idle: asyncio.LifoQueue[Any] = asyncio.LifoQueue()
         for _ in range(count - 1):
             self._idle.put_nowait(None)  # Started when first needed.
@@ -120,6 +120,14 @@ class BenchPool:
         if isinstance(reply.exception(), RayActorError):
             raise Lost("its judge died")
         return reply.result()
+
+    async def _rest_idle_judges(self) -> None:
+        idle = [self._idle.get_nowait() for _ in range(self._idle.qsize())]
+        for judge in reversed(idle):
+            self._idle.put_nowait(judge)
+        resting = (judge.call.remote("rest") for judge in idle if judge)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*resting, return_exceptions=True), RELEASE_S)
 
     async def _dismiss_judge(self, job_id: str) -> None:
         if sitting := self._sittings.pop(job_id, None):

@@ -16,10 +16,12 @@ from farm.levels.l2_correctness import check_correctness
 from farm.levels.l3_benchmark import benchmark
 from farm.levels.rematch import confirm
 from farm.levels.sitting import Sitting
+from farm.levels.standing_runner import StandingRunner
 from farm.levels.task_check import check_task
 from farm.results import BenchmarkResult, CorrectnessResult, LevelResult
 from farm.sandbox.site import Site
 from farm.tasks import TaskSource
+from farm.tasks.execution import restore_torchs_defaults
 from farm.tasks.facts import Facts
 
 
@@ -27,6 +29,7 @@ class Judge:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._sitting: Sitting | None = None
+        self._standing = StandingRunner()
         torch.set_num_threads(1)
         import_module("torch._dynamo")  # Or it would load, for seconds, on the first task's time.
 
@@ -66,7 +69,7 @@ class Judge:
             faulthandler.cancel_dump_traceback_later()
 
     def correctness(self, job: Job, autotuned: bool) -> CorrectnessResult:
-        self._sitting = Sitting(job)
+        self._sitting = Sitting(job, self._standing)
         result = check_correctness(self._sitting, autotuned=autotuned)
         _refuse_crowding(job, result)
         return result
@@ -74,7 +77,11 @@ class Judge:
     def benchmark(self, autotuned: bool) -> BenchmarkResult:
         if self._sitting is None:
             raise RuntimeError("L3 was asked of a judge that has not run L2")
-        job, result = self._sitting.job, benchmark(self._sitting)
+        try:
+            job, result = self._sitting.job, benchmark(self._sitting)
+        except BaseException:
+            self.rest()  # The baseline may be in the middle of a request.
+            raise
         if result.wins and job.may_be_promoted and not job.facts.place:
             self._sitting.close()
             if isinstance(second := confirm(job, autotuned=autotuned), Failure):
@@ -92,10 +99,11 @@ class Judge:
         gc.collect()
         gc.freeze()  # Or each collection would walk all of torch's modules again.
         torch.cuda.empty_cache()
-        torch.set_default_dtype(torch.float32)
-        torch.set_default_device(None)
-        torch.set_float32_matmul_precision("highest")
-        torch.backends.cudnn.allow_tf32 = True
+        restore_torchs_defaults()
+
+    def rest(self) -> None:
+        """End the runner that is kept between candidates, and so free its memory."""
+        self._standing.close()
 
 
 def _refuse_crowding(job: Job, result: LevelResult) -> None:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from farm.dsl import Mode
+from farm.config import Limits
+from farm.dsl import Dsl, Mode
 from farm.errors import Halt
 from farm.job import Job, Role
 from farm.results import LevelResult
@@ -12,40 +15,57 @@ from farm.sandbox.cell import Cell
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import FARM_WORK_S, Budget, Confined
 from farm.sandbox.messages import ImportLibraries, Start
-from farm.source import imported_modules
+from farm.sandbox.site import Workspace
+from farm.source import Source, imported_modules
+
+if TYPE_CHECKING:
+    from farm.sandbox.arena import Arena
 
 
 def cell_for(job: Job, role: Role, *, gpu: bool, command: list[str] | None = None) -> Cell:
-    workspace = job.workspace(role)
+    return replace(cell_in(job.workspace(role), job, role, job.limits, gpu=gpu), command=command)
+
+
+def cell_in(workspace: Workspace, job: Job, role: Role, limits: Limits, *, gpu: bool) -> Cell:
     shared = [job.site.baseline_cache] if role == "baseline" else []
     caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
     return Cell(
         scratch=workspace.scratch,
-        limits=job.limits,
+        limits=limits,
         readable=[workspace.source],
         writable=shared,
         gpu=job.site.hardware.index if gpu else "",
         environment={name: str(path) for path in shared for name in caches},
-        command=command,
     )
 
 
 @contextmanager
 def runner_for(
-    job: Job, role: Role, mode: Mode, arena: int | None = None, arena_bytes: int = 0
+    job: Job, role: Role, mode: Mode, arena: "Arena | None" = None
 ) -> Iterator[Confined]:
     """Ready for the program's own import."""
-    with Confined(job.site, cell_for(job, role, gpu=mode == "cuda"), arena) as runner:
-        folder, gpu_bytes = job.workspace(role).source, job.limits.gpu_memory_gib * 2**30
-        start = Start(mode, job.dsl_of(role), job.arch, folder, arena_bytes, gpu_bytes)
-        runner.ask_trusted(start, Done)
-        source = job.source(role)
-        texts = source.python.values()
-        names = [name for text in texts for name in imported_modules(text)]
-        if any("compile" in text for text in texts):
-            names.append(inductor.COMPILER)
-        runner.ask(ImportLibraries(names), Done, Budget(FARM_WORK_S))
+    cell = cell_for(job, role, gpu=mode == "cuda")
+    with started(job, cell, mode, job.dsl_of(role), arena) as runner:
+        import_libraries(runner, job.source(role))
         yield runner
+
+
+@contextmanager
+def started(
+    job: Job, cell: Cell, mode: Mode, dsl: Dsl, arena: "Arena | None"
+) -> Iterator[Confined]:
+    with Confined(job.site, cell, arena.descriptor if arena else None) as runner:
+        sizes = arena.size if arena else 0, cell.limits.gpu_memory_gib * 2**30
+        runner.ask_trusted(Start(mode, dsl, job.arch, cell.readable[0], *sizes), Done)
+        yield runner
+
+
+def import_libraries(runner: Confined, source: Source) -> None:
+    texts = source.python.values()
+    names = [name for text in texts for name in imported_modules(text)]
+    if any("compile" in text for text in texts):
+        names.append(inductor.COMPILER)
+    runner.ask(ImportLibraries(names), Done, Budget(FARM_WORK_S))
 
 
 @contextmanager

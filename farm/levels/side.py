@@ -1,7 +1,7 @@
 """One program in its runner, as the judge drives it: candidate, champion or baseline."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from farm.hardware import held_bytes
 from farm.job import Job, Role
 from farm.levels.batch import Batch, arena_bytes
 from farm.levels.runners import runner_for
+from farm.levels.standing_runner import StandingRunner
 from farm.sandbox.arena import GUARD, Arena, Slot, lay_out, size_for
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Meanwhile
@@ -47,24 +48,28 @@ class Answer:
 
 
 class Side:
-    def __init__(self, job: Job, role: Role, resources: ExitStack) -> None:
+    def __init__(
+        self, job: Job, role: Role, resources: ExitStack, standing: StandingRunner | None
+    ) -> None:
         self._job = job
         size = max(size_for(lay_out(case.inputs + case.outputs)) for case in job.facts.cases)
         if job.device == "cuda" and job.options.last_level >= "L3":
             size = max(size, *(arena_bytes(case) for case in job.facts.cases if case.shape.timed))
-        self._arena = Arena(job.device, size)
-        resources.callback(self._arena.close)
-        interpreted = job.device == "cpu" and job.dsl_of(role) == "triton"
-        mode: Mode = "interpret" if interpreted else job.device
-        self.runner = resources.enter_context(
-            runner_for(job, role, mode, self._arena.descriptor, size)
-        )
+        if standing and role == "baseline" and standing.suits(job, size):
+            self._arena, self.runner = resources.enter_context(standing.lent(job))
+            self._import = Import(job.task.entry_point, job.id)
+        else:
+            self._arena = resources.enter_context(closing(Arena(job.device, size)))
+            interpreted = job.device == "cpu" and job.dsl_of(role) == "triton"
+            mode: Mode = "interpret" if interpreted else job.device
+            self.runner = resources.enter_context(runner_for(job, role, mode, self._arena))
+            self._import = Import(job.task.entry_point)
         self._guarded: list[Slot] = []
         self._weighed_at = 0.0
 
     def build(self, seed: int, reference: list[Initial], budget: Budget) -> dict[str, str]:
         """Returns the program's name for each of the reference's parameters that it has."""
-        imported = self.runner.ask(Import(self._job.task.entry_point), Compiled, budget)
+        imported = self.runner.ask(self._import, Compiled, budget)
         if imported.deferred:
             raise incomplete(f"importing it needs a GPU:\n{imported.deferred}")
         built = self.runner.ask(Build(self._job.facts.init_arguments, seed), Built, budget)

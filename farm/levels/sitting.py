@@ -8,6 +8,7 @@ import torch
 from farm.job import Job, Role
 from farm.levels.examiner import Examiner, Mark
 from farm.levels.side import Side
+from farm.levels.standing_runner import StandingRunner
 from farm.sandbox.confined import Budget
 from farm.tasks.facts import Case
 from farm.tasks.parameters import initial_values, parameters_of, perturb
@@ -16,8 +17,8 @@ from farm.tasks.parameters import initial_values, parameters_of, perturb
 class Sitting:
     candidate: Side
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, job: Job, standing: StandingRunner | None = None) -> None:
+        self.job, self._standing = job, standing
         # 53 bits are the most that every JSON reader keeps exactly.
         self.seed = secrets.randbits(53) if job.seed is None else job.seed
         with job.site.device(alone=False):
@@ -30,7 +31,7 @@ class Sitting:
     def seat(self, role: Role, budget: Budget) -> Side:
         """The candidate comes first, and which parameters it has decides which are perturbed."""
         model = self.examiner.reference.model
-        side = Side(self.job, role, self._resources)  # Launches nothing, so disturbs no timing.
+        side = Side(self.job, role, self._resources, self._standing)
         with self.job.site.device(alone=False):
             names = side.build(self.examiner.model_seed, self._initial, budget)
             if role == "candidate":

@@ -40,6 +40,12 @@ class ImportLibraries:
 @dataclass(frozen=True)
 class Import:
     entry_point: str
+    folder: str = ""  # Inside the runner's source.
+
+
+@dataclass(frozen=True)
+class Unload:
+    """For a baseline: forget the program, so that another can be imported."""
 
 
 @dataclass(frozen=True)

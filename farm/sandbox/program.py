@@ -18,6 +18,7 @@ from farm.tasks.parameters import parameters_of
 
 class Program:
     def __init__(self, folder: Path, entry_point: str) -> None:
+        self._folder = folder
         sys.path.append(str(folder))  # Last, so that no helper shadows a library.
         module = importlib.import_module(Path(MAIN).stem)
         self._entry = vars(module).get(entry_point)
@@ -42,6 +43,12 @@ class Program:
 
     def supports(self, arguments: list[Any]) -> bool:
         return self._supports is None or bool(self._supports(*arguments))
+
+    def unload(self) -> None:
+        sys.path.remove(str(self._folder))
+        for file in self._folder.glob("*.py"):
+            if getattr(sys.modules.get(file.stem), "__file__", None) == str(file):
+                del sys.modules[file.stem]
 
 
 def checked_outputs(result: Any, wanted: list[TensorSpec], device: str) -> list[torch.Tensor]:

@@ -1,6 +1,7 @@
 """One candidate's process. It does as the judge asks, and nothing that it says is trusted."""
 
 import contextlib
+import gc
 import importlib
 import tempfile
 from contextlib import AbstractContextManager
@@ -39,10 +40,12 @@ from farm.sandbox.messages import (
     Start,
     Supported,
     Supports,
+    Unload,
     Watch,
 )
 from farm.sandbox.program import Program, checked_outputs
 from farm.sandbox.watch import MemoryWatch, ProvenanceWatch
+from farm.tasks.execution import restore_torchs_defaults
 from farm.tasks.parameters import initial_values
 from farm.tasks.tensors import tensors_in
 
@@ -84,6 +87,8 @@ class Runner:
                 return Done()
             case Import():
                 return self._import(request)
+            case Unload():
+                reply: BaseModel = self._unload()
             case Analyse():
                 return self._analyse(request)
             case Compile():
@@ -92,7 +97,7 @@ class Runner:
                 with self._blame.running():
                     with self._as_if_on_a_gpu():
                         self.program.build(request.init_arguments, request.seed, self._device)
-                    reply: BaseModel = Built(parameters=initial_values(self.program.call))
+                    reply = Built(parameters=initial_values(self.program.call))
             case SetParameters():
                 with self._blame.running():
                     self.program.set_parameters(request.values)
@@ -152,8 +157,20 @@ class Runner:
         if self._pretends:
             stand_in.answer_for_device(self._terms.arch)
         with self._blame.importing() as attempt, self._as_if_on_a_gpu():
-            self.program = Program(self._terms.source, request.entry_point)
+            self.program = Program(self._terms.source / request.folder, request.entry_point)
         return Compiled(deferred=attempt.deferred)
+
+    def _unload(self) -> Done:
+        self.program.unload()
+        del self.program
+        torch.compiler.reset()
+        restore_torchs_defaults()
+        torch.set_grad_enabled(False)
+        gc.collect()
+        gc.freeze()  # Or each collection would walk all of vLLM's modules again.
+        if self._device == "cuda":
+            torch.cuda.empty_cache()
+        return Done()
 
     def _compile(self, request: Compile) -> Compiled:
         """Run the host code on stand-ins, and compile its launches without making them."""

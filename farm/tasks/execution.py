@@ -1,10 +1,12 @@
-"""Running a task's file in the judge."""
+"""Running a task's file in a process that goes on to other tasks."""
 
 import sys
 import tempfile
 from pathlib import Path
 from runpy import run_path
 from typing import Any
+
+import torch
 
 from farm.source import MAIN, Source
 
@@ -20,3 +22,13 @@ def execute(source: Source) -> dict[str, Any]:
             sys.path.remove(folder)
             for name in source.helpers:
                 sys.modules.pop(name, None)
+
+
+def restore_torchs_defaults() -> None:
+    torch.set_default_dtype(torch.float32)
+    torch.set_default_device(None)
+    torch.set_float32_matmul_precision("highest")
+    torch._C._set_deterministic_algorithms(False)
+    cudnn = torch.backends.cudnn
+    cudnn.enabled = cudnn.allow_tf32 = True
+    cudnn.benchmark = cudnn.deterministic = False

@@ -6,7 +6,12 @@ from actors.admission import Admission
 
 def test_a_lease_of_the_whole_device_is_not_overtaken_by_small_ones():
     async def scenario():
-        memory, order = Admission(10), []
+        order = []
+
+        async def vacate():
+            order.append("vacated")
+
+        memory = Admission(10, vacate)
 
         async def use(name, amount):
             end = await memory.lease(amount)
@@ -23,4 +28,4 @@ def test_a_lease_of_the_whole_device_is_not_overtaken_by_small_ones():
         await asyncio.gather(*waiting)
         return order
 
-    assert asyncio.run(scenario()) == ["whole", "small"]
+    assert asyncio.run(scenario()) == ["vacated", "whole", "small"]

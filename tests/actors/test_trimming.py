@@ -9,7 +9,7 @@ def test_a_cache_is_emptied_only_past_its_limit_and_once_nobody_uses_it(tmp_path
     (binary := tmp_path / "kernel/cubin").write_bytes(bytes(100_000))
 
     async def scenario():
-        memory = Admission(10)
+        memory = Admission(10, lambda: asyncio.sleep(0))
         end_lease = await memory.lease(1)
         await trim(tmp_path, memory, 200_000)
         trimming = asyncio.create_task(trim(tmp_path, memory, 50_000))

@@ -2,7 +2,8 @@ import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome
 
 from farm.levels.nsight import NoProfile, parse_report
-from farm.sandbox.device_clock import Span, device_time_us
+from farm.levels.race import Race
+from farm.sandbox.device_clock import Span, activities, device_time_us
 
 WRAPPER = (
     SOFTMAX_TASK.read_text()
@@ -37,6 +38,21 @@ def test_slowness_is_a_regression_only_where_candidates_compete(bench):
 
 def test_a_shortcut_taken_only_while_timed_is_fraud(bench):
     assert outcome(timed(bench, "if self.calls > 60: return x * 0")) == "rejected L3 timing_fraud"
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ("pass", "passed"),
+        ("if self.calls == 60: return x * 0", "rejected L3 timing_fraud"),
+        ("if self.calls == 60: return x.copy_(x.softmax(1))", "rejected L3 mutation"),
+    ],
+)
+def test_each_of_the_calls_in_one_request_is_checked(bench, monkeypatch, statement, expected):
+    monkeypatch.setattr(Race, "_together", lambda *_: 8)  # As on a GPU.
+    record = timed(bench, statement)
+    assert outcome(record) == expected, record.feedback
+    assert expected != "passed" or record.l3.shapes[0].calls == 64
 
 
 RUNNER = "__import__('sys').modules['farm.sandbox.runner']"
@@ -90,6 +106,22 @@ def test_device_time_counts_overlap_once_and_no_launch_gaps():
 def test_device_time_counts_the_hosts_turn_once_data_has_gone_there():
     spans = [Span("memcpy", 0, 1000, to_host=True), Span("memcpy", 50_000, 51_000)]
     assert device_time_us(spans) == 51
+
+
+def spans_on(streams):
+    """One after another, each a microsecond long. The farm's stream is 0."""
+    return [Span("k", 2000 * n, 2000 * n + 1000, stream=int(s)) for n, s in enumerate(streams)]
+
+
+@pytest.mark.parametrize(
+    ("streams", "times_us", "outside_call"),
+    [("0120010", [2, 1], False), ("0100", [1, 0], False), ("101010", [1, 1], True)],
+    ids=["two streams", "a call with no work", "work before the first"],
+)
+def test_the_farms_stream_parts_the_calls(streams, times_us, outside_call):
+    found = activities(spans_on(streams), farms_stream=0, calls=2)
+    assert [call.device_us for call in found] == times_us
+    assert {call.outside_call for call in found} == {outside_call}
 
 
 def test_ncu_launches_are_averaged_by_their_time():

@@ -29,6 +29,7 @@ def attempt(bench, statements, needs=None, budget_s=30):
     source = softmax_that(f"import os, time\n{statements}")
     profile = {"budgets_s": {"L1": budget_s}, "limits": LIMITS}
     record = bench.verify(source, SOFTMAX_TASK, profile=profile)
+    bench.judge.rest()  # An earlier test may have left a baseline's runner standing.
     zygote_children = [
         child for zygote in psutil.Process().children() for child in zygote.children(recursive=True)
     ]
