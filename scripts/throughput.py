@@ -12,6 +12,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from timeline import Timeline
+
 from farm import Farm, Record, Submission
 
 
@@ -21,7 +23,7 @@ def main(solutions: Path, tasks: Path) -> None:
         for path in sorted(solutions.iterdir())
     ]
     records: list[Record] = []
-    with Farm(profile="rl", fresh=True) as farm:
+    with Farm(profile="rl", fresh=True) as farm, Timeline() as timeline:
         start = time.monotonic()
         for record in farm.verify_many(submissions):
             records.append(record)
@@ -35,6 +37,7 @@ def main(solutions: Path, tasks: Path) -> None:
         f"{len(records) / seconds * 3600:.0f} an hour",
         ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()),
         f"L2 inputs: median {statistics.median(inputs or [0]):g}, fewest {min(inputs, default=0)}",
+        str(timeline),
     ]
     print(*report, sep="\n", file=sys.stderr)
 
