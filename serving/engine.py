@@ -16,8 +16,12 @@ from serving.messages import Generate, Generated, Score, Scored, StartEngine, Tr
 
 with imports.for_good():
     from vllm import AsyncEngineArgs, SamplingParams
+    from vllm.model_executor.models import registry
     from vllm.sampling_params import RequestOutputKind
     from vllm.v1.engine.async_llm import AsyncLLM
+
+# It imports all of vLLM again to keep CUDA out of a process that will fork, and this one spawns.
+registry._run_in_subprocess = lambda inspect: inspect()
 
 
 class Engine:
