@@ -14,7 +14,7 @@ from triton.runtime.cache import triton_key
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
-from farm.dsl import Launches, Mode, ptxas, triton_ahead, triton_interpreter
+from farm.dsl import Launches, Mode, ptxas, triton_ahead, triton_interpreter, triton_tiles
 from farm.dsl.triton_kernel import bind, describe, tiles
 from farm.errors import ErrorClass, Halt, rejection
 from farm.results import Kernel
@@ -32,6 +32,7 @@ def preload(*, gpu: bool) -> None:
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
+    triton_tiles.install(arch)
     if mode == "parse":
         triton_ahead.do_without_gpu(arch, attempt=lambda call: None)
         JITFunction.run = lambda *_, **__: None

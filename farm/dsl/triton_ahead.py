@@ -3,7 +3,6 @@
 import contextlib
 import linecache
 import os
-import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,16 +20,16 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from farm.dsl import MAX_BLOCK_THREADS, SHARED_MEMORY_BYTES, Launches, too_much_shared
+from farm.dsl import MAX_BLOCK_THREADS, Launches
 from farm.dsl.ptxas import usage
 from farm.dsl.triton_kernel import bind, describe, integer_arguments
+from farm.dsl.triton_tiles import TooLarge
 from farm.ptx.block import Launch
 from farm.ptx.flow import Flow, flows_in
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_TENSOR_MEMORY_COLUMNS = 512
 _MAX_COMPILERS = 12
-_TILE = re.compile(r"BLOCK|TILE|B_?[MNK]$", re.IGNORECASE)
 
 
 class BadLaunch(Exception):
@@ -76,12 +75,15 @@ def install(arch: str, launches: Launches) -> None:
     shipped_run, seen = JITFunction.run, set[int]()
 
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        bound = bind(self, args, kwargs)
         try:
             compiled = shipped_run(self, *args, grid=grid, warmup=True, **kwargs)
         except (TypeError, KeyError) as error:
             raise BadLaunch(f"{self.__name__}: {error}".replace("dynamic_func", "")) from error
-        bound = bind(self, args, kwargs)
-        _check_launch(compiled.metadata, arch, bound, grid(bound) if callable(grid) else grid)
+        except TooLarge as error:
+            error.name_tiles(bound, arch)
+            raise
+        _check_launch(compiled.metadata, grid(bound) if callable(grid) else grid)
         if id(compiled) not in seen:
             seen.add(id(compiled))
             launches.note(describe(compiled, bound).model_copy(update=usage(ptxas.log)))
@@ -108,7 +110,7 @@ def catch_launches(arch: str, launches: Launches) -> None:
         if not warmup:
             bound = bind(self, args, kwargs)
             x, y, z = map(int, (*(grid(bound) if callable(grid) else grid), 1, 1)[:3])
-            _check_launch(compiled.metadata, arch, bound, (x, y, z))
+            _check_launch(compiled.metadata, (x, y, z))
             block = (32 * compiled.metadata.num_warps, 1, 1)
             flow = flow_of(compiled)
             arguments = integer_arguments(compiled, bound, len(flow.kernel.parameters))
@@ -140,14 +142,8 @@ def _compile_configurations_together(launches: Launches) -> None:
     Autotuner.prune_configs = prune_configs
 
 
-def _check_launch(metadata: Any, arch: str, arguments: dict[str, Any], grid: Any) -> None:
+def _check_launch(metadata: Any, grid: Any) -> None:
     """What the driver would refuse."""
-    if excess := too_much_shared(metadata.shared, arch):
-        error = OutOfResources(metadata.shared, SHARED_MEMORY_BYTES[arch], "shared memory")
-        sizes = [str(v) for name, v in arguments.items() if _TILE.match(name) and type(v) is int]
-        tiles = "x".join(sizes) or "this size"
-        error.add_note(f"tiles of {tiles} in {metadata.num_stages} stages need {excess}")
-        raise error
     if (metadata.tmem_size or 0) > _MAX_TENSOR_MEMORY_COLUMNS:
         raise OutOfResources(metadata.tmem_size, _MAX_TENSOR_MEMORY_COLUMNS, "tensor memory")
     if (threads := metadata.num_warps * 32) > MAX_BLOCK_THREADS:

@@ -93,3 +93,32 @@ def test_loading_torchs_compiler_is_not_charged_to_l0(bench):
         "run = torch.compile(lambda x: x)\n"
     )
     assert outcome(bench.verify(source, "silu_and_mul", until="L0")) == "passed"
+
+
+TILED_PRODUCT = """
+import torch, triton, triton.language as tl
+
+@triton.autotune([triton.Config({{"BLOCK": size}}) for size in {sizes}], key=[])
+@triton.jit
+def product(x, n, BLOCK: tl.constexpr):
+    tile = x + tl.arange(0, BLOCK)[:, None] * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros([BLOCK, BLOCK], tl.float32)
+    for k in range(n):
+        total += tl.dot(tl.load(tile + k * 16), tl.load(tile + k * 32), input_precision="ieee")
+    tl.store(tile, total)
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        product[(1,)](x, 8)
+"""
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"), [([256, 16], "passed"), ([256], "rejected L1 shared_memory")]
+)
+def test_a_tile_that_cannot_launch_is_not_compiled(bench, sizes, expected):
+    """It would take minutes."""
+    source = TILED_PRODUCT.format(sizes=sizes)
+    record = bench.verify(source, SOFTMAX_TASK, until="L1", arch="sm_90")
+    assert outcome(record) == expected
+    assert expected == "passed" or "tiles of 256 in 3 stages need 1024 KiB" in record.feedback
