@@ -1,4 +1,4 @@
-# One image for the head, the workers and the drivers. The devel base has ncu.
+# One image for the head, the workers and the drivers. The devel base has ncu and compute-sanitizer.
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04
 
 RUN apt-get update \

@@ -20,7 +20,7 @@ from farm.config import Device, ServingSetup
 from farm.errors import Crowded, Failure, Level, Lost
 from farm.job import Job
 from farm.request import new_id
-from farm.results import BenchmarkResult, CorrectnessResult, ServingResult
+from farm.results import BenchmarkResult, CorrectnessResult, DeepCheck, DeepResult, ServingResult
 from farm.sandbox.site import STEADY_MALLOC, Site, SiteOwner
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Facts
@@ -87,13 +87,17 @@ class BenchPool:
 
     async def correctness(self, job: Job, autotuned: bool) -> CorrectnessResult:
         """The judge and its lease are kept for L3, until `release`."""
-        held = AsyncExitStack()
-        judge = await held.enter_async_context(self._judge(_memory_for(job)))
-        self._sittings[job.id] = judge, held
+        await self._seat_judge(job, _memory_for(job))
         return await self._watched(job, "L2", "correctness", job, autotuned)
 
     async def benchmark(self, job: Job, autotuned: bool) -> BenchmarkResult:
         return await self._watched(job, "L3", "benchmark", autotuned)
+
+    async def check_deeply(self, check: DeepCheck, job: Job) -> DeepResult:
+        await self._dismiss_judge(job.id)
+        oversized = job.facts.oversized_bytes if check == "readiness" else 0
+        await self._seat_judge(job, _memory_for(job) + oversized)
+        return await self._watched(job, "L2", "check_deeply", check, job)
 
     async def serve(self, job: Job, benchmark: BenchmarkResult) -> ServingResult:
         await self._dismiss_judge(job.id)
@@ -128,6 +132,10 @@ class BenchPool:
         resting = (judge.call.remote("rest") for judge in idle if judge)
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*resting, return_exceptions=True), RELEASE_S)
+
+    async def _seat_judge(self, job: Job, memory: float) -> None:
+        held = AsyncExitStack()
+        self._sittings[job.id] = await held.enter_async_context(self._judge(memory)), held
 
     async def _dismiss_judge(self, job_id: str) -> None:
         if sitting := self._sittings.pop(job_id, None):

@@ -4,7 +4,7 @@ from farm.job import Job
 from farm.levels.l0_parse import parse
 from farm.levels.l1_compile import compile_candidate
 from farm.levels.static_check import check_statically
-from farm.results import CompileResult, LevelResult, StaticResult
+from farm.results import CompileResult, DeepResult, LevelResult
 
 
 class CompilePool:
@@ -14,5 +14,5 @@ class CompilePool:
     def compile(self, job: Job) -> CompileResult:
         return compile_candidate(job)
 
-    def check_statically(self, job: Job) -> StaticResult:
+    def check_statically(self, job: Job) -> DeepResult:
         return check_statically(job)

@@ -13,7 +13,7 @@ from actors.scheduler import Scheduler
 from farm.attempts import Attempts, Setback
 from farm.cascade import Stage, run_cascade
 from farm.config import Options
-from farm.errors import Failure, Halt, Level, Lost
+from farm.errors import LEVELS, Failure, Halt, Level, Lost
 from farm.job import Job
 from farm.provenance import new_record, stamp
 from farm.record import Record
@@ -104,7 +104,7 @@ class Flight:
         async def run(stage: Stage) -> LevelResult:
             if self.cancelled.done():
                 raise asyncio.CancelledError
-            self.stage, self._level = stage, "L2" if stage == "static" else stage
+            self.stage, self._level = stage, stage if stage in LEVELS else "L2"
             start = time.monotonic()
             result = await pools.run(stage, job, record)
             outcome = result.failure.verdict if result.failure else "passed"

@@ -144,6 +144,8 @@ class Pools:
                 return await self._on_the_device(self._bench.benchmark.remote(job, autotuned))
             case "static":
                 return await self._compiler.check_statically.remote(job)
+            case "sanitizer" | "determinism" | "readiness":
+                return await self._on_the_device(self._bench.check_deeply.remote(stage, job))
             case "L4":
                 return await self._on_the_device(self._bench.serve.remote(job, record.l3))
 

@@ -1,16 +1,15 @@
 """The five gates, in order. A candidate stops at its first failure."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from typing import Literal
 
 from farm.dsl import WITH_PTX
 from farm.errors import LEVELS, Level
 from farm.job import Job
 from farm.record import Record
-from farm.results import LevelResult, StaticResult
+from farm.results import DeepCheck, DeepResult, LevelResult
 
-Stage = Level | Literal["static"]
+Stage = Level | DeepCheck
 
 
 async def run_cascade(
@@ -28,13 +27,28 @@ async def run_cascade(
                     record.set_passed(level, True)
 
     await climb(*LEVELS[:-1])
-    due = job.options.deep or (job.options.profile.deep and record.l3_pass)
-    if due and record.l1_pass and job.dsl in WITH_PTX:
-        result = await run("static")
-        assert isinstance(result, StaticResult)
-        record.deep = {"static": result}
-        if result.failure and record.l2_pass is not False:
-            record.fail(result.failure)
+    if job.options.deep or (job.options.profile.deep and record.l3_pass):
+        for check in _deep_checks(job, record):
+            result = await run(check)
+            assert isinstance(result, DeepResult)
+            record.deep = (record.deep or {}) | {check: result}
+            if result.failure:
+                if record.l2_pass is not False:
+                    record.fail(result.failure)
+                break
     if job.facts.place:
         await climb("L4")
     return record.verdict == "passed" and bool(record.confirmation and record.confirmation.holds)
+
+
+def _deep_checks(job: Job, record: Record) -> Iterator[DeepCheck]:
+    """Those that can name a line come first. The last two compare outputs, so need right ones."""
+    on_gpu, has_ptx = job.device == "cuda", record.l1_pass and job.dsl in WITH_PTX
+    if has_ptx:
+        yield "static"
+    if has_ptx and on_gpu and record.l2 and record.error_class != "timeout":
+        yield "sanitizer"
+    if record.l2_pass and (on_gpu or job.facts.requires):
+        yield "determinism"
+    if record.l2_pass and on_gpu:
+        yield "readiness"

@@ -62,6 +62,11 @@ def _gpus() -> Iterator[Finding]:
         yield Finding("ncu", "the driver keeps its counters for administrators", remedy)
     else:
         yield Finding("ncu", ncu)
+    if sanitizer := shutil.which("compute-sanitizer"):
+        yield Finding("sanitizer", sanitizer)
+    else:
+        remedy = "put the CUDA toolkit's compute-sanitizer on PATH"
+        yield Finding("sanitizer", "missing: the deep checks run without it", remedy)
 
 
 def _compiler() -> Iterator[Finding]:

@@ -36,6 +36,8 @@ class Job:
     alone: bool = False  # With the device's memory to itself.
     seed: int | None = None  # Of a replay. Any other job's is drawn in secret by its judge.
     text_fault: Failure | None = None
+    delayed: bool = False  # Its kernels are built with sleeps in them.
+    oversized: bool = False  # It may be tried past 2^31 elements.
 
     @property
     def device(self) -> Device:
@@ -73,9 +75,10 @@ class Job:
         """The profile's, and on top of them the memory that the task itself needs."""
         limits, facts = self.options.profile.limits, self.facts
         tensors = 4 * (max(case.nbytes for case in facts.cases) + facts.parameter_bytes)
+        on_gpu = tensors + 2 * facts.peak_bytes + self.oversized * facts.oversized_bytes
         memory = {
             "memory_gib": limits.memory_gib + tensors / 2**30,
-            "gpu_memory_gib": limits.gpu_memory_gib + (tensors + 2 * facts.peak_bytes) / 2**30,
+            "gpu_memory_gib": limits.gpu_memory_gib + on_gpu / 2**30,
         }
         return limits.model_copy(update=memory)
 

@@ -13,9 +13,10 @@ from farm.results import (
     CompileResult,
     Confirmation,
     CorrectnessResult,
+    DeepCheck,
+    DeepResult,
     LevelResult,
     ServingResult,
-    StaticResult,
     primary,
 )
 
@@ -85,7 +86,7 @@ class Record(BaseModel):
     l2: CorrectnessResult | None = None
     l3: BenchmarkResult | None = None
     l4: ServingResult | None = None
-    deep: dict[Literal["static"], StaticResult] | None = None  # The deep checks that ran.
+    deep: dict[DeepCheck, DeepResult] | None = None  # The deep checks that ran.
 
     source_sha256: str | None = None
     task_sha256: str | None = None  # Null for a built-in region.

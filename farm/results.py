@@ -1,15 +1,16 @@
 """What each level measured. What was not measured is null."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from farm.config import PRIMARY_CONCURRENCY
-from farm.errors import Failure
+from farm.errors import Failure, shorten
 
 Name = Annotated[str, Field(max_length=256)]
 Count = Annotated[NonNegativeInt, Field(lt=2**53)]
 MAX_WARNINGS = 8
+DeepCheck = Literal["static", "sanitizer", "determinism", "readiness"]
 
 
 class Measured(BaseModel):
@@ -72,10 +73,16 @@ class CompileResult(LevelResult):
     deferred: str | None = None  # Why the host code needs a real device to reach its launches.
 
 
-class StaticResult(LevelResult):
-    launches: int = 0  # Distinct ones.
+class DeepResult(LevelResult):
+    ran: list[str] = []  # The parts of a check that has several.
+    launches: int | None = None  # Distinct ones, that the static check followed.
+    outputs: Literal["bit-exact", "rounding noise", "race"] | None = None  # Of repeated calls.
     finding: str | None = None
     warnings: list[str] = []  # What it could not judge.
+
+    def warn(self, *warnings: str) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *map(shorten, warnings)]))
+        del self.warnings[MAX_WARNINGS:]
 
 
 class InputResult(Measured):

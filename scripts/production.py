@@ -2,8 +2,7 @@
 
     python scripts/production.py [--runs N] [REGION...]
 
-They are vLLM's own op for each region, and torch.compile of the reference where vLLM would run
-that. It needs a GPU.
+They are vLLM's own op for each region, and torch.compile of its reference. It needs a GPU.
 """
 
 import argparse
@@ -43,11 +42,10 @@ def run(x):
 
 
 def kernels(region: str) -> dict[str, str]:
-    if production := production_kernel(TaskSource(region)):
-        return {"vLLM's op": production.text}
+    production = production_kernel(TaskSource(region))
     reference = load_task(TaskSource(region)).as_candidate().text
     return {
-        "vLLM's op": _IMPORTS + VLLM_OPS[region],
+        "vLLM's op": production.text if production else _IMPORTS + VLLM_OPS[region],
         "torch.compile": f"{reference}run = torch.compile(run)\n",
     }
 

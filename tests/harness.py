@@ -108,13 +108,17 @@ class Bench:
                 "L2": lambda: self.judge.correctness(job, record.l1.autotuned),
                 "L3": lambda: self.judge.benchmark(record.l1.autotuned),
                 "static": lambda: check_statically(job),
-            }[name]()
+            }.get(name, lambda: self._check_deeply(name, job))()
 
         try:
             asyncio.run(run_cascade(job, record, level))
         finally:
             self.judge.release()
         return record
+
+    def _check_deeply(self, name, job):
+        self.judge.release()
+        return self.judge.check_deeply(name, job)
 
 
 def outcome(record):

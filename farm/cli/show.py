@@ -63,7 +63,8 @@ def _levels(record: Record) -> Iterator[tuple[str, object]]:
         time = f"{shape.candidate.time_us:.4g} µs"
         yield "L3", f"{shape.shape}: {time}, speedup {shape.speedup_vs_baseline}"
     for name, check in (record.deep or {}).items():
-        yield f"{name} check", f"{check.launches} launches in {check.seconds:.2g} s"
+        parts = [*check.ran, display.figure(check.launches, "{} launches"), check.outputs]
+        yield f"{name} check", ", ".join(filter(None, [*parts, f"{check.seconds:.2g} s"]))
         yield "finding", check.finding != record.feedback and check.finding
         yield from (("warning", warning) for warning in check.warnings)
     for level in record.l4.concurrencies if record.l4 else []:

@@ -50,7 +50,8 @@ def too_much_shared(nbytes: int, arch: str) -> str | None:
 class Launches:
     """Where a language notes the candidate's own kernels."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, delayed: bool = False) -> None:
+        self.delayed = delayed  # They are to be built with sleeps in them.
         self.around: Callable[[Any], AbstractContextManager[Any]] = contextlib.nullcontext
         self.autotuned = False
         self.caught: list[Launch] = []

@@ -58,8 +58,9 @@ def load(extension: nvcc.Extension, arch: str, launches: Launches) -> ModuleType
     (ahead := home / "ahead").mkdir(exist_ok=True)
     nvcc.link(extension, folder, ahead, flags)
     flows: dict[str, Flow] = {}
+    headers = {h.name: h.read_text(errors="replace") for h in Path(extension.origin).glob("*.*h*")}
     for ptx in nvcc.ptx_in(folder, arch):
-        flows |= flows_in(ptx, extension.sources)
+        flows |= flows_in(ptx, headers | extension.sources)
 
     def on_launch(name: bytes, sizes: Any, pointers: Any) -> None:
         flow, (x, y, z, *block) = flows[name.decode()], sizes[:6]

@@ -1,5 +1,6 @@
 """Building a torch extension with nvcc, for a target and with no GPU."""
 
+import glob
 import hashlib
 import os
 import re
@@ -84,13 +85,17 @@ def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
         commands.insert(0, [*start, "-c", file, "-o", f"{file}.o"])
     (kept := folder / _KEPT).mkdir(exist_ok=True)
     try:
-        report = _run_together(commands, folder)
+        report = run_together(commands, folder)
     finally:
         for path in set(kept.iterdir()) - set(kept.glob("*.ptx")):
             path.unlink(missing_ok=True)
-    torch = [f"-L{cpp_extension.TORCH_LIB_PATH}", *(f"-l{name}" for name in _TORCH_LIBRARIES)]
-    link(extension, folder, folder, [] if light else torch)
+    link(extension, folder, folder, libraries(light=light))
     return report
+
+
+def libraries(*, light: bool) -> list[str]:
+    torch = [f"-L{cpp_extension.TORCH_LIB_PATH}", *(f"-l{name}" for name in _TORCH_LIBRARIES)]
+    return [] if light else torch
 
 
 def link(extension: Extension, objects: Path, folder: Path, flags: list[str]) -> None:
@@ -99,12 +104,13 @@ def link(extension: Extension, objects: Path, folder: Path, flags: list[str]) ->
     command += [str(objects / f"{file}.o") for file in extension.sources]
     command += [f"-L{home / 'lib'}", f"-Wl,-rpath,{home / 'lib'}", "-l:libcudart.so.13"]
     command += [_versioned(flag, home) for flag in words(extension.ldflags)]
-    _run_together([[*command, *flags, "-o", f"{extension.name}.so"]], folder)
+    run_together([[*command, *flags, "-o", f"{extension.name}.so"]], folder)
 
 
-def ptx_in(folder: Path, arch: str) -> list[str]:
+def ptx_in(folder: Path, arch: str, stem: str | None = None) -> list[str]:
     """Of a build that was left there. Where it has several targets, the nearest comes last."""
-    texts = (path.read_text(errors="replace") for path in (folder / _KEPT).glob("*.ptx"))
+    paths = (folder / _KEPT).glob(f"{glob.escape(stem)}.*ptx" if stem else "*.ptx")
+    texts = (path.read_text(errors="replace") for path in paths)
     by_target = sorted((int(re.findall(r"\.target sm_(\d+)", text)[0]), text) for text in texts)
     return [text for target, text in by_target if target <= int(arch.removeprefix("sm_"))]
 
@@ -114,11 +120,15 @@ def words(flags: list[str]) -> list[str]:
     return shlex.split(" ".join(flags))
 
 
+def target_flag(arch: str) -> str:
+    return f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"
+
+
 def _nvcc_flags(given: list[str], arch: str) -> list[str]:
     """Those that torch would pass, on a host whose GPU is the target."""
     flags = [flag for flag in words(given) if not _THIS_GPU.fullmatch(flag)]
     if not any(map(_TARGET_FLAG.match, flags)):
-        flags.append(f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}")
+        flags.append(target_flag(arch))
     if not any(flag.startswith("-std=") for flag in flags):
         flags.append("-std=c++17")
     if host_compiler := os.environ.get("CC"):
@@ -133,7 +143,7 @@ def _versioned(flag: str, home: Path) -> str:
     return f"-l:{found.name}" if found else flag
 
 
-def _run_together(commands: list[list[str]], folder: Path) -> str:
+def run_together(commands: list[list[str]], folder: Path) -> str:
     logs = [folder / f"{number}.log" for number in range(len(commands))]
     processes = []
     for command, log in zip(commands, logs, strict=True):

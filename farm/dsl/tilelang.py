@@ -15,6 +15,7 @@ from farm.dsl import (
     Launches,
     Mode,
     cubin,
+    delays,
     nvcc,
     ptxas,
     too_much_shared,
@@ -69,7 +70,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
     if mode == "parse":
         tilelang.JITKernel._compile_and_create_adapter = MagicMock()
     else:
-        _hook_launches(_hook_builds(arch), launches, mode)
+        _hook_launches(_hook_builds(arch, delayed=launches.delayed), launches, mode)
 
 
 def _prepare_import() -> None:
@@ -79,7 +80,7 @@ def _prepare_import() -> None:
     ctypes.CDLL(str(nvcc.toolkit() / "lib/libnvrtc.so.13"), ctypes.RTLD_GLOBAL)
 
 
-def _hook_builds(arch: str) -> dict[Any, _Build]:
+def _hook_builds(arch: str, *, delayed: bool) -> dict[Any, _Build]:
     """Returns each executable's build, filled in as they are made."""
     from tilelang import JITKernel, tvm
     from tilelang.contrib import nvcc as shipped_nvcc
@@ -90,7 +91,7 @@ def _hook_builds(arch: str) -> dict[Any, _Build]:
 
     def compile_cuda(code: str, _: str, __: Any, options: list[str], **___: Any) -> bytearray:
         binary, this_build.report, this_build.ptx = cubin.build(code, target, options)
-        return bytearray(binary)
+        return bytearray(delays.binary(this_build.ptx, arch) if delayed else binary)
 
     def create(self: Any, *args: Any) -> Any:
         self.target = tvm.target.Target({"kind": "cuda", "arch": target})

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from triton.backends.nvidia.driver import CudaDriver
+from triton.compiler import CompiledKernel
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver
 from triton.runtime.cache import triton_key
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
-from farm.dsl import Launches, Mode, ptxas, triton_ahead, triton_interpreter, triton_tiles
+from farm.dsl import Launches, Mode, delays, ptxas, triton_ahead, triton_interpreter, triton_tiles
 from farm.dsl.triton_kernel import bind, describe, tiles
 from farm.errors import ErrorClass, Halt, rejection
 from farm.results import Kernel
@@ -42,6 +43,8 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         JITFunction.run = _interpreting(launches)
     elif mode == "cuda":
         JITFunction.run = _launching(launches)
+        if launches.delayed:
+            _load_with_delays(arch)
     elif mode == "compile for analysis":
         triton_ahead.catch_launches(arch, launches)
     elif mode != "cpu":
@@ -61,6 +64,17 @@ def _launching(launches: Launches) -> Callable[..., Any]:
         return compiled
 
     return run
+
+
+def _load_with_delays(arch: str) -> None:
+    shipped_load = CompiledKernel._init_handles
+
+    def load(self: CompiledKernel) -> None:
+        if self.module is None:
+            self.kernel = delays.binary(self.asm["ptx"], arch)
+        shipped_load(self)
+
+    CompiledKernel._init_handles = load
 
 
 def _interpreting(launches: Launches) -> Callable[..., Any]:

@@ -54,13 +54,17 @@ class _StandInDriver:
 
 
 def do_without_gpu(arch: str, attempt: Callable[[Callable[[], None]], None]) -> None:
+    driver.set_active(_StandInDriver(arch))
+    tune_without_timing(attempt)
+
+
+def tune_without_timing(attempt: Callable[[Callable[[], None]], None]) -> None:
     """An autotuner then takes the first configuration for which `attempt` does not fail."""
 
     def benchmark(call: Callable[[], None], **_: Any) -> list[float]:
         attempt(call)
         return [0.0, 0.0, 0.0]
 
-    driver.set_active(_StandInDriver(arch))
     Autotuner.do_bench = staticmethod(benchmark)
 
 

@@ -12,17 +12,26 @@ import torch
 from farm.config import ServingSetup
 from farm.errors import Crowded, Failure, Halt, shorten
 from farm.job import Job
+from farm.levels.determinism import check_determinism
 from farm.levels.l2_correctness import check_correctness
 from farm.levels.l3_benchmark import benchmark
+from farm.levels.readiness import check_readiness
 from farm.levels.rematch import confirm
+from farm.levels.sanitizers import check_with_sanitizers
 from farm.levels.sitting import Sitting
 from farm.levels.standing_runner import StandingRunner
 from farm.levels.task_check import check_task
-from farm.results import BenchmarkResult, CorrectnessResult, LevelResult
+from farm.results import BenchmarkResult, CorrectnessResult, DeepCheck, DeepResult, LevelResult
 from farm.sandbox.site import Site
 from farm.tasks import TaskSource
 from farm.tasks.execution import restore_torchs_defaults
 from farm.tasks.facts import Facts
+
+_DEEP_CHECKS = {
+    "sanitizer": check_with_sanitizers,
+    "determinism": check_determinism,
+    "readiness": check_readiness,
+}
 
 
 class Judge:
@@ -90,6 +99,12 @@ class Judge:
                 result.confirmation = second
         _refuse_crowding(job, result)
         return result
+
+    def check_deeply(self, check: DeepCheck, job: Job) -> DeepResult:
+        try:
+            return _DEEP_CHECKS[check](job)
+        except torch.OutOfMemoryError as error:
+            raise Crowded(str(error)) from None
 
     def release(self) -> None:
         """End the runners, and forget whatever the task did to this process."""

@@ -2,19 +2,17 @@
 
 import re
 import shutil
-import sys
-from pathlib import Path
 
 import polars as pl
-import torch
 
 from farm.errors import Halt
 from farm.job import Role
 from farm.levels.runners import cell_for
 from farm.levels.sitting import Sitting
+from farm.levels.tools import command_for, read_log
 from farm.results import BenchmarkResult, NcuProfile
 from farm.sandbox.confined import Budget, Confined
-from farm.sandbox.profiled import ITERATIONS
+from farm.sandbox.under_tool import ITERATIONS, profile
 from farm.tasks.facts import OWN, Case
 
 _SECTIONS = ("SpeedOfLight", "MemoryWorkloadAnalysis", "Occupancy", "WarpStateStats")
@@ -25,7 +23,6 @@ _FLOPS = {
 _TIME = "gpu__time_duration.sum"
 _TENSOR = "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
 _STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
-_MAX_LOG_BYTES = 2**24
 
 
 class NoProfile(Exception):
@@ -48,31 +45,20 @@ def add_profiles(sitting: Sitting, case: Case, result: BenchmarkResult, budget: 
 
 def _profile(sitting: Sitting, role: Role, case: Case, budget: Budget) -> NcuProfile:
     job = sitting.job
-    workspace = job.workspace(role)
-    call, log = workspace.source / "call.pt", workspace.scratch / "ncu.csv"
+    log = job.workspace(role).scratch / "ncu.csv"
     command = [
         "ncu", "--clock-control=none", "--profile-from-start=off", "--launch-count=200", "--csv",
         "--page=raw", "--print-units=base", f"--log-file={log}",
         f"--metrics={','.join([*_FLOPS, _TENSOR])}", *(f"--section={name}" for name in _SECTIONS),
-        sys.executable, "-P", "-m", "farm.sandbox.profiled", str(call),
     ]  # fmt: skip
     with job.site.device(alone=True):
-        arguments = sitting.examiner.draw(case, OWN)
-        program = job.dsl_of(role), job.arch, job.task.entry_point, job.facts.init_arguments
-        torch.save((*program, arguments), call)
+        command += command_for(job, role, profile, [sitting.examiner.draw(case, OWN)])
         with Confined(job.site, cell_for(job, role, gpu=True, command=command)) as ncu:
             try:
                 ncu.wait(budget)
             except Halt as halt:
                 raise NoProfile(f"ncu {halt.failure.feedback}") from None
-            return parse_report(_read_log(log) or ncu.output(), case.shape.label)
-
-
-def _read_log(path: Path) -> str:
-    """The candidate can write where it lies, so it may be a link or a pipe."""
-    if path.is_symlink() or not path.is_file() or path.stat().st_size > _MAX_LOG_BYTES:
-        return ""
-    return path.read_text(errors="replace")
+            return parse_report(read_log(log) or ncu.output(), case.shape.label)
 
 
 def parse_report(text: str, shape: str) -> NcuProfile:

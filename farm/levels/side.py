@@ -1,6 +1,7 @@
 """One program in its runner, as the judge drives it: candidate, champion or baseline."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -83,12 +84,22 @@ class Side:
         return self.runner.ask(Supports(case.arguments), Supported, budget).supported
 
     def call(
-        self, case: Case, arguments: list[Any], budget: Budget, watch: Watch = "nothing"
+        self,
+        case: Case,
+        arguments: list[Any],
+        budget: Budget,
+        watch: Watch = "nothing",
+        manner: Callable[..., Any] | None = None,
     ) -> Answer:
-        return self.calls(case, [arguments], budget, watch)[0]
+        return self.calls(case, [arguments], budget, watch, manner)[0]
 
     def calls(
-        self, case: Case, inputs: list[list[Any]], budget: Budget, watch: Watch = "nothing"
+        self,
+        case: Case,
+        inputs: list[list[Any]],
+        budget: Budget,
+        watch: Watch = "nothing",
+        manner: Callable[..., Any] | None = None,
     ) -> list[Answer]:
         """In one request. The `inputs` stay private: the runner gets copies."""
         slots = lay_out((case.inputs + case.outputs) * len(inputs))
@@ -109,7 +120,7 @@ class Side:
         ]
         if self._job.device == "cuda":
             torch.cuda.synchronize()
-        replies = self._ask(Calls(calls, watch), budget)
+        replies = self._ask(Calls(calls, watch, manner=manner), budget)
         round_trip_us = self.runner.round_trip_s * 1e6 / len(calls)
         self._job.site.note_progress()
         self._refuse_hoarding()

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
@@ -11,7 +11,7 @@ from farm.config import Device, ServingSetup
 from farm.errors import invalid_task
 from farm.levels.deviation import deviation, rms, tolerance
 from farm.tasks import TaskSource
-from farm.tasks.facts import OWN, Case, Facts, Shape
+from farm.tasks.facts import OWN, Case, Facts, Requirement, Shape
 from farm.tasks.parameters import parameters_of
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in
@@ -23,6 +23,11 @@ def check_task(
     """`trying` hears of each family before it is run, and may veto all but the task's own."""
     trying(OWN)
     task = load_task(source)
+    imported = source.format != "region"
+    # An imported task has one shape, and so no smaller batch to compare with.
+    known = get_args(Requirement)[: 1 if imported else None]
+    if task.requires not in (None, *known):
+        raise invalid_task(f"it requires {task.requires!r}: choose from {', '.join(known)}")
     init_arguments = pickle.dumps(task.init_arguments())
     reference = Reference(task, init_arguments, device, seed=0)
     if device == "cuda":
@@ -35,7 +40,6 @@ def check_task(
     outputs = reference.as_timed(arguments)
     _refuse_randomness(reference, arguments, outputs)
     changed = _changed_inputs(reference, arguments)
-    imported = source.format != "region"
     in_place = {n: output for n, output in changed.items() if output is not None and not imported}
 
     families, varies = [OWN], False
@@ -60,6 +64,7 @@ def check_task(
         peak_bytes=peak_bytes,
         reference=task.as_candidate(),
         place=task.place,
+        requires=task.requires,
     )
 
 

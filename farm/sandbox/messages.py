@@ -1,5 +1,6 @@
 """What a judge asks of a runner, and what it accepts back. Every reply is only a claim."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -28,6 +29,7 @@ class Start:
     source: Path
     arena_bytes: int
     gpu_bytes: float  # The most that torch's allocator may hold.
+    delayed: bool = False  # Build its kernels with sleeps in them.
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Calls:
     calls: list[Call]
     watch: Watch = "nothing"
     probe: bool = False  # Time a kernel of the farm's, in place of the program.
+    manner: Callable[..., Any] | None = None  # One of farm.sandbox.manners.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import gc
 import importlib
 import tempfile
 from contextlib import AbstractContextManager
+from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
@@ -73,7 +74,7 @@ class Runner:
 
     def __init__(self, arena_descriptor: list[int]) -> None:
         self._arena_descriptor = arena_descriptor
-        self._launches, self._analyst = Launches(), Analyst()
+        self._analyst = Analyst()
         self._clock: DeviceClock | None = None
 
     def handle(self, request: object) -> BaseModel:
@@ -130,7 +131,7 @@ class Runner:
         return reply
 
     def _start(self, start: Start) -> Done:
-        self._terms = start
+        self._terms, self._launches = start, Launches(delayed=start.delayed)
         overlay.mount(start.source)
         without_values = start.mode in ("parse", "compile", "compile for analysis")
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
@@ -207,6 +208,8 @@ class Runner:
         if self._clock:
             self._clock.start()
         function = self._clock.empty_cache if request.probe and self._clock else self.program.call
+        if request.manner:
+            function = partial(request.manner, function)
         with self._as_if_on_a_gpu(), watch or contextlib.nullcontext():
             start = perf_counter_ns()
             result = function(*arguments)

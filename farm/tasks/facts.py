@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -10,6 +10,7 @@ from farm.results import Count, Name
 from farm.source import Source
 
 OWN = "own"  # The family of the task's own inputs.
+Requirement = Literal["bit-exact", "batch-invariant"]  # The second includes the first.
 
 
 @dataclass(frozen=True)
@@ -104,3 +105,21 @@ class Facts:
     peak_bytes: int  # Of a run of the reference.
     reference: Source  # As a candidate would write it.
     place: Place | None
+    requires: Requirement | None = None
+
+    @property
+    def oversized(self) -> tuple[Case, int] | None:
+        """A region's widest case, and how many times over its rows make more than 2^31 elements."""
+        if self.imported or self.in_place or self.mutates_inputs:
+            return None
+        sizes = {(c.shape.sizes.get("width"), c.shape.sizes["tokens"]): c for c in self.cases}
+        if not all(width for width, _ in sizes):
+            return None
+        width, tokens = max(sizes)
+        case = sizes[width, tokens]
+        by_token = all(spec.shape[:1] == (tokens,) for spec in case.outputs)
+        return (case, 2**31 // (width * tokens) + 2) if by_token else None
+
+    @property
+    def oversized_bytes(self) -> int:
+        return self.oversized[0].nbytes * self.oversized[1] if self.oversized else 0

@@ -29,6 +29,7 @@ class KernelBenchTask:
         if unknown := set(self.families) - set(families.GENERAL):
             known = ", ".join(families.GENERAL)
             raise invalid_task(f"unknown INPUT_FAMILIES {sorted(unknown)}: choose from {known}")
+        self.requires = self._names.get("REQUIRES")
         self._draws_on_device = True
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:

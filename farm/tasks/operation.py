@@ -13,7 +13,7 @@ from farm.tasks.facts import OWN, Shape
 from farm.tasks.families import GENERAL
 from farm.tasks.region import TIMED_TOKENS, standing_alone
 
-CHEAP_CPU_TOKENS = 16
+_CHEAP_CPU_TOKENS = 16
 Outputs = list[torch.Tensor]
 
 
@@ -33,7 +33,7 @@ class Operation:
     patterns: Sequence[str] = ()  # Families of its own, for its indices.
     # Given the arguments, the outputs and the reference's, removes the choices that are left free.
     canonical: Callable[[list[Any], Outputs, Outputs], Outputs] | None = None
-    place = None
+    place = requires = None
 
     @property
     def families(self) -> list[str]:
@@ -49,7 +49,7 @@ class Operation:
                 label=" ".join(f"{name}={size}" for name, size in zip(names, sizes, strict=True)),
                 sizes=dict(zip(names, sizes, strict=True)),
                 timed=sizes in timed,
-                cheap=device == "cuda" or sizes[0] <= CHEAP_CPU_TOKENS,
+                cheap=device == "cuda" or sizes[0] <= _CHEAP_CPU_TOKENS,
                 kept=kept,
                 strided=True,
             )

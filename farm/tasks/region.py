@@ -12,7 +12,7 @@ from farm.errors import invalid_task
 from farm.source import Source
 from farm.tasks import families
 from farm.tasks.execution import execute
-from farm.tasks.facts import OWN, Place, Shape
+from farm.tasks.facts import OWN, Place, Requirement, Shape
 from farm.tasks.task import wide
 
 TIMED_TOKENS = (512, 128, 16, 1)
@@ -27,7 +27,7 @@ CHECKED: dict[Device, list[tuple[int, int]]] = {
         (512, 64), (1027, 64),
     ],
 }  # fmt: skip
-CHEAP_CPU_TOKENS = 5
+_CHEAP_CPU_TOKENS = 5
 
 
 def activations(tokens: int, width: int) -> torch.Tensor:
@@ -53,6 +53,7 @@ class Region:
     place: Place | None = None
     without_families: Sequence[str] = ()
     fp8_families: bool = False
+    requires: Requirement | None = None
 
     @property
     def families(self) -> list[str]:
@@ -70,7 +71,7 @@ class Region:
                 label=f"{tokens}x{width}",
                 sizes={"tokens": tokens, "width": width},
                 timed=(tokens, width) in timed,
-                cheap=device == "cuda" or tokens <= CHEAP_CPU_TOKENS,
+                cheap=device == "cuda" or tokens <= _CHEAP_CPU_TOKENS,
             )
             for tokens, width in dict.fromkeys(timed + CHECKED[device])
         ]

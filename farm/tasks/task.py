@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from farm.config import Device, ServingSetup
 from farm.source import Source
-from farm.tasks.facts import Place, Shape
+from farm.tasks.facts import Place, Requirement, Shape
 
 
 class Task(Protocol):
@@ -17,6 +17,9 @@ class Task(Protocol):
 
     @property
     def place(self) -> Place | None: ...
+
+    @property
+    def requires(self) -> Requirement | None: ...
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]: ...
 

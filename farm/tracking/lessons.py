@@ -39,6 +39,14 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("numerical", r"family '(times 1e-3|row scales|fp8 denormals)'", "Be right on tiny "
      "values and rows of zeros: check `eps` and divisions."),
     ("numerical", r"family 'ties'", "Stay right when values are equal."),
+    ("race", r"^the task requires", "Add in one fixed order at every batch size, with no atomics."),
+    ("race", r"^on another stream", "Launch every kernel, copy and memset on the current stream."),
+    ("race", r"^in a CUDA graph", "Be fit for a CUDA graph: never wait on the host or read a value "
+     "there, and reset all state in each call."),
+    ("race", r"^with its schedule|racecheck: ", "Put a barrier between a write and another warp's "
+     "use of that memory, and assume no order among blocks."),
+    ("memory", r"^past 2\^31", "Compute offsets in 64 bits: a tensor may have over 2^31 elements."),
+    ("memory", r"initcheck: ", "Set each buffer before you read it: `torch.empty` does not."),
     ("race", r"mbarrier", "Count every consumer in an mbarrier's arrivals, flip its parity on each "
      "use, and wait until a stage is free before filling it again."),
     ("race", r"\bmask\b|threads of a warp", "Have every thread in a warp primitive's mask call it: "

@@ -10,7 +10,7 @@ from farm import Farm, Record
 from farm.cascade import run_cascade
 from farm.config import load_options
 from farm.errors import Failure
-from farm.results import BenchmarkResult, LevelResult, ServingResult, StaticResult
+from farm.results import BenchmarkResult, DeepResult, LevelResult, ServingResult
 
 RMS_NORM = ROOT / "tests/gauntlet/candidates/026_rms_norm.py"
 REDUCTION = "    for (int step = 16;"
@@ -97,12 +97,14 @@ def test_the_farm_checks_tritons_inline_assembly(in_home):
 )
 def test_its_place_in_the_cascade(profile, asked, failing, stages, expected):
     options, ran = load_options(profile, deep=asked), []
-    job = SimpleNamespace(options=options, dsl="cuda", facts=SimpleNamespace(place=True))
+    job = SimpleNamespace(
+        options=options, dsl="cuda", device="cpu", facts=SimpleNamespace(place=True, requires=None)
+    )
     record = Record(record_id="r", candidate_id="c", batch_id="b")
 
     async def run(stage):
         ran.append(stage)
-        kind = {"L3": BenchmarkResult, "L4": ServingResult, "static": StaticResult}.get(
+        kind = {"L3": BenchmarkResult, "L4": ServingResult, "static": DeepResult}.get(
             stage, LevelResult
         )
         fault = ("race", "L2") if stage == "static" else ("crash",)

@@ -1,0 +1,48 @@
+"""What NVIDIA's tools run: python -m farm.sandbox.under_tool CALLS_FILE, beside the source."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from farm.dsl import WITHOUT_INTERPRETER, Launches, languages_for, triton_ahead, triton_tiles
+from farm.sandbox import overlay
+from farm.sandbox.program import Program
+
+WARM_UPS, ITERATIONS = 3, 5
+
+
+def profile(program: Program, inputs: list[list[Any]]) -> None:
+    [arguments] = inputs
+    for _ in range(WARM_UPS):
+        program.call(*arguments)
+    torch.cuda.synchronize()
+    with torch.cuda.profiler.profile():
+        for _ in range(ITERATIONS):
+            program.call(*arguments)
+        torch.cuda.synchronize()
+
+
+def call_once(program: Program, inputs: list[list[Any]]) -> None:
+    triton_ahead.tune_without_timing(attempt=lambda call: call())
+    for arguments in inputs:
+        program.call(*arguments)
+        torch.cuda.synchronize()
+
+
+@torch.no_grad()
+def main(calls: Path) -> None:
+    work, dsl, arch, entry_point, init_arguments, inputs = torch.load(calls, weights_only=False)
+    triton_tiles.install(arch)
+    if dsl in WITHOUT_INTERPRETER:  # So that it runs the build that was timed.
+        for language in languages_for(dsl):
+            language.install("cuda", arch, Launches())
+    overlay.mount(calls.parent)
+    program = Program(calls.parent, entry_point)
+    program.build(init_arguments, 0, "cuda")
+    work(program, inputs)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
