@@ -1,6 +1,6 @@
 """Whether the deep checks reject each faulty kernel in tests/twins, and pass its mended twin.
 
-    python scripts/deep_checks.py [NAME...] > records.jsonl
+    python scripts/deep_checks.py [--at-once 4] [NAME...] > records.jsonl
 
 It needs a GPU. A kernel's task is rms_norm, unless its name starts with another's and `__`.
 """
@@ -11,6 +11,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from farm import Farm, Record, Submission
@@ -42,11 +43,12 @@ def passed_plain_l2(record: Record) -> bool:
     return any(check.finding == record.feedback for check in (record.deep or {}).values())
 
 
-def main(names: list[str]) -> int:
+def main(names: list[str], at_once: int) -> int:
     records: dict[str, list[Record]] = {"faulty": [], "mended": []}
     farm = Farm(profile="rl", until="L2", device="cuda", deep=True, fresh=True)
-    with tempfile.TemporaryDirectory() as folder, farm:
-        for record in farm.verify_many(twins(names, Path(folder))):
+    with tempfile.TemporaryDirectory() as folder, farm, ThreadPoolExecutor(at_once) as callers:
+        calls = [callers.submit(farm.verify, **dict(each)) for each in twins(names, Path(folder))]
+        for record in (call.result() for call in as_completed(calls)):
             records[str(record.state_vector)].append(record)
             print(record.model_dump_json(), flush=True)
             terms = record.state_vector, record.verdict, record.error_class, finder(record)
@@ -67,4 +69,5 @@ def main(names: list[str]) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
+    parser.add_argument("--at-once", type=int, default=4, help="The sanitizers take a core each.")
     sys.exit(main(**vars(parser.parse_args())))

@@ -31,8 +31,8 @@ class Blame:
         try:
             yield attempt
         except BaseException as error:  # noqa: BLE001
-            text, words = self._describe(error), str(error)
-            if not (self._without_gpu and (_NO_GPU.search(words) or _NO_VALUES.search(words))):
+            text = self._describe(error)
+            if not (self._without_gpu and _needs_a_gpu(error)):
                 raise rejection(_import_error_class(error), text, "L0") from None
             attempt.deferred = shorten(text)
 
@@ -66,6 +66,13 @@ class Blame:
             if fault := language.classify(error, text):
                 raise fault from None
         return text
+
+
+def _needs_a_gpu(error: BaseException) -> bool:
+    """Some of vLLM's modules define a name only where they find a GPU."""
+    if type(error) is ImportError and (error.name or "").partition(".")[0] == "vllm":
+        return True
+    return bool(_NO_GPU.search(str(error)) or _NO_VALUES.search(str(error)))
 
 
 def _with_line(error: BaseException, folder: Path) -> str:
