@@ -122,3 +122,10 @@ def test_a_tile_that_cannot_launch_is_not_compiled(bench, sizes, expected):
     record = bench.verify(source, SOFTMAX_TASK, until="L1", arch="sm_90")
     assert outcome(record) == expected
     assert expected == "passed" or "tiles of 256 in 3 stages need 1024 KiB" in record.feedback
+
+
+def test_a_name_that_vllm_defines_only_on_a_gpu_waits_for_one(bench):
+    source = "from vllm.v1.attention.backends.fa_utils import flash_attn_varlen_func as run\n"
+    assert outcome(bench.verify(source, "silu_and_mul", until="L0")) == "passed"
+    source = "from vllm.no_such_module import run\n"
+    assert outcome(bench.verify(source, "silu_and_mul", until="L0")) == "rejected L0 import"

@@ -1,16 +1,9 @@
 """The static check in the cascade, for each language."""
 
-import asyncio
-from types import SimpleNamespace
-
 import pytest
 from harness import ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
 
-from farm import Farm, Record
-from farm.cascade import run_cascade
-from farm.config import load_options
-from farm.errors import Failure
-from farm.results import BenchmarkResult, DeepResult, LevelResult, ServingResult
+from farm import Farm
 
 RMS_NORM = ROOT / "tests/gauntlet/candidates/026_rms_norm.py"
 REDUCTION = "    for (int step = 16;"
@@ -82,36 +75,6 @@ def test_the_farm_checks_tritons_inline_assembly(in_home):
     assert (outcome(faulty), outcome(mended)) == ("rejected L2 race", "passed")
     assert faulty.feedback.startswith("line ")
     assert "mask" in faulty.lesson
-
-
-@pytest.mark.parametrize(
-    ("profile", "asked", "failing", "stages", "expected"),
-    [
-        ("full", False, [], "L0 L1 L2 L3 static L4", "passed"),
-        ("full", False, ["static"], "L0 L1 L2 L3 static", "rejected L2 race"),
-        ("full", False, ["L3"], "L0 L1 L2 L3", "rejected L3 crash"),
-        ("rl", False, [], "L0 L1 L2 L3", "passed"),
-        ("rl", True, ["L1"], "L0 L1", "rejected L1 crash"),
-        ("rl", True, ["L2", "static"], "L0 L1 L2 static", "rejected L2 crash"),
-    ],
-)
-def test_its_place_in_the_cascade(profile, asked, failing, stages, expected):
-    options, ran = load_options(profile, deep=asked), []
-    job = SimpleNamespace(
-        options=options, dsl="cuda", device="cpu", facts=SimpleNamespace(place=True, requires=None)
-    )
-    record = Record(record_id="r", candidate_id="c", batch_id="b")
-
-    async def run(stage):
-        ran.append(stage)
-        kind = {"L3": BenchmarkResult, "L4": ServingResult, "static": DeepResult}.get(
-            stage, LevelResult
-        )
-        fault = ("race", "L2") if stage == "static" else ("crash",)
-        return kind(failure=Failure("rejected", "why", *fault) if stage in failing else None)
-
-    asyncio.run(run_cascade(job, record, run))
-    assert (" ".join(ran), outcome(record)) == (stages, expected)
 
 
 def test_tritons_own_mbarriers_are_followed_to_the_end(bench):

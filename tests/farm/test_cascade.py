@@ -1,0 +1,53 @@
+"""Which stages run, and in what order."""
+
+import asyncio
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from harness import outcome
+
+from farm import Record
+from farm.cascade import run_cascade
+from farm.config import load_options
+from farm.errors import LEVELS, Failure
+from farm.results import BenchmarkResult, CorrectnessResult, DeepResult, LevelResult, ServingResult
+
+CORRECTNESS = partial(CorrectnessResult, seed=0, interpreted=False)
+KINDS = {"L2": CORRECTNESS, "L3": BenchmarkResult, "L4": ServingResult}
+DEEP = "static sanitizer determinism readiness"
+
+
+@pytest.mark.parametrize(
+    ("terms", "failing", "stages", "expected"),
+    [
+        ("full cuda", "", f"L0 L1 L2 L3 {DEEP} L4", "passed"),
+        ("full cpu", "", "L0 L1 L2 L3 static L4", "passed"),
+        ("full cuda", "static", "L0 L1 L2 L3 static", "rejected L2 race"),
+        ("full cuda", "sanitizer", "L0 L1 L2 L3 static sanitizer", "rejected L2 race"),
+        ("full cuda", "readiness", f"L0 L1 L2 L3 {DEEP}", "rejected L2 race"),
+        ("full cuda", "L3", "L0 L1 L2 L3", "rejected L3 crash"),
+        ("rl cuda", "", "L0 L1 L2 L3", "passed"),
+        ("rl cuda --deep", "L1", "L0 L1", "rejected L1 crash"),
+        ("rl cuda --deep", "L2", "L0 L1 L2 static sanitizer", "rejected L2 crash"),
+        ("rl cuda --deep", "L2 static", "L0 L1 L2 static", "rejected L2 crash"),
+    ],
+)
+def test_the_deep_checks_place(terms, failing, stages, expected):
+    profile, device, *asked = terms.split()
+    job = SimpleNamespace(
+        options=load_options(profile, deep=bool(asked)),
+        dsl="cuda",
+        device=device,
+        facts=SimpleNamespace(place=True, requires=None),
+    )
+    record, ran = Record(record_id="r", candidate_id="c", batch_id="b"), []
+
+    async def run(stage):
+        ran.append(stage)
+        kind = KINDS.get(stage, LevelResult) if stage in LEVELS else DeepResult
+        fault = ("crash",) if stage in LEVELS else ("race", "L2")
+        return kind(failure=Failure("rejected", "why", *fault) if stage in failing else None)
+
+    asyncio.run(run_cascade(job, record, run))
+    assert (" ".join(ran), outcome(record)) == (stages, expected)
