@@ -75,7 +75,10 @@ class Flight:
                     return record, False
         except Halt as halt:
             blank.fail(halt.failure)
-            return blank, False
+        except Exception as error:  # With no record, its caller would send it again for ever.
+            logger.exception("%s could not be placed", self.request.id)
+            blank.fail(Failure("error", describe(error)))
+        return blank, False
 
     async def _attempt(
         self, services: Services, pools: Pools, record: Record, *, alone: bool

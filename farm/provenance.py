@@ -3,7 +3,7 @@
 import platform
 import re
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 from farm.config import Options, ServingSetup
 from farm.record import CodeFeatures, Record
@@ -15,8 +15,11 @@ _NO_CODE = re.compile(r"\s*(#|//|$)")
 
 @cache
 def _versions() -> dict[str, str]:
+    """Of those that are installed: the levels below L4 can do without vLLM."""
     packages = ("kernel-farm", "torch", "triton", "vllm")
-    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+    found = {name: next(iter(distributions(name=name)), None) for name in packages}
+    versions = {name: package.version for name, package in found.items() if package}
+    return {"python": platform.python_version(), **versions}
 
 
 def new_record(request: Request, options: Options) -> Record:

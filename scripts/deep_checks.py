@@ -1,6 +1,6 @@
 """Whether the deep checks reject each faulty kernel in tests/twins, and pass its mended twin.
 
-    python scripts/deep_checks.py [--at-once 4] [NAME...] > records.jsonl
+    python scripts/deep_checks.py [--at-once 5] [NAME...] > records.jsonl
 
 It needs a GPU. A kernel's task is rms_norm, unless its name starts with another's and `__`.
 """
@@ -14,25 +14,33 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from farm import Farm, Record, Submission
+from farm import Farm, Record
 
 FAULTY = Path(__file__).parents[1] / "tests/twins"
 NAMES = sorted(path.name for path in FAULTY.glob("*_*.*"))
 
 
-def twins(names: list[str], mended: Path) -> list[Submission]:
-    """Fills the folder with the mended ones."""
-    shutil.copytree(FAULTY, mended, dirs_exist_ok=True)
-    submissions = []
-    for name in names:
-        text = (FAULTY / name).read_text()
-        (mended / name).write_text(re.sub(r"(FAULTY = \S*?)[Tt]rue", r"\g<1>0", text))
+def mend(folder: Path) -> Path:
+    shutil.copytree(FAULTY, folder, dirs_exist_ok=True)
+    for path in (folder / name for name in NAMES):
+        path.write_text(re.sub(r"(FAULTY = \S*?)[Tt]rue", r"\g<1>0", path.read_text()))
+    return folder
+
+
+def verify(farm: Farm, folder: Path, names: list[str], at_once: int) -> list[Record]:
+    kind = "faulty" if folder == FAULTY else "mended"
+
+    def one(name: str) -> Record:
         task = FAULTY / f"tasks/{name.split('__')[0]}.py" if "__" in name else "rms_norm"
-        submissions += [
-            Submission(candidate=folder / name, task=task, candidate_id=name, state_vector=kind)
-            for kind, folder in {"faulty": FAULTY, "mended": mended}.items()
-        ]
-    return submissions
+        return farm.verify(folder / name, task, candidate_id=name, state_vector=kind)
+
+    with ThreadPoolExecutor(at_once) as callers:
+        calls = [callers.submit(one, name) for name in names]
+        for record in (call.result() for call in as_completed(calls)):
+            print(record.model_dump_json(), flush=True)
+            terms = kind, record.verdict, record.error_class, finder(record)
+            print(record.candidate_id, *filter(None, terms), file=sys.stderr)
+    return [call.result() for call in calls]
 
 
 def finder(record: Record) -> str | None:
@@ -44,18 +52,13 @@ def passed_plain_l2(record: Record) -> bool:
 
 
 def main(names: list[str], at_once: int) -> int:
-    records: dict[str, list[Record]] = {"faulty": [], "mended": []}
     farm = Farm(profile="rl", until="L2", device="cuda", deep=True, fresh=True)
-    with tempfile.TemporaryDirectory() as folder, farm, ThreadPoolExecutor(at_once) as callers:
-        calls = [callers.submit(farm.verify, **dict(each)) for each in twins(names, Path(folder))]
-        for record in (call.result() for call in as_completed(calls)):
-            records[str(record.state_vector)].append(record)
-            print(record.model_dump_json(), flush=True)
-            terms = record.state_vector, record.verdict, record.error_class, finder(record)
-            print(record.candidate_id, *filter(None, terms), file=sys.stderr)
-    rejected = [record for record in records["faulty"] if record.verdict == "rejected"]
-    passed = [record for record in records["mended"] if record.verdict == "passed"]
-    costs = [sum(check.seconds for check in (r.deep or {}).values()) for r in records["mended"]]
+    with tempfile.TemporaryDirectory() as folder, farm:
+        mended = verify(farm, mend(Path(folder)), names, at_once)
+        faulty = verify(farm, FAULTY, names, len(names))
+    rejected = [record for record in faulty if record.verdict == "rejected"]
+    passed = [record for record in mended if record.verdict == "passed"]
+    costs = [sum(check.seconds for check in (record.deep or {}).values()) for record in mended]
     print(
         f"{len(rejected)} of {len(names)} faulty kernels are rejected, "
         f"{sum(map(passed_plain_l2, rejected))} of them after passing plain L2.\n"
@@ -69,5 +72,5 @@ def main(names: list[str], at_once: int) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
-    parser.add_argument("--at-once", type=int, default=4, help="The sanitizers take a core each.")
+    parser.add_argument("--at-once", type=int, default=5, help="Of the twins, which are timed.")
     sys.exit(main(**vars(parser.parse_args())))

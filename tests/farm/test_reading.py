@@ -4,6 +4,8 @@ import hashlib
 import json
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import EXAMPLES, SOFTMAX
@@ -159,3 +161,16 @@ def test_the_language_is_read_from_code_and_not_from_words(text, dsl):
 def test_importing_the_api_loads_neither_torch_nor_vllm():
     code = "import sys; from farm import Farm; print({'torch', 'vllm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_threads_can_submit_together():
+    texts = [f"{SOFTMAX.read_text()}# {number}\n" for number in range(200)]
+    filters, interval = list(warnings.filters), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            requests = list(threads.map(read, texts))
+    finally:
+        sys.setswitchinterval(interval)
+    assert {(request.dsl, request.failure) for request in requests} == {("triton", None)}
+    assert warnings.filters == filters
