@@ -29,6 +29,7 @@ TOOLS: dict[str, tuple[ErrorClass, list[str]]] = {
 TOOLS_S = 25  # They run side by side.
 ENOUGH_BYTES, MOST_BYTES = 2**25, 2**30
 _PREFIX = "========="
+_SYMBOL = re.compile(r"[\w$]+")
 _PLACE = re.compile(r" in (\S+):(\d+)")
 
 
@@ -56,7 +57,7 @@ def _prepare(job: Job, result: DeepResult) -> tuple[list[list[Any]], set[str]]:
             kernel.name
             for case, arguments in zip(cases, inputs, strict=True)
             for kernel in sitting.candidate.call(case, arguments, budget).reply.kernels
-            if re.fullmatch(r"[\w$]+", kernel.name)
+            if _SYMBOL.fullmatch(kernel.name)
         }
     if not kernels:
         result.warn("it launches no kernel of its own" if cases else "its tensors are over 1 GiB")
@@ -104,7 +105,7 @@ def reports_in(log: str, kernels: set[str]) -> list[str]:
     """Those that name one of the kernels. A report's first line is the least indented."""
     text = "\n".join(line.removeprefix(_PREFIX) for line in log.splitlines())
     reports = (re.sub(r"\n\s+", "\n", report.strip()) for report in re.split(r"\n (?=\S)", text))
-    return [report for report in reports if any(name in report for name in kernels)]
+    return [report for report in reports if kernels & set(_SYMBOL.findall(report))]
 
 
 def trouble_in(log: str, output: str) -> str | None:

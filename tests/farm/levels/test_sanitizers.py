@@ -1,0 +1,44 @@
+"""Reading compute-sanitizer's logs. These are as it wrote them on a GPU."""
+
+import pytest
+
+from farm.levels.sanitizers import reports_in, trouble_in
+
+KERNEL = "_Z4minePii"
+MEMCHECK = """\
+========= COMPUTE-SANITIZER
+========= Invalid __global__ write of size 4 bytes
+=========     at _Z4minePii+0x110 in p.cu:4
+=========     by thread (63,0,0) in block (0,0,0)
+=========     Access to 0x7fc830800100 is out of bounds
+=========     and is 1 bytes after the nearest allocation at 0x7fc830800000 of size 256 bytes
+=========\x20
+========= ERROR SUMMARY: 1 error
+"""
+RACECHECK = """\
+========= COMPUTE-SANITIZER
+========= Error: Race reported between Write access at _Z4minePii+0xf0 in p.cu:3
+=========     and Read access at _Z4minePii+0x100 in p.cu:4 [256 hazards]
+=========\x20
+========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)
+"""
+CLEAN = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"
+
+
+def test_each_report_is_kept_whole_and_apart():
+    write, race = reports_in(MEMCHECK + RACECHECK, {KERNEL})
+    assert write.startswith("Invalid __global__ write") and write.endswith("of size 256 bytes")
+    assert race.splitlines() == [
+        "Error: Race reported between Write access at _Z4minePii+0xf0 in p.cu:3",
+        "and Read access at _Z4minePii+0x100 in p.cu:4 [256 hazards]",
+    ]
+
+
+@pytest.mark.parametrize("other", ["_Z5otherPii", "mine", "_Z4mineP"])
+def test_only_reports_of_the_candidates_own_kernels_count(other):
+    assert reports_in(MEMCHECK + RACECHECK + CLEAN, {other}) == []
+
+
+def test_a_log_with_no_summary_is_of_a_run_that_did_not_finish():
+    assert trouble_in(CLEAN, "") is None
+    assert "Killed" in trouble_in(CLEAN.splitlines()[0], "Killed")
