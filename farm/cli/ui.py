@@ -8,6 +8,7 @@ import sys
 import time
 import webbrowser
 from collections.abc import Iterator
+from http.client import HTTPConnection
 from typing import Annotated
 
 from typer import Option
@@ -48,7 +49,8 @@ def ui(
         if browser:
             webbrowser.open(f"{base}/{view}")
         if server:
-            with contextlib.suppress(KeyboardInterrupt):
+            with contextlib.suppress(KeyboardInterrupt, ConnectionError):
+                _warm_up(port)
                 server.wait()
 
 
@@ -82,6 +84,16 @@ def _server(home: Home, port: int) -> Iterator[subprocess.Popen[bytes]]:
             for process in reversed(started):
                 process.terminate()
             psutil.wait_procs(started, timeout=10)
+
+
+def _warm_up(port: int) -> None:
+    """These open the store and import GraphQL, while the browser is still loading its scripts."""
+    with contextlib.closing(HTTPConnection("127.0.0.1", port)) as server:
+        server.request("GET", "/ajax-api/3.0/mlflow/server-info")
+        server.getresponse().read()
+        headers = {"Content-Type": "application/json"}
+        server.request("POST", "/graphql", '{"query": "{__typename}"}', headers)
+        server.getresponse().read()
 
 
 def _is_listening(port: int) -> bool:
