@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from farm.config import Options, load_options
+from farm.config import Options
+from farm.config_files import load_options
 from farm.record import Record
 from farm.source import Source
 from farm.tasks import TaskSource

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from actors.connection import Connection
 from actors.outbox import GROUP, WINDOW, Outbox, Verification
 from actors.remote_archive import remote_archive
-from farm.config import Options, load_options
+from farm.config import Options
+from farm.config_files import load_options
 from farm.errors import Failure, FarmError, explain
 from farm.record import Record
 from farm.request import Order, Request, new_id

@@ -1,11 +1,8 @@
 """Profiles, serving set-ups, and the options that a caller chooses."""
 
 import hashlib
-import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-import yaml
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -17,10 +14,8 @@ from pydantic import (
     field_validator,
 )
 
-from farm import pretrained
 from farm.errors import FarmError, Level, explain
 
-CONFIGS = Path(__file__).parent / "configs"
 PRIMARY_CONCURRENCY = 512
 DEFAULT_ARCH = "sm_103"
 
@@ -29,7 +24,6 @@ Arch = Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120"]
 Baseline = Literal["default", "eager", "compile"]
 Priority = Literal["low", "normal", "high"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
-_HUB_ID = r"\w[\w.-]*/[\w.-]+"
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"  # As in Ray and Kubernetes.
 _LabelKey = Annotated[str, Field(pattern=rf"^([a-z0-9.-]+/)?{_LABEL}$")]
 _LabelValue = Annotated[str, Field(pattern=rf"^{_LABEL}$")]
@@ -107,12 +101,6 @@ class ServingSetup(Config):
         return runs
 
 
-class _Pretrained(Config):
-    model_config = ConfigDict(extra="allow")
-    device: Device
-    weights: str
-
-
 class Options(Config):
     profile: Profile
     until: Level = "L4"
@@ -134,73 +122,6 @@ class Options(Config):
     def setup_for(self, region: str | None, device: Device) -> ServingSetup | None:
         setups = (s for s in self.serving if s.device == device and region)
         return next((s for s in setups if s.regions is None or region in s.regions), None)
-
-
-def load_options(
-    profile: str | Path, serving: str | Path | None = None, track_all: bool = False, **chosen: Any
-) -> Options:
-    names = [serving] if serving else _built_in("serving")
-    setups = [setup for name in names for setup in _load_setups(name)]
-    values = {"profile": _load_profile(profile, track_all), "serving": setups, **chosen}
-    return validated(Options, values, "option")
-
-
-def _load_setups(name: str | Path) -> list[ServingSetup]:
-    """A model that is named by itself gets a set-up for each device."""
-    path = Path(name)
-    on_the_hub = re.fullmatch(_HUB_ID, str(name)) and path.suffix not in (".yaml", ".yml")
-    if name not in _built_in("serving") and (path.is_dir() or (on_the_hub and not path.exists())):
-        own = {"name": path.resolve().name, "weights": str(name)}
-        given = [_with_weights(own | {"device": device}, Path()) for device in get_args(Device)]
-    else:
-        values = _read("serving", name)
-        given = [_with_weights(values, path.parent) if values.get("weights") else values]
-    return [validated(ServingSetup, values, f"serving set-up {name}") for values in given]
-
-
-def _with_weights(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The model's own config.json and the device's defaults fill in what is not given."""
-    given = validated(_Pretrained, values, f"serving set-up {values['name']}")
-    local = folder / Path(given.weights).expanduser()
-    weights = str(local.resolve()) if local.is_dir() else given.weights
-    defaults = yaml.safe_load((CONFIGS / "pretrained.yaml").read_bytes())[given.device]
-    values = _merged(defaults | {"model": pretrained.read_config(weights)}, values)
-    setup = validated(ServingSetup, values | {"weights": weights}, f"model {given.weights}")
-    tokens = setup.prompt_tokens + setup.output_tokens
-    cache = pretrained.cache_bytes(values["model"], max(setup.runs), tokens)
-    sized = {"kv_cache_memory_bytes": cache} | setup.engine
-    gib = setup.engine_gib + (0 if "engine_gib" in given.model_fields_set else cache / 2**30)
-    return setup.model_dump() | {"engine": sized, "engine_gib": gib}
-
-
-def _merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    both = (key for key, value in given.items() if type(value) is type(defaults.get(key)) is dict)
-    return defaults | given | {key: defaults[key] | given[key] for key in both}
-
-
-def _load_profile(name: str | Path, track_all: bool) -> Profile:
-    values = _merged(_read("profiles", "full"), _read("profiles", name))
-    return validated(
-        Profile, values | {"track_all": True} if track_all else values, f"profile {name}"
-    )
-
-
-def _built_in(kind: str) -> list[str]:
-    return sorted(path.stem for path in (CONFIGS / kind).glob("*.yaml"))
-
-
-def _read(kind: str, name: str | Path) -> dict[str, Any]:
-    path = CONFIGS / kind / f"{name}.yaml" if name in _built_in(kind) else Path(name)
-    try:
-        values = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        names = ", ".join(_built_in(kind))
-        raise FarmError(f"cannot read {name}: {error.strerror}. Built in: {names}") from None
-    except yaml.YAMLError as error:
-        raise FarmError(f"{name} is not valid YAML: {error}") from None
-    if not isinstance(values, dict):
-        raise FarmError(f"{name} must hold `key: value` lines")
-    return {"name": path.stem} | values
 
 
 C = TypeVar("C", bound=Config)

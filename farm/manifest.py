@@ -7,7 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from farm.errors import Failure, FarmError, explain
-from farm.source import Source, Unreadable, read_text
+from farm.reading import Unreadable, read_text
+from farm.source import Source
 from farm.submission import SUFFIXES, Submission
 from farm.tasks import REGIONS
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from farm.baselines import production_kernel
 from farm.errors import incomplete, invalid_task, rejection, shorten
-from farm.source import FOLDER, MAX_BYTES, Source, Unreadable, parse, read_text
+from farm.reading import MAX_BYTES, Unreadable, read_text
+from farm.source import FOLDER, Source, parse
 from farm.tasks import REGIONS, TaskSource
 
 SUFFIXES = (".patch", ".diff")

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-import stat
 import sys
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -14,17 +13,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-MAX_BYTES = 2**20
+from farm.reading import MAX_BYTES, Unreadable, decode, read_text
+
 MAIN = "_candidate.py"
 FOLDER = "_solution"  # Of the author's files, where the main file is the farm's.
 OVERLAY = "_vllm.json"
 # Deep nesting exhausts the parser in the last two ways.
 PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
 _FENCE = re.compile(r"^```[\w+]*[ \t]*\n(.*?)^```[ \t]*$", re.DOTALL | re.MULTILINE)
-
-
-class Unreadable(Exception):
-    """The message names the file and the cause."""
 
 
 class Source(BaseModel):
@@ -58,7 +54,7 @@ class Source(BaseModel):
 
     @classmethod
     def from_text(cls, text: str) -> "Source":
-        return cls(text=_unfenced(_decode(text.encode(errors="surrogatepass"), "the source")))
+        return cls(text=_unfenced(decode(text.encode(errors="surrogatepass"), "the source")))
 
     @classmethod
     def from_file(cls, path: Path) -> "Source":
@@ -134,36 +130,6 @@ def _is_installed(file: str) -> bool:
 def _installed() -> frozenset[str]:
     """A neighbour named triton.py is another candidate, and not this one's `import triton`."""
     return sys.stdlib_module_names | set(packages_distributions())
-
-
-def read_text(path: Path, *, may_be_empty: bool = False) -> str:
-    return _decode(read_bytes(path, MAX_BYTES + 1), str(path), may_be_empty=may_be_empty)
-
-
-def read_bytes(path: Path, most: int) -> bytes:
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise Unreadable(f"{path} is not a regular file")
-        with path.open("rb") as file:
-            return file.read(most)
-    except OSError as error:
-        raise Unreadable(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise Unreadable(f"cannot read {str(path)!r}: {error}") from None
-
-
-def _decode(data: bytes, name: str, *, may_be_empty: bool = False) -> str:
-    if len(data) > MAX_BYTES:
-        raise Unreadable(f"{name} is over the limit of 1 MiB")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise Unreadable(f"{name} is binary, or not UTF-8 text (byte {error.start})") from None
-    if "\0" in text:
-        raise Unreadable(f"{name} is binary, or not UTF-8 text (it holds a NUL byte)")
-    if not (text.strip() or may_be_empty):
-        raise Unreadable(f"{name} is empty")
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def _unfenced(text: str) -> str:

@@ -16,8 +16,9 @@ from farm.definitions.schema import Problem
 from farm.definitions.solution import Solution
 from farm.dsl import c_entry
 from farm.errors import Failure, FarmError, Halt, invalid_task, rejection
+from farm.reading import Unreadable, read_text
 from farm.request import Request, new_id
-from farm.source import Source, Unreadable, read_text
+from farm.source import Source
 from farm.tasks import REGIONS, TaskSource
 
 MAX_METADATA_BYTES = 2**16

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from farm import Submission, hardware
-from farm.config import load_options
+from farm.config_files import load_options
 from farm.job import Job
 from farm.levels.l1_compile import compile_candidate
 from farm.levels.static_check import check_statically

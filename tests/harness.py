@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from farm.cascade import run_cascade
-from farm.config import load_options
+from farm.config_files import load_options
 from farm.errors import Failure
 from farm.job import Job
 from farm.levels.judge import Judge

@@ -1,4 +1,4 @@
-"""Records, for people."""
+"""Text, tables and JSON that are safe to print on a terminal."""
 
 import itertools
 import re
@@ -11,11 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from farm.errors import LEVELS
-from farm.record import Record
-
 console = Console(stderr=True, highlight=False)
-_COLOURS = {"promoted": "bold green", "passed": "green", "rejected": "red", "error": "bold red"}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -56,49 +52,3 @@ def tally(counts: Mapping[str, int]) -> str:
 
 def figure(value: float | None, form: str) -> str:
     return "" if value is None else form.format(value)
-
-
-def _verdict(record: Record) -> Text:
-    words = filter(None, [record.verdict, record.failed_level, record.error_class])
-    return plain(" ".join(words), _COLOURS.get(record.verdict, "yellow"))
-
-
-def headline(record: Record) -> Text:
-    return plain(f"{record.name}: ") + _verdict(record)
-
-
-def _passed(record: Record) -> str:
-    passed = [level for level in LEVELS if record.passed(level)]
-    return "-".join(dict.fromkeys(passed[:1] + passed[-1:]))
-
-
-def print_results(records: list[Record]) -> None:
-    rows = (
-        (
-            record.name,
-            record.target_region,
-            _verdict(record),
-            _passed(record),
-            figure(record.l3_time_us, "{:.4g}"),
-            figure(record.l3_speedup_vs_baseline, "{:.2f}x"),
-            figure(record.l4_speedup_vs_baseline, "{:.3f}x"),
-        )
-        for record in records
-    )
-    print_table(("candidate", "task", "verdict", "passed", "µs", "speedup", "serving"), rows)
-    output = Console(highlight=False, soft_wrap=True)
-    for record in records:
-        if record.feedback:
-            output.print(Text("\n") + headline(record), plain(record.feedback), sep="\n")
-        for name, check in (record.deep or {}).items():
-            for warning in check.warnings:
-                heading = plain(f"\n{record.name}: warning from the {name} check", "yellow")
-                output.print(heading, plain(warning), sep="\n")
-    output.print()
-
-
-def print_funnel(records: list[Record], batch_id: str) -> None:
-    levels = [f"{level} {sum(bool(r.passed(level)) for r in records)}" for level in LEVELS]
-    verdicts = tally(Counter(str(record.verdict) for record in records))
-    console.print(plain(" > ".join([f"{len(records)} submitted", *levels])), soft_wrap=True)
-    console.print(plain(f"batch {batch_id}: {verdicts}"), soft_wrap=True)

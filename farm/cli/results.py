@@ -8,6 +8,7 @@ from typer import Argument, Option
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
+from farm.cli.verdicts import print_funnel, print_results
 from farm.definitions.files import is_json
 from farm.definitions.schema import Problem
 from farm.errors import FarmError
@@ -37,8 +38,8 @@ def results(
         for record in records:
             display.print_json(record)
     else:
-        display.print_results(records)
-        display.print_funnel(records, batch_id)
+        print_results(records)
+        print_funnel(records, batch_id)
 
 
 def _print_traces(record: Record, task: Source | None) -> None:

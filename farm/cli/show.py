@@ -8,6 +8,7 @@ from typer import Argument, Option
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
+from farm.cli.verdicts import headline
 from farm.errors import FarmError
 from farm.record import Record
 from farm.source import MAIN, Source
@@ -30,7 +31,7 @@ def show(
         elif json:
             display.print_json(record)
         else:
-            print(display.headline(record))
+            print(headline(record))
             display.print_fields([*_identity(record), *_levels(record)])
 
 

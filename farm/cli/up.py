@@ -9,7 +9,8 @@ from typer import Option
 from actors.gateway.settings import GatewaySettings
 from farm.cli.options import Address
 from farm.cli.status import print_status
-from farm.config import Bounds, load_options, validated
+from farm.config import Bounds, validated
+from farm.config_files import load_options
 from farm.errors import FarmError
 
 

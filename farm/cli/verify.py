@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 
 from farm.cli import display
 from farm.cli.options import Address, Json
+from farm.cli.verdicts import headline, print_funnel, print_results
 from farm.errors import Failure, FarmError, Verdict
 from farm.manifest import candidates_in, read_manifest
 from farm.record import Record
@@ -82,8 +83,8 @@ def verify(
             display.console.print(f"starting batch {farm.batch_id}", style="dim")
         records = _follow(farm, finishing, len(submissions) or 1, json=json)
         if not json:
-            display.print_results(records)
-    display.print_funnel(records, farm.batch_id)
+            print_results(records)
+    print_funnel(records, farm.batch_id)
     failed = failing & {record.verdict for record in records}
     raise Exit(3 if "error" in failed else int(bool(failed)))
 
@@ -141,6 +142,6 @@ def _follow(farm: "Farm", finishing: Iterator[Record], total: int, *, json: bool
             if json:
                 display.print_json(record)
             counter = display.plain(f"[{len(records)}/{total}] ", "dim")
-            display.console.print(counter + display.headline(record), soft_wrap=True)
+            display.console.print(counter + headline(record), soft_wrap=True)
             progress.advance(bar)
     return records

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ValidationError
 
 from farm.definitions.schema import Definition, Problem, Stored, Workload
 from farm.errors import explain
-from farm.source import Source, Unreadable, read_bytes, read_text
+from farm.reading import Unreadable, read_bytes, read_text
+from farm.source import Source
 
 MAX_BLOB_BYTES = 2**23
 M = TypeVar("M", bound=BaseModel)

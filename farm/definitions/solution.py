@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from farm.definitions.schema import Problem
 from farm.errors import incomplete
-from farm.source import FOLDER, MAX_BYTES, Source, Unreadable, read_text
+from farm.reading import MAX_BYTES, Unreadable, read_text
+from farm.source import FOLDER, Source
 
 _PYTHON = {"python", "pytorch", "triton", "tilelang"}
 _CUDA = {"cuda", "cuda_cpp", "cublas"}

@@ -7,7 +7,7 @@ from harness import SOFTMAX, SOFTMAX_TASK
 
 from actors.flight import Flight, Services
 from farm import Submission, provenance
-from farm.config import load_options
+from farm.config_files import load_options
 from farm.submission import prepare
 
 

@@ -14,7 +14,7 @@ from starlette.testclient import TestClient
 
 from actors.gateway.guards import Gatekeeper
 from actors.gateway.protocol import Evaluation, reply_to
-from farm.config import load_options
+from farm.config_files import load_options
 from farm.results import Coverage
 
 TOKEN = "a-token-of-the-tests"

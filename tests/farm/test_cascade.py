@@ -9,7 +9,7 @@ from harness import outcome
 
 from farm import Record
 from farm.cascade import run_cascade
-from farm.config import load_options
+from farm.config_files import load_options
 from farm.errors import LEVELS, Failure
 from farm.results import BenchmarkResult, CorrectnessResult, DeepResult, LevelResult, ServingResult
 

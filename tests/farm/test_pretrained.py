@@ -3,7 +3,7 @@ import json
 import pytest
 
 from farm import FarmError
-from farm.config import load_options
+from farm.config_files import load_options
 from farm.pretrained import weight_files
 
 CONFIG = {

@@ -11,11 +11,12 @@ import pytest
 from harness import EXAMPLES, SOFTMAX
 
 from farm import FarmError, Submission
-from farm.config import load_options
+from farm.config_files import load_options
 from farm.dsl import detect
 from farm.errors import Failure
 from farm.manifest import candidates_in, read_manifest
-from farm.source import MAX_BYTES, Source
+from farm.reading import MAX_BYTES
+from farm.source import Source
 from farm.submission import prepare
 
 CLEAN = "# größe\nimport triton\n\ndef run(x):\n    return x\n"

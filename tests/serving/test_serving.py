@@ -10,7 +10,7 @@ from harness import EXAMPLES, edited, outcome, run
 from mlflow import MlflowClient
 
 from farm import Farm
-from farm.config import CONFIGS
+from farm.config_files import CONFIGS
 from farm.tracking.mlflow.registry import model_name
 
 pytestmark = pytest.mark.usefixtures("in_home")
