@@ -25,25 +25,25 @@ _CONFINEMENT = {
 }
 
 
-class Finding(NamedTuple):
+class Observation(NamedTuple):
     subject: str
     found: str
     remedy: str | None = None  # None if all is well.
     fatal: bool = False  # Nothing can be verified until it is mended.
 
 
-def diagnose() -> list[Finding]:
+def diagnose() -> list[Observation]:
     return [*_gpus(), *_compiler(), *_sandbox(), *_disks()]
 
 
-def _gpus() -> Iterator[Finding]:
+def _gpus() -> Iterator[Observation]:
     try:
         pynvml.nvmlInit()
         gpus = [hardware.gpu(str(index)) for index in range(pynvml.nvmlDeviceGetCount())]
     except pynvml.NVMLError:
         gpus = []
     if not gpus:
-        yield Finding(
+        yield Observation(
             "GPU",
             "none: Triton gets L0, L1 and an interpreted L2; C++ for the CPU gets all five levels",
             f"for L3 and L4 of GPU kernels, use a host with NVIDIA's driver {MIN_DRIVER} or later",
@@ -52,49 +52,55 @@ def _gpus() -> Iterator[Finding]:
     for gpu in gpus:
         old = int((gpu.driver or "0").partition(".")[0]) < MIN_DRIVER
         remedy = f"install NVIDIA's driver {MIN_DRIVER} or later" if old else None
-        yield Finding("GPU", f"{gpu.name}, {gpu.arch}, driver {gpu.driver}", remedy, old)
+        yield Observation("GPU", f"{gpu.name}, {gpu.arch}, driver {gpu.driver}", remedy, old)
     parameters = Path("/proc/driver/nvidia/params")
     for_admins = parameters.exists() and "RmProfilingAdminOnly: 1" in parameters.read_text()
     if not (ncu := shutil.which("ncu")):
-        yield Finding("ncu", "missing: L3's `ncu` fields are null", "put Nsight Compute on PATH")
+        yield Observation(
+            "ncu", "missing: L3's `ncu` fields are null", "put Nsight Compute on PATH"
+        )
     elif for_admins:
         remedy = "load the driver with NVreg_RestrictProfilingToAdminUsers=0"
-        yield Finding("ncu", "the driver keeps its counters for administrators", remedy)
+        yield Observation("ncu", "the driver keeps its counters for administrators", remedy)
     else:
-        yield Finding("ncu", ncu)
+        yield Observation("ncu", ncu)
     if sanitizer := shutil.which("compute-sanitizer"):
-        yield Finding("sanitizer", sanitizer)
+        yield Observation("sanitizer", sanitizer)
     else:
         remedy = "put the CUDA toolkit's compute-sanitizer on PATH"
-        yield Finding("sanitizer", "missing: the deep checks run without it", remedy)
+        yield Observation("sanitizer", "missing: the deep checks run without it", remedy)
 
 
-def _compiler() -> Iterator[Finding]:
+def _compiler() -> Iterator[Observation]:
     if compiler := shutil.which(os.environ.get("CXX", "c++")):
-        yield Finding("compiler", compiler)
+        yield Observation("compiler", compiler)
     else:
         found = "missing: C++ candidates, and Triton's launchers on a GPU, cannot be built"
-        yield Finding("compiler", found, "install g++")
+        yield Observation("compiler", found, "install g++")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        yield Finding("Python.h", "missing: no extension can be built", "install Python's headers")
+        yield Observation(
+            "Python.h", "missing: no extension can be built", "install Python's headers"
+        )
 
 
-def _sandbox() -> Iterator[Finding]:
+def _sandbox() -> Iterator[Observation]:
     missing = missing_confinement()
     for name, remedy in _CONFINEMENT.items():
         if name in missing:
-            yield Finding(name, "missing: candidates are confined without it", remedy)
+            yield Observation(name, "missing: candidates are confined without it", remedy)
         else:
-            yield Finding(name, "confines candidates")
+            yield Observation(name, "confines candidates")
 
 
-def _disks() -> Iterator[Finding]:
+def _disks() -> Iterator[Observation]:
     try:
         folders = {"FARM_HOME": Home.from_environment().create().root}
     except FarmError as error:
         folders = {}
-        yield Finding("FARM_HOME", str(error), "set FARM_HOME to a folder that you can write", True)
+        yield Observation(
+            "FARM_HOME", str(error), "set FARM_HOME to a folder that you can write", True
+        )
     for name, folder in (folders | {"TMPDIR": Path(tempfile.gettempdir())}).items():
         free_gib = shutil.disk_usage(folder).free / 2**30
         remedy = f"free some space, or set {name}" if free_gib < MIN_FREE_GIB else None
-        yield Finding(name, f"{folder}, with {free_gib:,.1f} GiB free", remedy)
+        yield Observation(name, f"{folder}, with {free_gib:,.1f} GiB free", remedy)

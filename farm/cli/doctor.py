@@ -20,14 +20,14 @@ def doctor(json: Json = False, address: Address = None) -> None:
             machines = on_every_node(diagnose)
     else:
         machines = {"this machine": diagnose()}
-    for machine, findings in machines.items():
+    for machine, observations in machines.items():
         if json:
-            for finding in findings:
-                display.print_json({"machine": machine, **finding._asdict()})
+            for observation in observations:
+                display.print_json({"machine": machine, **observation._asdict()})
             continue
         print(display.plain(machine))
         display.print_fields(
-            (f"  {f.subject}", f.found + (f"\nTo mend: {f.remedy}." if f.remedy else ""))
-            for f in findings
+            (f"  {o.subject}", o.found + (f"\nTo mend: {o.remedy}." if o.remedy else ""))
+            for o in observations
         )
-    raise Exit(int(any(finding.fatal for findings in machines.values() for finding in findings)))
+    raise Exit(int(any(o.fatal for observations in machines.values() for o in observations)))

@@ -6,9 +6,9 @@ from typing import Any
 
 from farm.dsl import WITHOUT_INTERPRETER
 from farm.errors import Halt, incomplete, rejection
+from farm.levels.accuracy import summarise
 from farm.levels.distribution import MAX_KL
 from farm.levels.examiner import Mark, breach
-from farm.levels.findings import summarise
 from farm.levels.near_misses import follow_up
 from farm.levels.runners import reporting_to
 from farm.levels.side import Answer

@@ -4,8 +4,8 @@ from farm.baselines import ONLY_ON
 from farm.errors import incomplete, rejection
 from farm.job import Job
 from farm.levels import nsight
+from farm.levels.contest import Contest
 from farm.levels.intervals import is_regression
-from farm.levels.race import Race
 from farm.levels.runners import reporting_to
 from farm.levels.sitting import Sitting
 from farm.levels.timings import compare_with_champion, summarise
@@ -21,11 +21,11 @@ def benchmark(sitting: Sitting) -> BenchmarkResult:
         if job.production and (arch := ONLY_ON.get(job.task.name, job.arch)) != job.arch:
             raise incomplete(f"its default baseline needs {arch}: choose another with --baseline")
         cases = [case for case in job.facts.cases if case.shape.timed]
-        race = Race(sitting, budget, cases, result.flags)
-        measured = [race.measure(case) for case in cases]
+        contest = Contest(sitting, budget, cases, result.flags)
+        measured = [contest.measure(case) for case in cases]
         sitting.candidate.runner.close()
         for case, samples in zip(cases, measured, strict=True):
-            race.undo_interference(case, samples)
+            contest.undo_interference(case, samples)
         versus_baseline = summarise(job, cases, measured, result)
         if job.options.profile.ncu:
             case = next(case for case in cases if case.shape.label in sitting.kernels_seen)

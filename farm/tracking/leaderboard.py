@@ -4,7 +4,7 @@ import polars as pl
 
 from farm.tracking.champions import Title, reigning
 
-RACE = (*Title._fields, "baseline")
+BOARD = (*Title._fields, "baseline")
 SPEEDUP = "l3_speedup_vs_baseline"
 _SHOWN = (
     "target_region", "hardware", "serving", "baseline", "rank", "champion", "candidate_id",
@@ -25,35 +25,35 @@ def contenders(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def bests(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """The `offset` of the fastest in each race, or of its first if none was timed."""
+    """The `offset` of the fastest in each board, or of its first if none was timed."""
     fastest = pl.col("offset").get(pl.col(SPEEDUP).fill_null(0).arg_max())
-    return contenders(rows).group_by(RACE).agg(fastest).select("offset")
+    return contenders(rows).group_by(BOARD).agg(fastest).select("offset")
 
 
 def leaderboard(rows: pl.LazyFrame, everything: pl.LazyFrame, top: int) -> pl.DataFrame:
-    """The first `top` of each race: its champion, then each source by its latest timed result."""
+    """The first `top` of each board: its champion, then each source by its latest timed result."""
     champions = reigning(everything).select("offset").collect().to_series().implode()
     champion, timed = pl.col("offset").is_in(champions), pl.col(SPEEDUP).is_not_null()
     ranks = (
         contenders(rows)
         .select(
             "offset",
-            race=pl.struct(RACE).hash(),
-            entry=pl.struct(*RACE, "source_sha256").hash(),
+            board=pl.struct(BOARD).hash(),
+            entry=pl.struct(*BOARD, "source_sha256").hash(),
             champion=champion,
             precedence=champion * 2**62 + timed * 2**61 + pl.col("offset"),
             speedup=pl.col(SPEEDUP).fill_null(0),
         )
         .filter(pl.col("precedence") == pl.col("precedence").max().over("entry"))
         .sort("champion", "speedup", "offset", descending=[True, True, False])
-        .select("offset", "champion", rank=pl.int_range(1, pl.len() + 1).over("race"))
+        .select("offset", "champion", rank=pl.int_range(1, pl.len() + 1).over("board"))
         .filter(pl.col("rank") <= top)
         .collect()
     )
     chosen = rows.filter(pl.col("offset").is_in(ranks["offset"].implode()))
     return (
         chosen.join(ranks.lazy(), on="offset")
-        .sort("target_region", *RACE, "rank")
+        .sort("target_region", *BOARD, "rank")
         .select(_SHOWN)
         .collect()
     )

@@ -1,8 +1,8 @@
 import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome
 
+from farm.levels.contest import Contest
 from farm.levels.nsight import NoProfile, parse_report
-from farm.levels.race import Race
 from farm.sandbox.device_clock import Span, activities, device_time_us
 
 WRAPPER = (
@@ -49,7 +49,7 @@ def test_a_shortcut_taken_only_while_timed_is_fraud(bench):
     ],
 )
 def test_each_of_the_calls_in_one_request_is_checked(bench, monkeypatch, statement, expected):
-    monkeypatch.setattr(Race, "_together", lambda *_: 8)  # As on a GPU.
+    monkeypatch.setattr(Contest, "_together", lambda *_: 8)  # As on a GPU.
     record = timed(bench, statement)
     assert outcome(record) == expected, record.feedback
     assert expected != "passed" or record.l3.shapes[0].calls == 64

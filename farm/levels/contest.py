@@ -30,7 +30,7 @@ ENOUGH_S, TIGHT = 1.0, 1.01
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
 
-class Race:
+class Contest:
     def __init__(
         self, sitting: Sitting, budget: Budget, cases: list[Case], flags: list[str]
     ) -> None:
