@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from farm.config import PRIMARY_CONCURRENCY
 from farm.errors import Failure, shorten
 
-Name = Annotated[str, Field(max_length=256)]
+MAX_NAME = 256  # A kernel's symbol is cut to this wherever it is read.
+Name = Annotated[str, Field(max_length=MAX_NAME)]
 Count = Annotated[NonNegativeInt, Field(lt=2**53)]
 MAX_WARNINGS = 8
 DeepCheck = Literal["static", "sanitizer", "determinism", "readiness"]

@@ -77,6 +77,15 @@ class Source(BaseModel):
             (folder / OVERLAY).write_text(json.dumps(self.overlay))
 
 
+def in_file(path: str, words: str) -> str:
+    """The main file's name is the farm's, and would mean nothing to its author."""
+    return words if path == MAIN else f"{path}, {words}"
+
+
+def at_line(path: str, number: object, line: str | None) -> str:
+    return in_file(path, f"line {number}: {(line or '').strip()[:200]}")
+
+
 @lru_cache(maxsize=8)
 def parse(text: str) -> ast.Module | None:
     try:

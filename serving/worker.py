@@ -8,6 +8,8 @@ import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
 from vllm.model_executor.model_loader import dummy_loader, weight_utils
 
+from farm.results import MAX_NAME
+
 _seeds = itertools.count()
 
 
@@ -47,6 +49,6 @@ class Tracer:
         wanted = DeviceType.CUDA if self.device.type == "cuda" else DeviceType.CPU
         for event in self._trace.events():
             if event.device_type == wanted and event.cpu_parent is None:
-                calls[event.name[:256]] += 1
-                times[event.name[:256]] += event.time_range.elapsed_us()
+                calls[event.name[:MAX_NAME]] += 1
+                times[event.name[:MAX_NAME]] += event.time_range.elapsed_us()
         return {name: (calls[name], times[name]) for name in calls}

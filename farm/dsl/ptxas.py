@@ -3,7 +3,7 @@
 import re
 
 from farm.errors import ErrorClass, Halt, rejection
-from farm.results import Kernel
+from farm.results import MAX_NAME, Kernel
 
 _ENTRY = re.compile(r"Compiling entry function '(.*?)' for '(\w+)'")
 _USAGE = {
@@ -35,7 +35,7 @@ def kernels_in(report: str, arch: str) -> list[Kernel]:
 
 def _kernel(name: str, report: str) -> Kernel:
     static = re.search(r"(\d+) bytes smem", report)
-    kernel = Kernel(name=name[:256], shared_bytes=int(static[1]) if static else 0)
+    kernel = Kernel(name=name[:MAX_NAME], shared_bytes=int(static[1]) if static else 0)
     return kernel.model_copy(update=usage(report))
 
 

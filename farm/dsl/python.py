@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pyflakes import checker, messages
 
 from farm.errors import Failure, Halt, rejection
-from farm.source import MAIN, PARSE_ERRORS, Source
+from farm.source import PARSE_ERRORS, Source, at_line, in_file
 
 # What a forgotten import looks like.
 _MODULE_ALIASES = {"tl", "triton", "torch", "nn", "F", "math", "np", "libdevice", "load_inline"}
@@ -35,7 +35,7 @@ def _parsed(text: str, path: str) -> ast.Module:
             tree = ast.parse(text)
             compile(tree, "candidate", "exec")
     except SyntaxError as error:
-        where = _where(path, error.lineno, error.text or "")
+        where = at_line(path, error.lineno, error.text)
         advice = _NOT_PYTHON if text.lstrip().startswith(("#include", "__global__")) else ""
         raise rejection("syntax", f"{where}\nSyntaxError: {error.msg}{advice}") from None
     except PARSE_ERRORS:
@@ -68,22 +68,14 @@ def _refuse_undefined_names(tree: ast.Module, used: set[str], text: str, path: s
     if undefined:
         first = min(undefined, key=lambda message: message.lineno)
         name = first.message_args[0]
-        where = _where(path, first.lineno, text.split("\n")[first.lineno - 1])
+        where = at_line(path, first.lineno, text.split("\n")[first.lineno - 1])
         if name in _MODULE_ALIASES:
             raise rejection("import", f"{where}\n`{name}` is used but never imported")
         raise rejection("type", f"{where}\n`{name}` is not defined")
 
 
-def _where(path: str, number: int | None, line: str) -> str:
-    return f"{_named(path)}line {number}: {line.strip()[:200]}"
-
-
 def _too_deep(path: str) -> Halt:
-    return rejection("syntax", f"{_named(path)}the code is nested too deeply to parse")
-
-
-def _named(path: str) -> str:
-    return "" if path == MAIN else f"{path}, "
+    return rejection("syntax", in_file(path, "the code is nested too deeply to parse"))
 
 
 def _is_main_block(node: ast.stmt) -> bool:

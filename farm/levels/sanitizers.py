@@ -13,10 +13,10 @@ from farm.job import Job
 from farm.levels.deep import Finding, reporting_findings, seated
 from farm.levels.runners import cell_for
 from farm.levels.tools import command_for, read_log
-from farm.results import DeepResult
+from farm.results import MAX_NAME, DeepResult
 from farm.sandbox.confined import Budget, Confined
 from farm.sandbox.under_tool import call_once
-from farm.source import MAIN
+from farm.source import at_line
 from farm.tasks.facts import OWN
 
 PROGRAM = "compute-sanitizer"  # NVIDIA's wheel of it lacks the launcher, and cannot start a target.
@@ -105,7 +105,7 @@ def reports_in(log: str, kernels: set[str]) -> list[str]:
     """Those that name one of the kernels. A report's first line is the least indented."""
     text = "\n".join(line.removeprefix(_PREFIX) for line in log.splitlines())
     reports = (re.sub(r"\n\s+", "\n", report.strip()) for report in re.split(r"\n (?=\S)", text))
-    return [report for report in reports if kernels & set(_SYMBOL.findall(report))]
+    return [r for r in reports if any(word[:MAX_NAME] in kernels for word in _SYMBOL.findall(r))]
 
 
 def trouble_in(log: str, output: str) -> str | None:
@@ -120,5 +120,5 @@ def _source_line(job: Job, report: str) -> str:
         files = (f for root in (workspace.source, workspace.scratch) for f in root.rglob("*.*"))
         if file := next((f for f in files if f.name == PurePath(name).name), None):
             line = "".join(read_log(file).splitlines()[int(number) - 1 : int(number)])
-            return f"{'' if file.name == MAIN else f'{file.name}, '}line {number}: {line.strip()}\n"
+            return f"{at_line(file.name, number, line)}\n"
     return ""

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from farm.errors import ErrorClass, Halt, rejection, shorten
-from farm.source import MAIN
+from farm.source import at_line
 
 _NO_GPU = re.compile(r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|_StandInDriver")
 _NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
@@ -80,8 +80,7 @@ def _with_line(error: BaseException, folder: Path) -> str:
     summary = f"{type(error).__name__}: {error}"
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if (path := Path(frame.filename)).is_relative_to(folder):
-            file = "" if path.name == MAIN else f"{path.relative_to(folder)}, "
-            return f"{file}line {frame.lineno}: {frame.line}\n{summary}"
+            return f"{at_line(str(path.relative_to(folder)), frame.lineno, frame.line)}\n{summary}"
     return summary
 
 

@@ -10,6 +10,7 @@ import torch
 from cuda.bindings import driver
 from cupti import cupti
 
+from farm.results import MAX_NAME
 from farm.sandbox.arena import cuda
 from farm.sandbox.messages import MAX_KERNELS, Activity
 
@@ -50,7 +51,7 @@ def activities(spans: list[Span], farms_stream: int, calls: int) -> list[Activit
 def _activity(spans: list[Span], outside_call: bool) -> Activity:
     by_kernel: Counter[str] = Counter()
     for span in spans:
-        by_kernel[span.name[:256]] += span.end_ns - span.start_ns
+        by_kernel[span.name[:MAX_NAME]] += span.end_ns - span.start_ns
     return Activity(
         device_us=device_time_us(spans),
         by_kernel_us={name: ns / 1000 for name, ns in by_kernel.most_common(MAX_KERNELS)},

@@ -3,6 +3,7 @@
 import pytest
 
 from farm.levels.sanitizers import reports_in, trouble_in
+from farm.results import MAX_NAME
 
 KERNEL = "_Z4minePii"
 MEMCHECK = """\
@@ -37,6 +38,11 @@ def test_each_report_is_kept_whole_and_apart():
 @pytest.mark.parametrize("other", ["_Z5otherPii", "mine", "_Z4mineP"])
 def test_only_reports_of_the_candidates_own_kernels_count(other):
     assert reports_in(MEMCHECK + RACECHECK + CLEAN, {other}) == []
+
+
+def test_a_long_symbol_is_known_by_its_start():
+    symbol = "_Z" + "Template" * 100
+    assert reports_in(MEMCHECK.replace(KERNEL, symbol), {symbol[:MAX_NAME]})
 
 
 def test_a_log_with_no_summary_is_of_a_run_that_did_not_finish():
