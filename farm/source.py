@@ -6,7 +6,10 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -20,6 +23,7 @@ FOLDER = "_solution"  # Of the author's files, where the main file is the farm's
 OVERLAY = "_vllm.json"
 # Deep nesting exhausts the parser in the last two ways.
 PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
+_PARSER = threading.Lock()
 _FENCE = re.compile(r"^```[\w+]*[ \t]*\n(.*?)^```[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
@@ -86,10 +90,18 @@ def at_line(path: str, number: object, line: str | None) -> str:
     return in_file(path, f"line {number}: {(line or '').strip()[:200]}")
 
 
+@contextmanager
+def parsing() -> Iterator[None]:
+    """`ast.parse` in some Pythons, and `catch_warnings` in all, are unsafe among threads."""
+    with _PARSER, warnings.catch_warnings(action="ignore"):
+        yield
+
+
 @lru_cache(maxsize=8)
 def parse(text: str) -> ast.Module | None:
     try:
-        return ast.parse(text)
+        with parsing():
+            return ast.parse(text)
     except PARSE_ERRORS:
         return None
 

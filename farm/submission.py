@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,8 +25,6 @@ SUFFIXES = (".py", ".cu", *patches.SUFFIXES)
 _TARGET_REGION = re.compile(
     r"""^(?:// *)?TARGET_REGION *(?:: *str *)?= *["'](.*?)["']""", re.MULTILINE
 )
-# `ast.parse` in some Pythons, and `warnings.catch_warnings` in all, are unsafe among threads.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 class Submission(BaseModel):
@@ -50,11 +47,6 @@ class Submission(BaseModel):
 
 
 def prepare(submission: Submission | Failure, batch_id: str) -> Request:
-    with _ONE_AT_A_TIME:
-        return _prepare(submission, batch_id)
-
-
-def _prepare(submission: Submission | Failure, batch_id: str) -> Request:
     record_id = new_id()
     if isinstance(submission, Failure):
         return Request(record_id, batch_id, record_id, failure=submission)

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
+from farm.source import parsing
+
 Dtype = Literal[
     "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
     "int64", "int32", "int16", "int8", "bool",
@@ -123,7 +125,9 @@ def _size(expression: str, sizes: dict[str, int]) -> int:
         raise ArithmeticError
 
     try:
-        if (size := value(ast.parse(expression, mode="eval").body)) == int(size) >= 0:
+        with parsing():
+            tree = ast.parse(expression, mode="eval")
+        if (size := value(tree.body)) == int(size) >= 0:
             return int(size)
     except (SyntaxError, ArithmeticError, TypeError):
         pass

@@ -1,13 +1,12 @@
 """The half of L0 that runs none of the candidate, and so needs no runner."""
 
 import ast
-import warnings
 from collections.abc import Iterator
 
 from pyflakes import checker, messages
 
 from farm.errors import Failure, Halt, rejection
-from farm.source import PARSE_ERRORS, Source, at_line, in_file
+from farm.source import PARSE_ERRORS, Source, at_line, in_file, parsing
 
 # What a forgotten import looks like.
 _MODULE_ALIASES = {"tl", "triton", "torch", "nn", "F", "math", "np", "libdevice", "load_inline"}
@@ -31,7 +30,7 @@ def fault_in(source: Source, entry_point: str) -> Failure | None:
 def _parsed(text: str, path: str) -> ast.Module:
     """Less a leftover self-test and loose annotations, which may name anything and do no harm."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with parsing():
             tree = ast.parse(text)
             compile(tree, "candidate", "exec")
     except SyntaxError as error:
@@ -61,7 +60,8 @@ def _refuse_undefined_names(tree: ast.Module, used: set[str], text: str, path: s
     definitions = ast.FunctionDef | ast.ClassDef
     tree.body = [n for n in tree.body if not isinstance(n, definitions) or n.name in used]
     try:
-        found = checker.Checker(tree).messages
+        with parsing():  # It parses annotations that are strings.
+            found = checker.Checker(tree).messages
     except PARSE_ERRORS:
         raise _too_deep(path) from None
     undefined = [message for message in found if isinstance(message, messages.UndefinedName)]
