@@ -17,7 +17,7 @@ from farm.errors import Failure
 from farm.manifest import candidates_in, read_manifest
 from farm.reading import MAX_BYTES
 from farm.source import Source
-from farm.submission import prepare
+from farm.submission import prepare, prepare_texts
 
 CLEAN = "# größe\nimport triton\n\ndef run(x):\n    return x\n"
 
@@ -164,7 +164,12 @@ def test_importing_the_api_loads_neither_torch_nor_vllm():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_threads_can_submit_together():
+def read_as_the_gateway_does(candidate):
+    return prepare_texts(candidate, "task = 1\n", "batch").parse()
+
+
+@pytest.mark.parametrize("read", [read, read_as_the_gateway_does])
+def test_threads_can_submit_together(read):
     texts = [f"{SOFTMAX.read_text()}# {number}\n" for number in range(200)]
     filters, interval = list(warnings.filters), sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
