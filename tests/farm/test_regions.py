@@ -1,13 +1,16 @@
 """The regions that have shapes of their own."""
 
+import pickle
+
 import pytest
 import torch
 from harness import EXAMPLES, edited, outcome
 from torch.nn.functional import scaled_dot_product_attention
 
 from farm.baselines import production_kernel
+from farm.levels.deviation import deviation, tolerance
 from farm.tasks import REGIONS, TaskSource
-from farm.tasks.reference import load_task
+from farm.tasks.reference import Reference, load_task
 from farm.tasks.regions import mla_decode, moe_dispatch_384expert, paged_decode_attention
 
 NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]
@@ -95,6 +98,17 @@ def test_the_attention_references_agree_with_torchs():
         query = torch.cat([latent[number], rope[number]], -1)
         wanted = scaled_dot_product_attention(query, seen, seen[:, :512], scale=scale)
         torch.testing.assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("name", ["mla_decode", "paged_decode_attention"])
+def test_an_attention_reference_stays_accurate_on_large_scores(name):
+    """Its error sets the allowance, so that must be neither large nor a matter of luck."""
+    region = load_task(TaskSource(name))
+    reference, shape = Reference(region, pickle.dumps([]), "cpu", 0), region.shapes("cpu", None)[-1]
+    for seed, family in enumerate(["outliers", "row scales", "times 30", "minus 10"] * 3):
+        arguments = reference.draw(shape, family, seed)
+        [got], [exact] = reference.as_timed(arguments), reference.exact(arguments)
+        assert deviation(got, exact.bfloat16(), exact).value <= tolerance(got.dtype)
 
 
 @pytest.mark.parametrize("name", ["fused_moe", "paged_decode_attention"])

@@ -26,9 +26,9 @@ def reference(
     scale: float,
 ) -> torch.Tensor:
     keys = cache[table].flatten(1, 2)
-    scores = torch.cat([q_latent, q_rope], -1) @ keys.mT * scale
+    scores = wide(torch.cat([q_latent, q_rope], -1)) @ wide(keys).mT * scale
     unseen = torch.arange(keys.shape[1], device=keys.device) >= lengths[:, None, None]
-    weights = wide(scores).masked_fill(unseen, -torch.inf).softmax(-1)
+    weights = scores.masked_fill(unseen, -torch.inf).softmax(-1)
     return weights.to(keys.dtype) @ keys[..., :512]
 
 
