@@ -29,7 +29,7 @@ TOOLS: dict[str, tuple[ErrorClass, list[str]]] = {
 TOOLS_S = 25  # They run side by side.
 ENOUGH_BYTES, MOST_BYTES = 2**25, 2**30
 _PREFIX = "========="
-_SYMBOL = re.compile(r"[\w$]+")
+_SYMBOL = re.compile(r"\w+")  # A function that is not inlined is named `$kernel$function`.
 _PLACE = re.compile(r" in (\S+):(\d+)")
 
 

@@ -40,6 +40,10 @@ def test_only_reports_of_the_candidates_own_kernels_count(other):
     assert reports_in(MEMCHECK + RACECHECK + CLEAN, {other}) == []
 
 
+def test_a_function_that_a_kernel_calls_is_the_kernels():
+    assert reports_in(MEMCHECK.replace(KERNEL, f"${KERNEL}$_Z3sumf"), {KERNEL})
+
+
 def test_a_long_symbol_is_known_by_its_start():
     symbol = "_Z" + "Template" * 100
     assert reports_in(MEMCHECK.replace(KERNEL, symbol), {symbol[:MAX_NAME]})
