@@ -4,11 +4,11 @@ import asyncio
 import json
 import os
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 import psutil
+from local_cluster import BIN
 
 from farm.cascade import run_cascade
 from farm.config_files import load_options
@@ -25,7 +25,6 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 SOFTMAX_TASK = EXAMPLES / "tasks/softmax.py"
 SOFTMAX = EXAMPLES / "good/softmax.py"
-BIN = Path(sys.executable).parent
 
 
 def run(*command, home, cwd=None, **environment):
@@ -50,6 +49,10 @@ def processes_of(home):
         ):
             found.append(process.info["cmdline"])
     return found
+
+
+def request_for(candidate, task=None):
+    return prepare(Submission(candidate=candidate, task=task), "batch")
 
 
 def edited(path, old, new):
@@ -83,7 +86,7 @@ class Bench:
         for name, value in {"l2_inputs": 20, **(profile or {})}.items():
             values[name] = values[name] | value if isinstance(value, dict) else value
         options = options.model_copy(update={"profile": options.profile.model_validate(values)})
-        request = prepare(Submission(candidate=candidate, task=task), "batch")
+        request = request_for(candidate, task)
         record = new_record(request, options)
         facts = request.failure or self.facts(request.task)
         if isinstance(facts, Failure):

@@ -3,16 +3,15 @@
 import asyncio
 from importlib.metadata import distributions
 
-from harness import SOFTMAX, SOFTMAX_TASK
+from harness import SOFTMAX, SOFTMAX_TASK, request_for
 
 from actors.flight import Flight, Services
-from farm import Submission, provenance
+from farm import provenance
 from farm.config_files import load_options
-from farm.submission import prepare
 
 
 def test_a_fault_before_it_has_a_device_is_an_error():
-    request = prepare(Submission(candidate=SOFTMAX, task=SOFTMAX_TASK), "batch")
+    request = request_for(SOFTMAX, SOFTMAX_TASK)
 
     async def judge():
         return await Flight(request, load_options("rl")).judge(Services(None, None))

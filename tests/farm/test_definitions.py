@@ -5,12 +5,11 @@ import pickle
 
 import pytest
 import torch
-from harness import EXAMPLES, SOFTMAX_TASK, edited, outcome, records_in, run
+from harness import EXAMPLES, SOFTMAX_TASK, edited, outcome, records_in, request_for, run
 from safetensors.torch import save_file
 
-from farm import Submission
 from farm.manifest import candidates_in
-from farm.submission import prepare, read_task
+from farm.submission import read_task
 from farm.tasks.reference import Reference, load_task
 
 EXAMPLE = EXAMPLES / "scaled_add"
@@ -35,10 +34,6 @@ def solution(files, name="mine", **spec):
     spec = {"language": "triton", "entry_point": f"{next(iter(files))}::run"} | spec
     sources = [{"path": path, "content": text} for path, text in files.items()]
     return {"name": name, "definition": DEFINITION["name"], "spec": spec, "sources": sources}
-
-
-def read(candidate, task=None):
-    return prepare(Submission(candidate=candidate, task=task), "batch")
 
 
 def with_input(name, given):
@@ -137,15 +132,15 @@ def test_a_bad_definition_is_an_invalid_task_that_names_the_cause(bench, tmp_pat
     ],
 )
 def test_a_solution_that_cannot_be_built_says_why(written, verdict, cause):
-    request = read(json.dumps(written), EXAMPLE / "definition.json")
+    request = request_for(json.dumps(written), EXAMPLE / "definition.json")
     assert (request.candidate, request.failure.verdict) == (None, verdict)
     assert cause in request.failure.feedback
 
 
 def test_a_solution_needs_a_definition(tmp_path):
     path = write(tmp_path / "s.json", solution({"k.py": KERNEL}))
-    assert "with the definition scaled_add_h192" in read(path).failure.feedback
-    assert "its task is not a definition" in read(path, SOFTMAX_TASK).failure.feedback
+    assert "with the definition scaled_add_h192" in request_for(path).failure.feedback
+    assert "its task is not a definition" in request_for(path, SOFTMAX_TASK).failure.feedback
 
 
 def test_results_are_exported_as_a_trace_for_each_workload(home, tmp_path):

@@ -1,13 +1,11 @@
 """Patches to the installed vLLM, as candidates."""
 
 import difflib
+from functools import partial
 from importlib.metadata import distribution
 
 import pytest
-from harness import outcome
-
-from farm import Submission
-from farm.submission import prepare
+from harness import outcome, request_for
 
 KERNEL = "vllm/model_executor/layers/fused_moe/fused_moe.py"
 TUNING = "vllm/model_executor/layers/fused_moe/configs/E=384,N=256,device_name=Some_GPU.json"
@@ -33,8 +31,7 @@ def saved(tmp_path):
     return save
 
 
-def read(path, task="fused_moe"):
-    return prepare(Submission(candidate=path, task=task), "batch")
+read = partial(request_for, task="fused_moe")
 
 
 def test_its_runner_imports_the_patched_module_and_finds_the_new_tuning_file(bench, saved):
@@ -96,7 +93,7 @@ def test_a_renamed_file_leaves_its_old_place(saved):
     ids=range(10),
 )  # fmt: skip
 def test_what_cannot_be_used_says_why(saved, patch, task, verdict, words):
-    request = read(saved(patch), task)
+    request = read(saved(patch), task=task)
     failure = request.failure or request.text_fault
     assert failure.verdict == verdict
     assert words in failure.feedback

@@ -6,11 +6,12 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
-from harness import EXAMPLES, SOFTMAX
+from harness import EXAMPLES, SOFTMAX, request_for
 
-from farm import FarmError, Submission
+from farm import FarmError
 from farm.config_files import load_options
 from farm.dsl import detect
 from farm.errors import Failure
@@ -22,8 +23,7 @@ from farm.submission import prepare, prepare_texts
 CLEAN = "# größe\nimport triton\n\ndef run(x):\n    return x\n"
 
 
-def read(candidate, task="rms_norm"):
-    return prepare(Submission(candidate=candidate, task=task), "batch")
+read = partial(request_for, task="rms_norm")
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -72,7 +72,7 @@ def test_an_unreadable_candidate_is_rejected_with_the_cause(tmp_path, content, c
     [("rmsnorm", "unknown task 'rmsnorm'"), ("no/task.py", "No such file"), (None, "no task")],
 )
 def test_a_task_that_cannot_be_found_is_invalid(task, cause):
-    failure = read(CLEAN, task).failure
+    failure = read(CLEAN, task=task).failure
     assert failure.verdict == "invalid_task"
     assert cause in failure.feedback
 
@@ -88,7 +88,7 @@ def test_an_impossible_path_in_a_manifest_is_one_failure(tmp_path, name):
 
 
 def test_a_candidate_with_a_syntax_error_still_names_its_region():
-    assert read('TARGET_REGION = "fp8_quant"\ndef run(:\n', None).task.name == "fp8_quant"
+    assert read('TARGET_REGION = "fp8_quant"\ndef run(:\n', task=None).task.name == "fp8_quant"
 
 
 def test_helpers_travel_but_a_neighbour_named_for_a_library_does_not(tmp_path):

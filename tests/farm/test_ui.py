@@ -5,8 +5,8 @@ import shutil
 import subprocess
 
 import pytest
-from harness import BIN, processes_of
-from local_cluster import free_port
+from harness import processes_of
+from local_cluster import BIN, free_port
 from playwright.sync_api import expect, sync_playwright
 from records import HOSTILE, every_level, outcome_of, rejected
 

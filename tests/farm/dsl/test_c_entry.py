@@ -2,14 +2,12 @@
 
 import pytest
 import torch
-from harness import EXAMPLES, edited, outcome
+from harness import EXAMPLES, edited, outcome, request_for
 from torch.utils import cpp_extension
 
-from farm import Submission
 from farm.dsl import Launches, cuda
 from farm.manifest import candidates_in
 from farm.source import MAIN
-from farm.submission import prepare
 
 RMS_NORM = EXAMPLES / "good/rms_norm.cu"
 # Host code alone, so that it runs on a CPU's tensors.
@@ -29,10 +27,6 @@ extern "C" void run(const FarmCall* call) {
 """
 
 
-def read(candidate, task=None):
-    return prepare(Submission(candidate=candidate, task=task), "batch")
-
-
 def test_it_builds_with_the_light_headers_and_its_launches_are_checked(bench):
     record = bench.verify(RMS_NORM, deep=True)
     assert record.feedback == "it builds for sm_103, and only a GPU can run cuda"
@@ -46,7 +40,7 @@ def test_it_builds_with_the_light_headers_and_its_launches_are_checked(bench):
 def test_run_gets_the_arguments_and_gives_the_outputs(tmp_path, monkeypatch):
     (tmp_path / "echo.cu").write_text(ECHO)
     (tmp_path / "scale.cuh").write_text("constexpr int kScale = 4;")
-    read(tmp_path / "echo.cu", "rms_norm").candidate.write(folder := tmp_path / "my source")
+    request_for(tmp_path / "echo.cu", "rms_norm").candidate.write(folder := tmp_path / "my source")
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.setattr(cpp_extension, "_jit_compile", cpp_extension._jit_compile)
     monkeypatch.setattr(torch.cuda, "current_stream", torch.cuda.current_stream)
@@ -72,9 +66,9 @@ def test_a_compilers_error_has_the_files_own_line(bench):
 def test_it_is_the_same_as_text_in_a_fence_and_as_windows_saves_it(tmp_path):
     text = RMS_NORM.read_text()
     (saved := tmp_path / "my kernel").write_text(text, "utf-8-sig", newline="\r\n")
-    requests = [read(each) for each in (RMS_NORM, saved, text)]
+    requests = [request_for(each) for each in (RMS_NORM, saved, text)]
     assert len({(request.candidate.sha256, request.task.name) for request in requests}) == 1
-    fenced = read(f"Here it is:\n```cuda\n{text}```\n")
+    fenced = request_for(f"Here it is:\n```cuda\n{text}```\n")
     assert fenced.candidate.files["_solution/kernel.cu"] == "\n\n" + text
 
 
