@@ -26,9 +26,15 @@ scripts.main()
 """
 
 
+# Below those that Linux hands out, which any socket could take before their server has started.
+_PORTS = iter(secrets.SystemRandom().sample(range(20_000, 32_768), 12_768))
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise RuntimeError("no port is free")
 
 
 class LocalCluster:
@@ -129,5 +135,7 @@ class LocalCluster:
         deadline = time.monotonic() + START_S
         while "Ray runtime started" not in log.read_text():
             if self.nodes[name].poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"the node {name} did not start:\n{log.read_text()}")
+                logs = [log, *Path(self._files).glob("*/session_latest/logs/raylet.err")]
+                said = "\n".join(path.read_text() for path in logs)
+                raise RuntimeError(f"the node {name} did not start:\n{said}")
             time.sleep(0.2)

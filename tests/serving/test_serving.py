@@ -25,7 +25,9 @@ GELU = GATED.format("F.gelu(gate, approximate='tanh')"), EXAMPLES / "tasks/gelu_
 
 @pytest.fixture
 def lenient_farm(tmp_path):
-    (profile := tmp_path / "lenient.yaml").write_text("competitive: false\nl2_inputs: 20\n")
+    """Its candidates are torch's own ops behind the plugin's call, so their speed is not judged."""
+    profile = tmp_path / "lenient.yaml"
+    profile.write_text("{competitive: false, noise_floor: 0.99, l2_inputs: 20}")
 
     def farm(serving):
         if isinstance(serving, dict):
