@@ -8,7 +8,6 @@ import sys
 import time
 import webbrowser
 from collections.abc import Iterator
-from http.client import HTTPConnection
 from typing import Annotated
 
 from typer import Option
@@ -88,6 +87,8 @@ def _server(home: Home, port: int) -> Iterator[subprocess.Popen[bytes]]:
 
 def _warm_up(port: int) -> None:
     """These open the store and import GraphQL, while the browser is still loading its scripts."""
+    from http.client import HTTPConnection
+
     with contextlib.closing(HTTPConnection("127.0.0.1", port)) as server:
         server.request("GET", "/ajax-api/3.0/mlflow/server-info")
         server.getresponse().read()
