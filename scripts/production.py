@@ -1,16 +1,30 @@
 """Whether L2 passes kernels that are known to be right, run after run.
 
-    python scripts/production.py [--runs N] [REGION...]
+    python scripts/production.py [--runs 20] [--at-once 2] [REGION...] > results.jsonl
 
 They are vLLM's own op for each region, and torch.compile of its reference. It needs a GPU.
+Each run has a new runner and a new secret seed. Later runs reuse what the first has compiled.
 """
 
 import argparse
+import json
+import multiprocessing
 import sys
-from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 
-from farm import Farm, Record, Submission
+from farm import Submission, hardware
 from farm.baselines import production_kernel
+from farm.config_files import load_options
+from farm.errors import Failure, Halt, Lost
+from farm.job import Job
+from farm.levels.judge import Judge
+from farm.levels.l0_parse import parse
+from farm.levels.l1_compile import compile_candidate
+from farm.results import CorrectnessResult
+from farm.sandbox.site import Site, SiteOwner
+from farm.submission import prepare
 from farm.tasks import REGIONS, TaskSource
 from farm.tasks.reference import load_task
 
@@ -50,27 +64,66 @@ def kernels(region: str) -> dict[str, str]:
     }
 
 
-def main(runs: int, regions: list[str]) -> int:
-    submissions = [
-        Submission(candidate=source, task=region, state_vector=f"{region}, {name}")
-        for region in regions
-        for name, source in kernels(region).items()
-    ]
-    records: defaultdict[str, list[Record]] = defaultdict(list)
-    with Farm(profile="rl", until="L2", device="cuda", allow_library=True, fresh=True) as farm:
-        for record in farm.verify_many(submissions * runs):
-            records[str(record.state_vector)].append(record)
-            if record.verdict != "passed":
-                print(f"{record.state_vector}: {record.verdict}: {record.feedback}", flush=True)
-    for name, found in sorted(records.items()):
-        passed = sum(record.verdict == "passed" for record in found)
-        worst = max(record.l2_max_rtol or 0 for record in found)
-        print(f"{name}: {passed} of {len(found)} pass, largest deviation {worst:.2g}")
-    return any(record.verdict != "passed" for found in records.values() for record in found)
+def runs_of(site: Site, region: str, source: str) -> Iterator[CorrectnessResult]:
+    """Raises Halt at the first failure."""
+    request = prepare(Submission(candidate=source, task=region), "production")
+    assert request.candidate and request.task and request.dsl
+    options, judge = load_options("rl", until="L2", allow_library=True), Judge(site)
+    setup = options.setup_for(region, site.hardware.device)
+    limit_s = options.profile.budgets_s["L2"]
+    facts = judge.check_task(request.task, setup, limit_s, set(), site.private / request.id)
+    judge.release()
+    if isinstance(facts, Failure):
+        raise Halt(facts)
+    job = Job(
+        request.id, request.candidate, request.dsl, request.task, facts, options, site, setup,
+        alone=True, text_fault=request.text_fault,
+    )  # fmt: skip
+    failure = parse(job).failure or compile_candidate(job).failure
+    while not failure:
+        result = judge.correctness(job, autotuned=False)
+        judge.release()
+        yield result
+        failure = result.failure
+    raise Halt(failure)
+
+
+def passes(site: Site, region: str, name: str, source: str, runs: int) -> bool:
+    passed, ending = list[CorrectnessResult](), ""
+    try:
+        for result in runs_of(site, region, source):
+            row = {"region": region, "name": name, **result.model_dump(mode="json")}
+            print(json.dumps(row), flush=True)
+            passed += [] if result.failure else [result]
+            if len(passed) == runs:
+                break
+    except Halt as halt:
+        ending = f", and then {halt.failure.verdict}: {halt.failure.feedback}"
+    except (RuntimeError, Lost) as error:
+        ending = f", and then the farm failed: {error}"
+    fewest = min((result.inputs for result in passed), default=0)
+    worst = max((result.max_deviation or 0 for result in passed), default=0)
+    figures = f"on {fewest} inputs or more, with deviations up to {worst:.2g}"
+    print(f"{region}, {name}: {len(passed)} runs pass {figures}{ending}", file=sys.stderr)
+    return len(passed) == runs
+
+
+def main(regions: list[str], runs: int, at_once: int) -> int:
+    judges = ProcessPoolExecutor(
+        at_once, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    )
+    with closing(SiteOwner(hardware.gpu("0"), [])) as owner, judges:
+        trials = [
+            judges.submit(passes, owner.site, region, name, source, runs)
+            for region in regions
+            for name, source in kernels(region).items()
+        ]
+    return not all(trial.result() for trial in trials)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("regions", nargs="*", default=REGIONS)
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--at-once", type=int, default=2, help="A kernel takes up to 20 GB.")
     sys.exit(main(**vars(parser.parse_args())))

@@ -30,6 +30,8 @@ class Operation:
     timed: dict[Device, tuple[int, ...]]  # The sizes after the token count.
     checked: dict[Device, list[tuple[int, ...]]]
     varied: Sequence[str]  # The reference's arguments whose values the general families replace.
+    # Arguments too large to copy. The reference only reads them, and widens a part at a time.
+    uncopied: Sequence[str] = ()
     patterns: Sequence[str] = ()  # Families of its own, for its indices.
     # Given the arguments, the outputs and the reference's, removes the choices that are left free.
     canonical: Callable[[list[Any], Outputs, Outputs], Outputs] | None = None
@@ -39,11 +41,14 @@ class Operation:
     def families(self) -> list[str]:
         return [*(GENERAL if self.varied else [OWN]), *self.patterns]
 
+    @property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.reference).parameters)
+
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         timed = [(tokens, *self.timed[device]) for tokens in TIMED_TOKENS]
         _, *names = inspect.signature(self.arguments).parameters
-        arguments = enumerate(inspect.signature(self.reference).parameters)
-        kept = frozenset(number for number, name in arguments if name not in self.varied)
+        kept = frozenset(n for n, name in enumerate(self.parameters) if name not in self.varied)
         return [
             Shape(
                 label=" ".join(f"{name}={size}" for name, size in zip(names, sizes, strict=True)),

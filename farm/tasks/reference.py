@@ -40,6 +40,9 @@ class Reference:
 
     def __init__(self, task: Task, init_arguments: bytes, device: Device, seed: int) -> None:
         self.task, self.device = task, device
+        self._uncopied = (
+            set(map(task.parameters.index, task.uncopied)) if isinstance(task, Operation) else set()
+        )
         torch.manual_seed(seed)
         self.model = task.build(pickle.loads(init_arguments))
         if isinstance(self.model, torch.nn.Module):
@@ -100,8 +103,12 @@ class Reference:
         arguments: list[Any],
         copy_of: Callable[[torch.Tensor], torch.Tensor],
     ) -> list[torch.Tensor]:
+        copies = [
+            argument if number in self._uncopied else map_tensors(copy_of, argument)
+            for number, argument in enumerate(arguments)
+        ]
         with torch.no_grad():
-            outputs = pytree.tree_leaves(model(*map_tensors(copy_of, arguments)))
+            outputs = pytree.tree_leaves(model(*copies))
         if not outputs or not all(isinstance(output, torch.Tensor) for output in outputs):
             raise TypeError("the reference must return a tensor, or a tuple of tensors")
         return outputs

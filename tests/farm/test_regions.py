@@ -1,6 +1,7 @@
 """The regions that have shapes of their own."""
 
 import pickle
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from farm.levels.deviation import deviation, tolerance
 from farm.tasks import REGIONS, TaskSource
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.regions import mla_decode, moe_dispatch_384expert, paged_decode_attention
+from farm.tasks.tensors import same_bits
 
 NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]
 QUICK = ("rotary_embedding",)
@@ -109,6 +111,20 @@ def test_an_attention_reference_stays_accurate_on_large_scores(name):
         arguments = reference.draw(shape, family, seed)
         [got], [exact] = reference.as_timed(arguments), reference.exact(arguments)
         assert deviation(got, exact.bfloat16(), exact).value <= tolerance(got.dtype)
+
+
+@pytest.mark.parametrize("name", ["fused_moe", "fused_moe_fp8_block"])
+def test_experts_that_are_not_copied_give_the_same_exact_answer_and_are_left_unchanged(name):
+    region = load_task(TaskSource(name))
+    shape = region.shapes("cpu", None)[-1]
+    sparing, copying = (
+        Reference(task, pickle.dumps([]), "cpu", 0)
+        for task in (region, replace(region, uncopied=()))
+    )
+    arguments = sparing.draw(shape, "own", 0)
+    assert torch.equal(*sparing.exact(arguments), *copying.exact(arguments))
+    assert torch.equal(*sparing.as_timed(arguments), *copying.as_timed(arguments))
+    assert all(map(same_bits, arguments, sparing.draw(shape, "own", 0)))
 
 
 @pytest.mark.parametrize("name", ["fused_moe", "paged_decode_attention"])

@@ -24,8 +24,8 @@ def reference(
     experts, counts = (found.tolist() for found in ids.unique_consecutive(return_counts=True))
     pairs = torch.stack(torch.unravel_index(order, topk_ids.shape)).split(counts, 1)
     for expert, (tokens, ranks) in zip(experts, pairs, strict=True):
-        gate, up = (x[tokens] @ w13[expert].T).chunk(2, -1)
-        parts[tokens, ranks] = (torch.nn.functional.silu(gate) * up) @ w2[expert].T
+        gate, up = (x[tokens] @ w13[expert].to(x.dtype).T).chunk(2, -1)
+        parts[tokens, ranks] = (torch.nn.functional.silu(gate) * up) @ w2[expert].to(x.dtype).T
     return (parts * topk_weights[..., None]).to(x.dtype).sum(1)
 
 
@@ -55,6 +55,7 @@ REGION = Operation(
     arguments=arguments,
     work=work,
     varied=("x",),
+    uncopied=("w13", "w2"),
     patterns=list(draws.ROUTINGS),
     timed={"cuda": (7168, 256, 384, 8), "cpu": (128, 128, 4, 2)},  # Kimi K2's, split by 8.
     checked={

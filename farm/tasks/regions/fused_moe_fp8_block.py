@@ -27,8 +27,8 @@ def reference(
         if rows.dtype != torch.float64:
             step = groups.abs().amax(-1, keepdim=True).clamp(min=1e-10) / 448
             groups = (groups / step).clamp(-448, 448).to(torch.float8_e4m3fn).float() * step
-        scales = scale.repeat_interleave(128, 0).repeat_interleave(128, 1)
-        return (groups.flatten(1) @ (weight.to(scale.dtype) * scales).T).to(rows.dtype)
+        blocks = weight.to(scale.dtype).view(len(scale), 128, -1, 128) * scale[:, None, :, None]
+        return (groups.flatten(1) @ blocks.view(weight.shape).T).to(rows.dtype)
 
     parts = x.new_zeros(*topk_ids.shape, x.shape[1])
     ids, order = topk_ids.flatten().sort()
