@@ -5,7 +5,7 @@ from typing import Literal
 
 from farm.baselines import production_kernel
 from farm.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
-from farm.dsl import EXTENSIONS, Dsl, detect
+from farm.dsl import EXTENSIONS, Dsl, Rebuild, detect
 from farm.errors import Failure, Level
 from farm.sandbox.confined import Budget
 from farm.sandbox.site import Site, Workspace
@@ -36,7 +36,7 @@ class Job:
     alone: bool = False  # With the device's memory to itself.
     seed: int | None = None  # Of a replay. Any other job's is drawn in secret by its judge.
     text_fault: Failure | None = None
-    delayed: bool = False  # Its kernels are built with sleeps in them.
+    rebuild: Rebuild | None = None
     oversized: bool = False  # It may be tried past 2^31 elements.
 
     @property

@@ -1,6 +1,6 @@
 """Whether L2 passes kernels that are known to be right, run after run.
 
-    python scripts/production.py [--runs 20] [--at-once 2] [REGION...] > results.jsonl
+    python scripts/production.py [--runs 20] [--only vllm|compile] [REGION...] > results.jsonl
 
 They are vLLM's own op for each region, and torch.compile of its reference. It needs a GPU.
 Each run has a new runner and a new secret seed. Later runs reuse what the first has compiled.
@@ -59,8 +59,8 @@ def kernels(region: str) -> dict[str, str]:
     production = production_kernel(TaskSource(region))
     reference = load_task(TaskSource(region)).as_candidate().text
     return {
-        "vLLM's op": production.text if production else _IMPORTS + VLLM_OPS[region],
-        "torch.compile": f"{reference}run = torch.compile(run)\n",
+        "vllm": production.text if production else _IMPORTS + VLLM_OPS[region],
+        "compile": f"{reference}run = torch.compile(run)\n",
     }
 
 
@@ -93,7 +93,7 @@ def passes(site: Site, region: str, name: str, source: str, runs: int) -> bool:
     try:
         for result in runs_of(site, region, source):
             row = {"region": region, "name": name, **result.model_dump(mode="json")}
-            print(json.dumps(row), flush=True)
+            print(f"{json.dumps(row)}\n", end="", flush=True)  # In one write, among others' rows.
             passed += [] if result.failure else [result]
             if len(passed) == runs:
                 break
@@ -108,7 +108,7 @@ def passes(site: Site, region: str, name: str, source: str, runs: int) -> bool:
     return len(passed) == runs
 
 
-def main(regions: list[str], runs: int, at_once: int) -> int:
+def main(regions: list[str], runs: int, at_once: int, only: str | None) -> int:
     judges = ProcessPoolExecutor(
         at_once, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     )
@@ -117,6 +117,7 @@ def main(regions: list[str], runs: int, at_once: int) -> int:
             judges.submit(passes, owner.site, region, name, source, runs)
             for region in regions
             for name, source in kernels(region).items()
+            if only in (None, name)
         ]
     return not all(trial.result() for trial in trials)
 
@@ -125,5 +126,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("regions", nargs="*", default=REGIONS)
     parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--only", choices=["vllm", "compile"])
     parser.add_argument("--at-once", type=int, default=2, help="A kernel takes up to 20 GB.")
     sys.exit(main(**vars(parser.parse_args())))

@@ -24,6 +24,7 @@ Dsl = Literal["triton", "cuda", "tilelang", "cpp", "torch"]
 Mode = Literal[
     "parse", "compile", "compile with values", "compile for analysis", "interpret", "cuda", "cpu"
 ]
+Rebuild = Literal["delayed", "unoptimised"]  # How a deep check has a kernel's PTX built again.
 
 LANGUAGES = ("farm.dsl.triton", "farm.dsl.cpp", "farm.dsl.cuda")
 WITH_PTX: tuple[Dsl, ...] = ("triton", "cuda", "tilelang")
@@ -50,8 +51,8 @@ def too_much_shared(nbytes: int, arch: str) -> str | None:
 class Launches:
     """Where a language notes the candidate's own kernels."""
 
-    def __init__(self, *, delayed: bool = False) -> None:
-        self.delayed = delayed  # They are to be built with sleeps in them.
+    def __init__(self, rebuild: Rebuild | None = None) -> None:
+        self.rebuild = rebuild
         self.around: Callable[[Any], AbstractContextManager[Any]] = contextlib.nullcontext
         self.autotuned = False
         self.caught: list[Launch] = []

@@ -10,7 +10,7 @@ from unittest.mock import MagicMock
 
 from torch.utils import cpp_extension
 
-from farm.dsl import Launches, Mode, cuda_ahead, delays, nvcc, ptxas
+from farm.dsl import Launches, Mode, Rebuild, cuda_ahead, nvcc, ptxas, rebuilds
 from farm.dsl.cpp import wrap_functions
 from farm.errors import Halt, incomplete, rejection
 from farm.results import Kernel
@@ -33,7 +33,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         extension = nvcc.Extension(name, sources, *flags, includes, origin)
         if mode == "compile for analysis":
             return cuda_ahead.load(extension, arch, launches)
-        module, kernels = load(extension, arch, is_module=is_module, delayed=launches.delayed)
+        module, kernels = load(extension, arch, is_module=is_module, rebuild=launches.rebuild)
         for kernel in kernels:
             launches.note(kernel)
         if isinstance(module, ModuleType):
@@ -46,7 +46,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
 
 
 def load(
-    extension: nvcc.Extension, arch: str, *, is_module: bool, delayed: bool = False
+    extension: nvcc.Extension, arch: str, *, is_module: bool, rebuild: Rebuild | None = None
 ) -> tuple[Any, list[Kernel]]:
     """The light headers can pass a build, but only torch's own can fail one."""
     check_target(" ".join(nvcc.words(extension.cuda_flags)), arch)
@@ -58,8 +58,8 @@ def load(
             report.write_text(nvcc.build(extension, arch, folder, light=light))
         tf32 = {"uses_tf32": any(map(_TF32.search, extension.sources.values()))}
         kernels = [k.model_copy(update=tf32) for k in ptxas.kernels_in(report.read_text(), arch)]
-        if delayed:
-            folder = delays.relinked(extension, arch, folder, light=light)
+        if rebuild:
+            folder = rebuilds.relinked(extension, arch, folder, rebuild, light=light)
         return cpp_extension._import_module_from_library(extension.name, folder, is_module), kernels
 
     if is_module and extension.may_be_light and not (home / "plain").exists():

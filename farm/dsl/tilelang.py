@@ -14,10 +14,11 @@ from farm.dsl import (
     MAX_BLOCK_THREADS,
     Launches,
     Mode,
+    Rebuild,
     cubin,
-    delays,
     nvcc,
     ptxas,
+    rebuilds,
     too_much_shared,
 )
 from farm.errors import Halt, rejection
@@ -70,7 +71,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
     if mode == "parse":
         tilelang.JITKernel._compile_and_create_adapter = MagicMock()
     else:
-        _hook_launches(_hook_builds(arch, delayed=launches.delayed), launches, mode)
+        _hook_launches(_hook_builds(arch, launches.rebuild), launches, mode)
 
 
 def _prepare_import() -> None:
@@ -80,7 +81,7 @@ def _prepare_import() -> None:
     ctypes.CDLL(str(nvcc.toolkit() / "lib/libnvrtc.so.13"), ctypes.RTLD_GLOBAL)
 
 
-def _hook_builds(arch: str, *, delayed: bool) -> dict[Any, _Build]:
+def _hook_builds(arch: str, rebuild: Rebuild | None) -> dict[Any, _Build]:
     """Returns each executable's build, filled in as they are made."""
     from tilelang import JITKernel, tvm
     from tilelang.contrib import nvcc as shipped_nvcc
@@ -91,7 +92,7 @@ def _hook_builds(arch: str, *, delayed: bool) -> dict[Any, _Build]:
 
     def compile_cuda(code: str, _: str, __: Any, options: list[str], **___: Any) -> bytearray:
         binary, this_build.report, this_build.ptx = cubin.build(code, target, options)
-        return bytearray(delays.binary(this_build.ptx, arch) if delayed else binary)
+        return bytearray(rebuilds.binary(this_build.ptx, arch, rebuild) if rebuild else binary)
 
     def create(self: Any, *args: Any) -> Any:
         self.target = tvm.target.Target({"kind": "cuda", "arch": target})

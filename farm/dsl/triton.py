@@ -15,7 +15,16 @@ from triton.runtime.cache import triton_key
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
-from farm.dsl import Launches, Mode, delays, ptxas, triton_ahead, triton_interpreter, triton_tiles
+from farm.dsl import (
+    Launches,
+    Mode,
+    Rebuild,
+    ptxas,
+    rebuilds,
+    triton_ahead,
+    triton_interpreter,
+    triton_tiles,
+)
 from farm.dsl.triton_kernel import bind, describe, tiles
 from farm.errors import ErrorClass, Halt, rejection
 from farm.results import Kernel
@@ -43,8 +52,8 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         JITFunction.run = _interpreting(launches)
     elif mode == "cuda":
         JITFunction.run = _launching(launches)
-        if launches.delayed:
-            _load_with_delays(arch)
+        if launches.rebuild:
+            _load_rebuilt(arch, launches.rebuild)
     elif mode == "compile for analysis":
         triton_ahead.catch_launches(arch, launches)
     elif mode != "cpu":
@@ -66,12 +75,12 @@ def _launching(launches: Launches) -> Callable[..., Any]:
     return run
 
 
-def _load_with_delays(arch: str) -> None:
+def _load_rebuilt(arch: str, how: Rebuild) -> None:
     shipped_load = CompiledKernel._init_handles
 
     def load(self: CompiledKernel) -> None:
         if self.module is None:
-            self.kernel = delays.binary(self.asm["ptx"], arch)
+            self.kernel = rebuilds.binary(self.asm["ptx"], arch, how)
         shipped_load(self)
 
     CompiledKernel._init_handles = load

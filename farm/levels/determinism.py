@@ -25,7 +25,7 @@ FIRST_CALL_S = 30
 
 def check_determinism(job: Job) -> DeepResult:
     result, on_gpu = DeepResult(), job.device == "cuda"
-    job = replace(job, delayed=on_gpu and job.dsl in WITH_PTX)
+    job = replace(job, rebuild="delayed" if on_gpu and job.dsl in WITH_PTX else None)
     with reporting_findings(result), seated(job) as (sitting, cases):
         run = _Run(sitting, result)
         for done, case in enumerate(cases):
@@ -33,7 +33,7 @@ def check_determinism(job: Job) -> DeepResult:
                 result.warn(f"it had time for {done} of {len(cases)} shapes")
                 break
             run.repeat(case)
-            result.ran = ["repeats", *["competing work"] * on_gpu, *["delays"] * job.delayed]
+            result.ran = ["repeats", *["competing work"] * on_gpu, *["delays"] * bool(job.rebuild)]
         if job.facts.requires == "batch-invariant":
             for _ in range(REPEATS):  # Rounding to a narrow type hides most differences.
                 run.shrink_the_batch([case for case in cases if case.shape.timed])

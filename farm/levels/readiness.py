@@ -17,6 +17,7 @@ from farm.levels.sitting import Sitting
 from farm.results import DeepResult
 from farm.sandbox import manners
 from farm.sandbox.confined import Budget
+from farm.source import FOLDER, at_line
 from farm.tasks.facts import OWN, Case, TensorSpec
 from farm.tasks.tensors import map_specs, map_tensors
 
@@ -127,8 +128,8 @@ def _rows_are_independent(sitting: Sitting, case: Case) -> bool:
 
 def _suspects(job: Job, pattern: str | None) -> list[str]:
     return [
-        f"perhaps line {number}: {line.strip()[:200]}"
-        for text in job.candidate.authored.values()
+        f"perhaps {at_line(path.removeprefix(f'{FOLDER}/'), number, line)}"
+        for path, text in job.candidate.authored.items()
         for number, line in enumerate(text.splitlines(), 1)
         if pattern and re.search(pattern, line[:200])
     ]

@@ -56,7 +56,7 @@ def started(
 ) -> Iterator[Confined]:
     with Confined(job.site, cell, arena.descriptor if arena else None) as runner:
         sizes = arena.size if arena else 0, cell.limits.gpu_memory_gib * 2**30
-        runner.ask_trusted(Start(mode, dsl, job.arch, cell.readable[0], *sizes, job.delayed), Done)
+        runner.ask_trusted(Start(mode, dsl, job.arch, cell.readable[0], *sizes, job.rebuild), Done)
         yield runner
 
 

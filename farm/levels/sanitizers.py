@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
+from farm.dsl import Rebuild
 from farm.errors import ErrorClass, Halt
 from farm.job import Job
 from farm.levels.deep import Finding, reporting_findings, seated
@@ -41,8 +42,8 @@ def check_with_sanitizers(job: Job) -> DeepResult:
     with reporting_findings(result):
         inputs, kernels = _prepare(job, result)
         if kernels:
-            with job.site.device(alone=False), ExitStack() as running:
-                _run_tools(job, inputs, kernels, running, result)
+            with job.site.device(alone=False):
+                _judge(job, command_for(job, "candidate", call_once, inputs), kernels, result)
     return result
 
 
@@ -64,48 +65,85 @@ def _prepare(job: Job, result: DeepResult) -> tuple[list[list[Any]], set[str]]:
     return inputs, kernels
 
 
-def _run_tools(
-    job: Job, inputs: list[list[Any]], kernels: set[str], running: ExitStack, result: DeepResult
-) -> None:
-    program, scratch = command_for(job, "candidate", call_once, inputs), job.workspace("candidate")
-    logs = {tool: scratch.scratch / f"{tool}.log" for tool in TOOLS}
-    cells = {}
-    for tool, log in logs.items():
-        cell = cell_for(job, "candidate", gpu=True, command=_options(tool, log, kernels) + program)
+def _judge(job: Job, program: list[str], kernels: set[str], result: DeepResult) -> None:
+    with ExitStack() as running:
+        tools = [_Tool(name, job, program, kernels, running) for name in TOOLS]
+        budget = Budget(TOOLS_S)
+        for tool in tools:
+            tool.finish(budget)
+            result.ran.append(tool.name)
+            if tool.name == "racecheck" and tool.errors:
+                # ptxas widens a load over its neighbours, whose writes then look like a race.
+                plain = _Tool(tool.name, job, program, kernels, running, "unoptimised")
+                plain.finish(Budget(TOOLS_S))
+                if not (plain.errors or plain.trouble):
+                    result.warn(
+                        f"racecheck, only on bytes that ptxas adds to a load: {tool.errors[0]}"
+                    )
+                    continue
+                tool.errors = plain.errors or tool.errors
+            if tool.errors:
+                text = f"{_source_line(job, tool.errors[0])}{tool.name}: {tool.errors[0]}"
+                raise Finding(TOOLS[tool.name][0], text)
+            for report in tool.warnings:
+                result.warn(f"{tool.name}: {report}")
+            if tool.trouble:
+                result.warn(f"{tool.name} did not finish: {tool.trouble}")
+
+
+class _Tool:
+    """One run of one tool, which begins at once."""
+
+    def __init__(
+        self,
+        name: str,
+        job: Job,
+        program: list[str],
+        kernels: set[str],
+        running: ExitStack,
+        *rebuild: Rebuild,
+    ) -> None:
+        self.name, self._kernels = name, kernels
+        self._log = job.workspace("candidate").scratch / ".".join([name, *rebuild, "log"])
+        command = [*_options(name, self._log, kernels), *program, *rebuild]
+        cell = cell_for(job, "candidate", gpu=True, command=command)
         # Or torch would hand out parts of large blocks, in which no access is out of bounds.
         cell = replace(cell, environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
-        cells[tool] = running.enter_context(Confined(job.site, cell))
-    budget = Budget(TOOLS_S)
-    for tool, process in cells.items():
+        self._process = running.enter_context(Confined(job.site, cell))
+
+    def finish(self, budget: Budget) -> None:
         try:
-            process.wait(budget)
-            trouble = trouble_in(read_log(logs[tool]), process.output())
+            self._process.wait(budget)
+            self.trouble = trouble_in(read_log(self._log), self._process.output())
         except Halt as halt:
-            trouble, budget = halt.failure.feedback, Budget(1)
-        result.ran.append(tool)
-        for report in reports_in(read_log(logs[tool]), kernels):
-            if not report.startswith("Warning"):
-                raise Finding(TOOLS[tool][0], f"{_source_line(job, report)}{tool}: {report}")
-            result.warn(f"{tool}: {report}")
-        if trouble:
-            result.warn(f"{tool} did not finish: {trouble}")
+            self.trouble = halt.failure.feedback
+        budget.seconds = max(budget.seconds, budget.spent + 1)  # For the next to be collected.
+        reports = reports_in(read_log(self._log), self._kernels)
+        self.warnings = [report for report in reports if report.startswith("Warning")]
+        self.errors = [report for report in reports if not report.startswith("Warning")]
 
 
 def _options(tool: str, log: Path, kernels: set[str]) -> list[str]:
-    # initcheck must see every kernel's writes, to know what is set.
-    own = [f"--kernel-name=kns={name}" for name in kernels if tool != "initcheck"]
+    own = [f"--kernel-name={'kne' if len(name) < MAX_NAME else 'kns'}={name}" for name in kernels]
     return [
         PROGRAM, f"--tool={tool}", f"--log-file={log}", "--target-processes=application-only",
         "--launch-timeout=0", "--report-api-errors=no", "--show-backtrace=device", "--demangle=no",
-        *own, *TOOLS[tool][1],
+        *own * (tool != "initcheck"),  # It must see every kernel's writes, to know what is set.
+        *TOOLS[tool][1],
     ]  # fmt: skip
 
 
 def reports_in(log: str, kernels: set[str]) -> list[str]:
-    """Those that name one of the kernels. A report's first line is the least indented."""
+    """Those of the kernels. A report's first line is the least indented."""
+
+    def is_theirs(report: str) -> bool:
+        # racecheck sees no other kernel, and may name only a function that was inlined into one.
+        symbols = {word[:MAX_NAME] for word in _SYMBOL.findall(report)}
+        return "Race reported" in report or bool(symbols & kernels)
+
     text = "\n".join(line.removeprefix(_PREFIX) for line in log.splitlines())
     reports = (re.sub(r"\n\s+", "\n", report.strip()) for report in re.split(r"\n (?=\S)", text))
-    return [r for r in reports if any(word[:MAX_NAME] in kernels for word in _SYMBOL.findall(r))]
+    return list(filter(is_theirs, reports))
 
 
 def trouble_in(log: str, output: str) -> str | None:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+import torch
+
 from farm.errors import ErrorClass, Halt, rejection, shorten
-from farm.source import at_line
+from farm.source import FOLDER, at_line
 
 _NO_GPU = re.compile(r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|_StandInDriver")
 _NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
@@ -78,6 +80,10 @@ def _needs_a_gpu(error: BaseException) -> bool:
 def _with_line(error: BaseException, folder: Path) -> str:
     """The error, after the last line of the candidate's own that led to it."""
     summary = f"{type(error).__name__}: {error}"
+    if isinstance(error, torch.AcceleratorError):  # The rest is advice on debugging torch.
+        summary = summary.partition("\n")[0]
+    if (folder / FOLDER).is_dir():
+        folder /= FOLDER
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if (path := Path(frame.filename)).is_relative_to(folder):
             return f"{at_line(str(path.relative_to(folder)), frame.lineno, frame.line)}\n{summary}"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from farm.dsl import Dsl, Mode
+from farm.dsl import Dsl, Mode, Rebuild
 from farm.errors import MAX_FEEDBACK
 from farm.results import MAX_WARNINGS, Count, Kernel, Measured, Name
 from farm.tasks.facts import Initial
@@ -29,7 +29,7 @@ class Start:
     source: Path
     arena_bytes: int
     gpu_bytes: float  # The most that torch's allocator may hold.
-    delayed: bool = False  # Build its kernels with sleeps in them.
+    rebuild: Rebuild | None
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ class Runner:
         return reply
 
     def _start(self, start: Start) -> Done:
-        self._terms, self._launches = start, Launches(delayed=start.delayed)
+        self._terms, self._launches = start, Launches(start.rebuild)
         overlay.mount(start.source)
         without_values = start.mode in ("parse", "compile", "compile for analysis")
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"

@@ -1,12 +1,19 @@
-"""What NVIDIA's tools run: python -m farm.sandbox.under_tool CALLS_FILE, beside the source."""
+"""What NVIDIA's tools run: python -m farm.sandbox.under_tool CALLS_FILE [REBUILD]."""
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from farm.dsl import WITHOUT_INTERPRETER, Launches, languages_for, triton_ahead, triton_tiles
+from farm.dsl import (
+    WITHOUT_INTERPRETER,
+    Launches,
+    Rebuild,
+    languages_for,
+    triton_ahead,
+    triton_tiles,
+)
 from farm.sandbox import overlay
 from farm.sandbox.program import Program
 
@@ -32,12 +39,13 @@ def call_once(program: Program, inputs: list[list[Any]]) -> None:
 
 
 @torch.no_grad()
-def main(calls: Path) -> None:
+def main(calls: Path, rebuild: Rebuild | None = None) -> None:
+    """`calls` lies beside the source."""
     work, dsl, arch, entry_point, init_arguments, inputs = torch.load(calls, weights_only=False)
     triton_tiles.install(arch)
-    if dsl in WITHOUT_INTERPRETER:  # So that it runs the build that was timed.
+    if dsl in WITHOUT_INTERPRETER or rebuild:  # Or it would not start from L1's build.
         for language in languages_for(dsl):
-            language.install("cuda", arch, Launches())
+            language.install("cuda", arch, Launches(rebuild))
     overlay.mount(calls.parent)
     program = Program(calls.parent, entry_point)
     program.build(init_arguments, 0, "cuda")
@@ -45,4 +53,4 @@ def main(calls: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *cast(list[Rebuild], sys.argv[2:]))

@@ -1,6 +1,9 @@
-"""Reading compute-sanitizer's logs. These are as it wrote them on a GPU."""
+"""compute-sanitizer. The logs here are as it wrote them on a GPU."""
+
+import shutil
 
 import pytest
+from harness import ROOT, outcome
 
 from farm.levels.sanitizers import reports_in, trouble_in
 from farm.results import MAX_NAME
@@ -24,6 +27,22 @@ RACECHECK = """\
 ========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)
 """
 CLEAN = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"
+# ptxas reads `block_sum`'s partial sums with one load, which also covers `usable`.
+WIDENED = """#include "rows.h"
+
+__global__ void norm(Rows rows) {
+  __shared__ bool usable;
+  const float total = block_sum(rows.squares(blockIdx.x));
+  if (threadIdx.x == 0) usable = rows.eps > 0;
+  __syncthreads();
+  if (usable) rows.write(blockIdx.x, total);
+}
+
+void run(const FarmCall* call) {
+  const Rows rows(call);
+  norm<<<rows.tokens, kThreads, 0, call->stream>>>(rows);
+}
+"""
 
 
 def test_each_report_is_kept_whole_and_apart():
@@ -37,7 +56,11 @@ def test_each_report_is_kept_whole_and_apart():
 
 @pytest.mark.parametrize("other", ["_Z5otherPii", "mine", "_Z4mineP"])
 def test_only_reports_of_the_candidates_own_kernels_count(other):
-    assert reports_in(MEMCHECK + RACECHECK + CLEAN, {other}) == []
+    assert reports_in(MEMCHECK + CLEAN, {other}) == []
+
+
+def test_a_race_within_an_inlined_function_counts_though_it_names_no_kernel():
+    assert len(reports_in(RACECHECK.replace(KERNEL, "_Z9block_sumf"), {KERNEL})) == 1
 
 
 def test_a_function_that_a_kernel_calls_is_the_kernels():
@@ -52,3 +75,19 @@ def test_a_long_symbol_is_known_by_its_start():
 def test_a_log_with_no_summary_is_of_a_run_that_did_not_finish():
     assert trouble_in(CLEAN, "") is None
     assert "Killed" in trouble_in(CLEAN.splitlines()[0], "Killed")
+
+
+@pytest.mark.gpu
+def test_a_load_that_ptxas_has_widened_is_no_race(gpu_bench, tmp_path):
+    shutil.copy(ROOT / "tests/twins/rows.h", tmp_path)
+    (tmp_path / "widened.cu").write_text(WIDENED)
+    record = gpu_bench.verify(tmp_path / "widened.cu", "rms_norm", deep=True)
+    assert outcome(record) == "passed", record.feedback
+    assert "ptxas adds to a load" in record.deep["sanitizer"].warnings[0]
+
+
+@pytest.mark.gpu
+def test_a_race_within_an_inlined_function_is_rejected_with_its_line(gpu_bench):
+    faulty = ROOT / "tests/twins/barrier_missing_before_reuse.cu"
+    record = gpu_bench.verify(faulty, "rms_norm", deep=True)
+    assert record.deep["sanitizer"].finding.startswith("rows.h, line 5")

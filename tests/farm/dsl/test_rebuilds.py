@@ -1,8 +1,8 @@
-"""Kernels built again with sleeps in them."""
+"""Kernels built again from their PTX."""
 
 import pytest
 
-from farm.dsl import delays
+from farm.dsl import delays, rebuilds
 
 PTX = """
 .version 8.8
@@ -34,5 +34,6 @@ def test_a_warp_sleeps_at_its_start_and_after_each_wait_for_other_warps():
 
 
 @pytest.mark.parametrize("ptx", [PTX, PTX + "\0"])
-def test_it_still_assembles(ptx):
-    assert delays.binary(ptx, "sm_90").startswith(b"\x7fELF")
+@pytest.mark.parametrize("how", ["delayed", "unoptimised"])
+def test_it_still_assembles(ptx, how):
+    assert rebuilds.binary(ptx, "sm_90", how).startswith(b"\x7fELF")
