@@ -1,6 +1,6 @@
 """Whether the deep checks reject each faulty kernel in tests/twins, and pass its mended twin.
 
-    python scripts/deep_checks.py [--at-once 5] [NAME...] > records.jsonl
+    python scripts/deep_checks.py [--at-once 8] [NAME...] > records.jsonl
 
 It needs a GPU. A kernel's task is rms_norm, unless its name starts with another's and `__`.
 """
@@ -72,5 +72,5 @@ def main(names: list[str], at_once: int) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
-    parser.add_argument("--at-once", type=int, default=5, help="Of the twins, which are timed.")
+    parser.add_argument("--at-once", type=int, default=8, help="Of the twins, which are timed.")
     sys.exit(main(**vars(parser.parse_args())))

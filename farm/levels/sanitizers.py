@@ -116,7 +116,8 @@ class _Tool:
             self._process.wait(budget)
             self.trouble = trouble_in(read_log(self._log), self._process.output())
         except Halt as halt:
-            self.trouble = halt.failure.feedback
+            late = halt.failure.error_class == "timeout"
+            self.trouble = f"it ran past {TOOLS_S} s" if late else halt.failure.feedback
         budget.seconds = max(budget.seconds, budget.spent + 1)  # For the next to be collected.
         reports = reports_in(read_log(self._log), self._kernels)
         self.warnings = [report for report in reports if report.startswith("Warning")]
