@@ -72,6 +72,18 @@ class Architecture(Config):
     intermediate_size: PositiveInt
     vocab_size: PositiveInt
 
+    def size(self, *names: str) -> int:
+        """The first of these that it gives, or 0."""
+        given = ((self.model_extra or {}).get(name) for name in names)
+        return next((value for value in given if type(value) is int and value > 0), 0)
+
+    @property
+    def attention(self) -> tuple[int, int, int]:
+        """Its heads, its KV heads, and the size of each."""
+        heads = self.size("num_attention_heads")
+        size = self.size("head_dim", "v_head_dim") or self.hidden_size // max(heads, 1)
+        return heads, self.size("num_key_value_heads") or heads, size
+
 
 class ServingSetup(Config):
     name: str

@@ -8,13 +8,13 @@ take a CPU minutes.
 
 import argparse
 import json
-import pickle
 import statistics
 import sys
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from typing import Any
+
+from shapes import shapes_only
 
 from farm import Submission, hardware
 from farm.config_files import load_options
@@ -24,21 +24,6 @@ from farm.levels.static_check import check_statically
 from farm.manifest import read_manifest
 from farm.sandbox.site import Site, SiteOwner
 from farm.submission import prepare
-from farm.tasks import TaskSource
-from farm.tasks.facts import Case, Facts
-from farm.tasks.reference import load_task
-from farm.tasks.tensors import map_tensors, spec_of, tensors_in
-
-
-def shapes_only(source: TaskSource) -> Facts:
-    task, cases = load_task(source), []
-    for shape in task.shapes("cuda", None):
-        arguments = task.draw(shape, "meta")  # type: ignore[arg-type]
-        spec = partial(spec_of, strided=shape.strided)
-        specs = pickle.dumps(map_tensors(spec, arguments))
-        cases.append(Case(shape, specs, list(map(spec, tensors_in(arguments))), [], [], 0, 0))
-    init_arguments = pickle.dumps(task.init_arguments())
-    return Facts(True, cases, [], init_arguments, 0, False, {}, False, 0, task.as_candidate(), None)
 
 
 def check(submission: Submission, site: Site, arch: str) -> dict[str, Any]:

@@ -40,7 +40,9 @@ class Engine:
                 return Traced(kernels=(await self.llm.collective_rpc("stop_trace"))[0])
             case Score():
                 # One at a time, so that each is short enough to run in a CUDA graph.
-                scores = [await self._score(sequence) for sequence in request.sequences]
+                scores = [
+                    await self._score(sequence, request.steps) for sequence in request.sequences
+                ]
                 return Scored(log_probabilities=[value for score in scores for value in score])
 
     def _stream(self, prompt: list[int], **sampling: Any) -> Any:
@@ -61,12 +63,13 @@ class Engine:
         tokens, ttft, tpot = zip(*await asyncio.gather(*map(request, load.prompts)), strict=True)
         return Generated(tokens=sum(tokens), ttft_s=list(ttft), tpot_s=list(tpot))
 
-    async def _score(self, sequence: list[int]) -> list[float | None]:
-        outputs = [
-            output async for output in self._stream(sequence, max_tokens=1, prompt_logprobs=0)
-        ]
-        positions = zip(sequence[1:], outputs[-1].prompt_logprobs[1:], strict=True)
-        values = [entry[token].logprob for token, entry in positions]
+    async def _score(self, sequence: list[int], steps: int) -> list[float | None]:
+        """Log-probabilities are of the raw logits, before all other tokens are ruled out."""
+        forced = {"max_tokens": steps, "allowed_token_ids": sequence[:1], "logprobs": 0}
+        *_, last = [output async for output in self._stream(sequence, prompt_logprobs=0, **forced)]
+        tokens = sequence[1:] + sequence[:1] * steps
+        entries = [*last.prompt_logprobs[1:], *last.outputs[0].logprobs]
+        values = [entry[token].logprob for token, entry in zip(tokens, entries, strict=True)]
         return [value if math.isfinite(value) else None for value in values]
 
 

@@ -15,10 +15,10 @@ from farm.config import ServingSetup
 from farm.errors import Failure, Lost, rejection
 from farm.job import Job, Role
 from farm.levels.runners import cell_for
+from farm.sandbox import overlay
 from farm.sandbox.cell import Cell
 from farm.sandbox.channel import Done, R
 from farm.source import Source
-from farm.tasks.facts import Place
 from serving import APPLICATION_PREFIX
 from serving.deployment import engine_application
 from serving.messages import StartEngine
@@ -26,14 +26,15 @@ from serving.package import write_model, write_plugin
 from serving.waves import Side, Wave
 
 _CALLED = "region-was-called"
-_IN_FLOAT64 = f"""
+_IN_FLOAT64 = """
 def run(*arguments):
-    open({_CALLED!r}, "w").close()
-    wanted = reference(*arguments)
-    exact = reference(*(a.double() if torch.is_tensor(a) else a for a in arguments))
-    if torch.is_tensor(exact):
-        return exact.to(wanted.dtype)
-    return [value.to(like.dtype) for value, like in zip(exact, wanted)]
+    open({called!r}, "w").close()
+    widens = lambda n, a: torch.is_tensor(a) and a.is_floating_point() and n not in {uncopied}
+    exact = reference(*(a.double() if widens(n, a) else a for n, a in enumerate(arguments)))
+    wanted = reference(*arguments)  # Second, as it may work in place.
+    for like, value in [(wanted, exact)] if torch.is_tensor(exact) else zip(wanted, exact):
+        like.copy_(value)
+    return wanted
 """
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -65,11 +66,6 @@ class Engine:
     scratch: Path
     last_chance: bool  # Anything may kill one of vLLM's processes, so a first failure is retried.
 
-    @property
-    def met_the_region(self) -> bool:
-        """Only the control tells."""
-        return (self.scratch / _CALLED).exists()
-
     def send(self, request: object, schema: type[R], seconds: float) -> Any:
         return self.handle.ask.remote(request, schema, seconds)
 
@@ -86,6 +82,11 @@ class Engine:
         return self.receive(self.send(request, schema, seconds))
 
 
+def met_the_region(scratch: Path) -> bool:
+    """Only the control tells."""
+    return (scratch / _CALLED).exists()
+
+
 def engine_gib(setup: ServingSetup, weights: list[Path]) -> float:
     """The CPU's worker keeps a float32 copy of the weights as well."""
     return setup.engine_gib + _gib(weights) * (3 if setup.device == "cpu" else 1)
@@ -97,10 +98,10 @@ def _gib(files: list[Path]) -> float:
 
 @contextmanager
 def running(
-    job: Job, setup: ServingSetup, place: Place, weights: list[Path], members: Wave, seconds: float
+    job: Job, setup: ServingSetup, weights: list[Path], members: Wave, seconds: float
 ) -> Iterator[list[Engine]]:
     node_id = ray.get_runtime_context().get_node_id()
-    cells = [_cell(job, setup, place, weights, side, number) for side, number in members]
+    cells = [cell_of(job, setup, weights, side, number) for side, number in members]
     targets = [
         serve.RunTarget(
             engine_application(job.site, cell, node_id),
@@ -117,7 +118,7 @@ def running(
             for member, handle, cell in zip(members, handles, cells, strict=True)
         ]
         starts = [
-            (engine, engine.send(StartEngine(_arguments(job, setup, engine, cell)), Done, seconds))
+            (engine, engine.send(start_of(job, setup, engine.side, cell), Done, seconds))
             for engine, cell in zip(engines, cells, strict=True)
         ]
         # The candidate's last: it is to blame only if the others could start.
@@ -131,24 +132,24 @@ def running(
             serve.delete(target.name)
 
 
-def _cell(
-    job: Job, setup: ServingSetup, place: Place, weights: list[Path], side: Side, number: int
-) -> Cell:
+def cell_of(job: Job, setup: ServingSetup, weights: list[Path], side: Side, number: int) -> Cell:
     folder = job.site.folder(job.id) / f"engine-{side}-{number}"
     files, scratch = folder / "files", folder / "scratch"
     write_model(files, setup, weights)
     scratch.mkdir()
-    reference = job.facts.reference
     role: Role = "baseline" if side == "control" else side
     if side == "control":
-        write_plugin(files, Source(text=reference.text + _IN_FLOAT64), reference, place)
+        exact = _IN_FLOAT64.format(called=_CALLED, uncopied=sorted(job.facts.uncopied))
+        write_plugin(files, Source(text=job.facts.reference.text + exact), job.facts)
+    elif job.source(role).overlay:
+        overlay.write(files, job.source(role).overlay)
     elif side != "baseline":
-        write_plugin(files, job.source(role), reference, place)
+        write_plugin(files, job.source(role), job.facts)
     cell = cell_for(job, role, gpu=True, command=[sys.executable, "-P", "-m", "serving.engine"])
     # Each engine compiles for itself, as that is part of how engines differ, but C++ is built once.
     environment = _ENVIRONMENT | (_CPU_ENVIRONMENT if setup.device == "cpu" else {})
     environment["TORCH_EXTENSIONS_DIR"] = str(cell.scratch / "extensions")
-    environment["PYTHONPATH"] = ":".join(filter(None, [os.environ.get("PYTHONPATH"), str(files)]))
+    environment["PYTHONPATH"] = ":".join(filter(None, [str(files), os.environ.get("PYTHONPATH")]))
     return replace(
         cell,
         scratch=scratch,
@@ -161,8 +162,8 @@ def _cell(
     )
 
 
-def _arguments(job: Job, setup: ServingSetup, engine: Engine, cell: Cell) -> dict[str, Any]:
-    return {
+def start_of(job: Job, setup: ServingSetup, side: Side, cell: Cell) -> StartEngine:
+    arguments = {
         "model": str(cell.readable[0]),
         "dtype": "bfloat16",
         "load_format": "safetensors" if setup.weights else "dummy",
@@ -170,6 +171,6 @@ def _arguments(job: Job, setup: ServingSetup, engine: Engine, cell: Cell) -> dic
         "skip_tokenizer_init": True,
         "enable_prefix_caching": False,
         "gpu_memory_utilization": setup.engine_gib * 2**30 / job.site.hardware.memory_bytes / 2,
-        "enforce_eager": setup.device == "cpu" or engine.side == "control",
-        **setup.engine,
+        "enforce_eager": setup.device == "cpu" or side == "control",
     }
+    return StartEngine(arguments | setup.engine)

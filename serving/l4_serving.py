@@ -13,25 +13,24 @@ from farm.errors import FarmError, Halt, incomplete, rejection
 from farm.hardware import free_bytes
 from farm.job import Job
 from farm.results import BenchmarkResult, ServingResult, ServingRun, primary
-from farm.tasks.facts import Place
 from serving import fleet, gate, waves
 from serving.fleet import Engine
 from serving.messages import Generate, Generated, Score, Scored, Trace, Traced
 from serving.package import PACKAGE
 from serving.waves import Side, Wave
 
-OP_NAME = f"{PACKAGE}::region"  # As in plugin.py, which would load torch.
-PARITY_SEQUENCES, PARITY_TOKENS = 8, 64
+OP_NAME = f"{PACKAGE}::region"  # As in plugin/calls.py, which would load torch.
+PARITY_SEQUENCES, PARITY_TOKENS, PARITY_STEPS = 8, 48, 16
 
 
 def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
     result = ServingResult()
     try:
-        if not (job.setup and job.facts.place):
+        if not job.setup:
             raise incomplete(
                 f"no serving set-up runs {job.task.name} on {job.device}: see --serving"
             )
-        _Comparison(job, job.setup, job.facts.place, benchmark, result).run()
+        _Comparison(job, job.setup, benchmark, result).run()
     except Halt as halt:
         result.failure = halt.failure
     return result
@@ -39,19 +38,14 @@ def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
 
 class _Comparison:
     def __init__(
-        self,
-        job: Job,
-        setup: ServingSetup,
-        place: Place,
-        l3: BenchmarkResult,
-        result: ServingResult,
+        self, job: Job, setup: ServingSetup, l3: BenchmarkResult, result: ServingResult
     ) -> None:
-        self.job, self.setup, self.place, self.l3, self.result = job, setup, place, l3, result
+        self.job, self.setup, self.l3, self.result = job, setup, l3, result
         self.random = random.Random()
         # Any one request may take the whole budget, but the candidate's runs share theirs.
         self.allowance = job.budget("L4").seconds
         self.candidate_left = self.allowance
-        self.quiz = Score(self._prompts(PARITY_SEQUENCES, PARITY_TOKENS))
+        self.quiz = Score(self._prompts(PARITY_SEQUENCES, PARITY_TOKENS), PARITY_STEPS)
         self.scores: dict[Side, list[float | None]] = {}
         try:
             self.weights = pretrained.weight_files(setup.weights) if setup.weights else []
@@ -112,7 +106,7 @@ class _Comparison:
         return waves.plan(sides, numbers, room, control=control)
 
     def _running(self, wave: Wave) -> AbstractContextManager[list[Engine]]:
-        return fleet.running(self.job, self.setup, self.place, self.weights, wave, self.allowance)
+        return fleet.running(self.job, self.setup, self.weights, wave, self.allowance)
 
     def _prompts(self, count: int, length: int) -> list[list[int]]:
         vocabulary = range(self.setup.model.vocab_size)
@@ -128,7 +122,7 @@ class _Comparison:
         scores = self.scores
         for engine in engines:
             scores[engine.side] = engine.ask(self.quiz, Scored, self.allowance)[0].log_probabilities
-            if engine.side == "control" and not engine.met_the_region:
+            if engine.side == "control" and not fleet.met_the_region(engine.scratch):
                 raise incomplete(f"the model of {self.setup.name} never runs {self.job.task.name}")
         if not any(engine.side == "candidate" for engine in engines):
             return

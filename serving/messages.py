@@ -26,7 +26,10 @@ class Trace:
 
 @dataclass(frozen=True)
 class Score:
+    """Each as a prompt, and then its first token again at each of so many decoding steps."""
+
     sequences: list[list[int]]
+    steps: int
 
 
 class Generated(Measured):

@@ -26,18 +26,17 @@ build-backend = "hatchling.build"
 """
 
 
-def write_plugin(folder: Path, kernel: Source, reference: Source, place: Place) -> None:
+def write_plugin(folder: Path, kernel: Source, facts: Facts) -> None:
     """Installed by putting `folder` on Python's path."""
-    _write_package(folder / PACKAGE, kernel, reference, place)
+    write_package(folder / PACKAGE, kernel, facts)
     _declare(folder, PACKAGE, "vllm.general_plugins", f"{PACKAGE}:register")
 
 
 def export_plugin(folder: Path, record: Record, kernel: Source, facts: Facts) -> None:
     """Installed by pip. A task's later champion has the same name, and so takes its place."""
-    assert facts.place
     words = re.findall(r"[a-z0-9]+", str(record.target_region).lower())
     name = "_".join([PACKAGE, *words])
-    _write_package(folder / name, kernel, facts.reference, facts.place)
+    write_package(folder / name, kernel, facts)
     (folder / name / "record.json").write_text(record.model_dump_json(indent=2), "utf-8")
     # A user's region imports the farm, and its file is the plugin's reference.
     needs = ["vllm", *(["kernel-farm"] if record.task_sha256 else [])]
@@ -49,11 +48,15 @@ def export_plugin(folder: Path, record: Record, kernel: Source, facts: Facts) ->
     (folder / "pyproject.toml").write_text(project)
 
 
-def _write_package(package: Path, kernel: Source, reference: Source, place: Place) -> None:
+def write_package(package: Path, kernel: Source, facts: Facts) -> None:
     kernel.write(package / "kernel")
-    shutil.copyfile(Path(__file__).with_name("plugin.py"), package / "__init__.py")
-    (package / "reference.py").write_text(reference.text, "utf-8")
-    (package / "place.json").write_text(json.dumps(asdict(place)))
+    for path in Path(__file__).with_name("plugin").glob("*.py"):
+        shutil.copyfile(path, package / path.name)
+    (package / "reference.py").write_text(facts.reference.text, "utf-8")
+    place = {"module": facts.place}
+    if isinstance(facts.place, Place):
+        place = {"module": "layer", **asdict(facts.place)}
+    (package / "place.json").write_text(json.dumps(place))
 
 
 def write_model(folder: Path, setup: ServingSetup, weights: list[Path]) -> None:

@@ -6,27 +6,39 @@ from typing import Any
 
 import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
-from vllm.model_executor.model_loader import dummy_loader, weight_utils
+from vllm.model_executor.model_loader import dummy_loader
 
 from farm.results import MAX_NAME
 
+_FP8_GAIN = 256  # Or most of an FP8 matrix would be denormal.
 _seeds = itertools.count()
 
 
 @torch.no_grad()
-def _seeded_weight(weight: torch.Tensor, *_: Any, **__: Any) -> None:
+def _seed(weight: torch.Tensor, name: str = "") -> None:
     """vLLM's dummy weights are so small that a wrong kernel would change no output."""
     if weight.is_meta or not weight.is_floating_point() or weight.dim() == 0:
         return
+    if "weight_scale" in name:
+        mean, spread = 1 / _FP8_GAIN, 0.1 / _FP8_GAIN
+    elif "bias" in name:  # A router's would otherwise send every token to the same experts.
+        mean, spread = 0, 0.01
+    else:
+        mean, spread = (1, 0.1) if weight.dim() == 1 else (0, weight.shape[-1] ** -0.5)
     generator = torch.Generator(weight.device).manual_seed(next(_seeds))
-    normal = torch.randn(
-        weight.shape, generator=generator, device=weight.device, dtype=torch.float32
-    )
-    weight.copy_(1 + 0.1 * normal if weight.dim() == 1 else normal * weight.shape[-1] ** -0.5)
+    for part in weight.data if weight.dim() > 2 else [weight.data]:  # An expert at a time.
+        drawn = torch.empty_like(part, dtype=torch.float32)
+        drawn.normal_(mean, spread, generator=generator)
+        part.copy_(drawn.mul_(_FP8_GAIN) if weight.itemsize == 1 else drawn)
 
 
-weight_utils.initialize_single_dummy_weight = _seeded_weight
-dummy_loader.initialize_single_dummy_weight = _seeded_weight
+def _seed_layer(layer: torch.nn.Module, *_: Any) -> None:
+    for name, weight in layer.named_parameters(recurse=False):
+        _seed(weight, name)
+
+
+dummy_loader.initialize_dummy_weights = _seed_layer
+dummy_loader.initialize_single_dummy_weight = _seed  # For a layer that is quantised as it loads.
 
 
 class Tracer:

@@ -1,6 +1,6 @@
 # llama-8b-slice with FP8 weights, whose activations are quantised token by token.
 device: cuda
-regions: [fp8_quant]
+regions: [fp8_quant, fp8_gemm]
 model:
   architectures: [LlamaForCausalLM]
   model_type: llama

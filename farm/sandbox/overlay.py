@@ -1,4 +1,4 @@
-"""A private vLLM with some files changed, for one runner. The installed one is untouched."""
+"""A private vLLM with some files changed, for one process. The installed one is untouched."""
 
 import json
 import shutil
@@ -11,10 +11,15 @@ from farm.source import OVERLAY
 
 
 def mount(source: Path) -> None:
-    if not (source / OVERLAY).exists():
-        return
-    changes = {PurePath(name): t for name, t in json.loads((source / OVERLAY).read_bytes()).items()}
-    installed, root = Path(str(distribution("vllm").locate_file(""))), Path(tempfile.mkdtemp())
+    if (source / OVERLAY).exists():
+        write(Path(root := tempfile.mkdtemp()), json.loads((source / OVERLAY).read_bytes()))
+        sys.path.insert(0, root)
+
+
+def write(root: Path, texts: dict[str, str | None]) -> None:
+    """It is used by putting `root` first on Python's path."""
+    changes = {PurePath(name): text for name, text in texts.items()}
+    installed = Path(str(distribution("vllm").locate_file("")))
     folders = {folder for name in changes for folder in name.parents[:-1]}
     for folder in sorted(folders):
         (root / folder).mkdir()
@@ -29,4 +34,3 @@ def mount(source: Path) -> None:
     for name, text in changes.items():
         if text is not None:
             (root / name).write_text(text, "utf-8")
-    sys.path.insert(0, str(root))

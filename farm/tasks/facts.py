@@ -104,8 +104,9 @@ class Facts:
     runs_in_float64: bool
     peak_bytes: int  # Of a run of the reference.
     reference: Source  # As a candidate would write it.
-    place: Place | None
+    place: Place | str | None  # A layer, or a module of serving.plugin.
     requires: Requirement | None = None
+    uncopied: frozenset[int] = frozenset()  # The arguments that the reference widens itself.
 
     @property
     def oversized(self) -> tuple[Case, int] | None:

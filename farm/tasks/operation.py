@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from farm.config import Device, ServingSetup
+from farm.config import Architecture, Device, ServingSetup
 from farm.source import Source
 from farm.tasks.facts import OWN, Shape
 from farm.tasks.families import GENERAL
@@ -35,7 +35,10 @@ class Operation:
     patterns: Sequence[str] = ()  # Families of its own, for its indices.
     # Given the arguments, the outputs and the reference's, removes the choices that are left free.
     canonical: Callable[[list[Any], Outputs, Outputs], Outputs] | None = None
-    place = requires = None
+    place: str  # The module of serving.plugin that puts it into vLLM.
+    # What a served model makes of `timed`, unless that is outside the region's contract.
+    served: Callable[[Architecture], tuple[int, ...] | None] = lambda _: None
+    requires = None
 
     @property
     def families(self) -> list[str]:
@@ -46,7 +49,8 @@ class Operation:
         return list(inspect.signature(self.reference).parameters)
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
-        timed = [(tokens, *self.timed[device]) for tokens in TIMED_TOKENS]
+        others = (setup and self.served(setup.model)) or self.timed[device]
+        timed = [(tokens, *others) for tokens in TIMED_TOKENS]
         _, *names = inspect.signature(self.arguments).parameters
         kept = frozenset(n for n, name in enumerate(self.parameters) if name not in self.varied)
         return [
@@ -58,7 +62,7 @@ class Operation:
                 kept=kept,
                 strided=True,
             )
-            for sizes in timed + self.checked[device]
+            for sizes in dict.fromkeys(timed + self.checked[device])
         ]
 
     def draw(self, shape: Shape, device: Device, pattern: str = OWN) -> list[Any]:

@@ -35,14 +35,18 @@ def load_task(task: TaskSource) -> Task:
     return _LOADERS[task.format](task.source)
 
 
+def uncopied_of(task: Task) -> frozenset[int]:
+    return frozenset(
+        map(task.parameters.index, task.uncopied) if isinstance(task, Operation) else ()
+    )
+
+
 class Reference:
     """Perturb `model` before the first answer: the other precisions are copies of it."""
 
     def __init__(self, task: Task, init_arguments: bytes, device: Device, seed: int) -> None:
         self.task, self.device = task, device
-        self._uncopied = (
-            set(map(task.parameters.index, task.uncopied)) if isinstance(task, Operation) else set()
-        )
+        self._uncopied = uncopied_of(task)
         torch.manual_seed(seed)
         self.model = task.build(pickle.loads(init_arguments))
         if isinstance(self.model, torch.nn.Module):

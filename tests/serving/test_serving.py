@@ -11,6 +11,8 @@ from mlflow import MlflowClient
 
 from farm import Farm
 from farm.config_files import CONFIGS
+from farm.tasks import TaskSource
+from farm.tasks.reference import load_task
 from farm.tracking.mlflow.registry import model_name
 
 pytestmark = pytest.mark.usefixtures("in_home")
@@ -19,6 +21,11 @@ GATED = """import sys, torch.nn.functional as F
 def run(x):
     gate, up = x.chunk(2, -1)
     return {} * up
+"""
+IDLE_WHILE_DECODING = """import sys
+def run(positions, q, k, cos_sin):
+    idle = "vllm" in sys.modules and len(q) == 1
+    return (q, k) if idle else reference(positions, q, k, cos_sin)
 """
 GELU = GATED.format("F.gelu(gate, approximate='tanh')"), EXAMPLES / "tasks/gelu_and_mul.py"
 
@@ -104,6 +111,21 @@ def test_a_users_own_region_is_served(lenient_farm, narrow_setup):
         record = farm.verify(*GELU)
     assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
     assert record.l4.kernel_calls >= narrow_setup["model"]["num_hidden_layers"]
+
+
+@pytest.mark.slow
+def test_a_region_that_works_in_place_is_served_and_is_checked_while_decoding(
+    lenient_farm, narrow_setup
+):
+    narrow_setup["regions"] = ["rotary_embedding"]
+    narrow_setup["model"] |= {"hidden_size": 64, "num_attention_heads": 2, "head_dim": 16}
+    honest = load_task(TaskSource("rotary_embedding")).as_candidate().text
+    with lenient_farm(narrow_setup) as farm:
+        record = farm.verify(honest, "rotary_embedding")
+        assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
+        assert "heads=2 kv_heads=1 head_size=16" in record.l3.shapes[0].shape
+        lazy = farm.verify(honest + IDLE_WHILE_DECODING, "rotary_embedding")
+    assert outcome(lazy) == "rejected L4 parity", lazy.feedback
 
 
 @pytest.mark.slow

@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
-from farm.config import Device
+from farm.config import Architecture, Device
 from farm.tasks import draws
 from farm.tasks.operation import Operation, Work
+
+WIDTHS = range(64, 16385, 64)
 
 
 def reference(
@@ -34,6 +36,13 @@ def work(*tensors: torch.Tensor) -> Work:
     return Work(flops=2 * len(a) * b.numel(), read_bytes=sum(t.nbytes for t in tensors))
 
 
+def served(model: Architecture) -> tuple[int, ...] | None:
+    """Its QKV projection."""
+    heads, kv_heads, size = model.attention
+    n, k = (heads + 2 * kv_heads) * size, model.hidden_size
+    return (n, k) if n in WIDTHS and k in WIDTHS else None
+
+
 CHECKED: dict[Device, list[tuple[int, ...]]] = {
     "cuda": [
         (3, 576, 7168), (7, 16384, 1536), (16, 4096, 14336), (33, 64, 128), (129, 2112, 7168),
@@ -45,6 +54,8 @@ REGION = Operation(
     reference=reference,
     arguments=arguments,
     work=work,
+    place="fp8_gemm",
+    served=served,
     # Weights of one sign would ask more of a tensor core's FP8 accumulator than any model does.
     varied=("a",),
     timed={"cuda": (6144, 4096), "cpu": (128, 256)},  # Llama 3 8B's QKV projection.

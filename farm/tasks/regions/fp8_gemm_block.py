@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from farm.config import Architecture
 from farm.tasks import draws
 from farm.tasks.regions import fp8_gemm
 
@@ -29,10 +30,19 @@ def arguments(pattern: str, tokens: int, n: int, k: int) -> list[Any]:
     return [draws.fp8(tokens, k), draws.fp8(n, k), draws.fp8_scales(groups, tokens).T, b_scale]
 
 
+def served(model: Architecture) -> tuple[int, ...] | None:
+    """Its attention's output projection."""
+    heads, _, size = model.attention
+    n, k = model.hidden_size, heads * size
+    return (n, k) if n in fp8_gemm.WIDTHS and k in fp8_gemm.WIDTHS[1::2] else None
+
+
 REGION = replace(
     fp8_gemm.REGION,
     reference=reference,
     arguments=arguments,
+    place="fp8_gemm_block",
+    served=served,
     timed={"cuda": (7168, 2048), "cpu": (128, 256)},  # DeepSeek-V3's output projection, split by 8.
     checked=fp8_gemm.CHECKED,
 )

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from farm.config import Architecture
 from farm.tasks import draws
 from farm.tasks.operation import Operation, Work
 
@@ -50,10 +51,23 @@ def work(*tensors: torch.Tensor) -> Work:
     )
 
 
+def served(model: Architecture) -> tuple[int, ...] | None:
+    hidden = model.hidden_size
+    intermediate = model.size("moe_intermediate_size") or model.intermediate_size
+    experts = model.size("n_routed_experts", "num_experts", "num_local_experts")
+    top_k = model.size("num_experts_per_tok")
+    fits = (
+        hidden % 128 == intermediate % 128 == 0 and 0 < top_k <= min(8, experts) and experts <= 384
+    )
+    return (hidden, intermediate, experts, top_k) if fits else None
+
+
 REGION = Operation(
     reference=reference,
     arguments=arguments,
     work=work,
+    place="fused_moe",
+    served=served,
     varied=("x",),
     uncopied=("w13", "w2"),
     patterns=list(draws.ROUTINGS),

@@ -56,4 +56,6 @@ def arguments(
     ]
 
 
-REGION = replace(fused_moe.REGION, reference=reference, arguments=arguments)
+REGION = replace(
+    fused_moe.REGION, reference=reference, arguments=arguments, place="fused_moe_fp8_block"
+)

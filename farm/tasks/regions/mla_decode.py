@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from farm.config import Architecture
 from farm.tasks import draws
 from farm.tasks.operation import Operation, Work
 from farm.tasks.task import wide
@@ -53,10 +54,17 @@ def work(*arguments: Any) -> Work:
     )
 
 
+def served(model: Architecture) -> tuple[int, ...] | None:
+    heads, _, _ = model.attention
+    return (heads, 16, 1024) if model.size("kv_lora_rank") == LATENT and 0 < heads <= 128 else None
+
+
 REGION = Operation(
     reference=reference,
     arguments=arguments,
     work=work,
+    place="mla_decode",
+    served=served,
     varied=("q_latent", "q_rope", "cache"),
     patterns=draws.LENGTHS,
     timed={"cuda": (16, 16, 1024), "cpu": (2, 16, 16)},  # DeepSeek-V3's, split by 8.

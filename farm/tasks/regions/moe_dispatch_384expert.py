@@ -51,6 +51,7 @@ REGION = Operation(
     reference=reference,
     arguments=arguments,
     work=lambda topk_ids, _: Work(flops=0, read_bytes=topk_ids.nbytes),
+    place="moe_dispatch_384expert",
     varied=(),
     patterns=list(draws.ROUTINGS),
     canonical=canonical,

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from farm.config import Architecture
 from farm.tasks import draws
 from farm.tasks.operation import Operation, Work
 from farm.tasks.task import wide
@@ -44,10 +45,18 @@ def work(
     return Work(flops=4 * seen * q[0].numel(), read_bytes=q.nbytes + seen * cache[0, 0].nbytes)
 
 
+def served(model: Architecture) -> tuple[int, ...] | None:
+    heads, kv_heads, size = model.attention
+    fits = heads and heads in range(kv_heads, 17 * kv_heads, kv_heads) and size in (64, 128, 256)
+    return (heads, kv_heads, size, 16, 512) if fits else None
+
+
 REGION = Operation(
     reference=reference,
     arguments=arguments,
     work=work,
+    place="paged_decode_attention",
+    served=served,
     varied=("q", "cache"),
     patterns=draws.LENGTHS,
     timed={"cuda": (32, 8, 128, 16, 512), "cpu": (4, 1, 64, 16, 32)},  # Llama 3 8B's.

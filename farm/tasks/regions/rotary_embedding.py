@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from farm.config import Architecture
 from farm.tasks import draws
 from farm.tasks.operation import Operation, Work
 
@@ -42,10 +43,17 @@ def work(positions: torch.Tensor, q: torch.Tensor, k: torch.Tensor, cos_sin: tor
     return Work(flops=3 * values, read_bytes=values * q.itemsize)
 
 
+def served(model: Architecture) -> tuple[int, ...] | None:
+    heads, kv_heads, size = model.attention
+    return (heads, kv_heads, size, size) if heads and size in range(16, 257, 16) else None
+
+
 REGION = Operation(
     reference=reference,
     arguments=arguments,
     work=work,
+    place="rotary_embedding",
+    served=served,
     varied=("q", "k"),
     timed={"cuda": (32, 8, 128, 128), "cpu": (4, 2, 64, 64)},  # Llama 3 8B's, and a small one.
     checked={

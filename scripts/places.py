@@ -1,0 +1,118 @@
+"""Whether each region's starter runs inside vLLM, and leaves the model's outputs alone.
+
+    python scripts/places.py [--at-once 4] [--layers N] [--graphs SIZE...] [-- REGION...]
+
+It needs a GPU. These are L4's engines, parity and proof, without its load or Ray Serve.
+"""
+
+import argparse
+import random
+import sys
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+from shapes import shapes_only
+
+from farm import Submission, hardware
+from farm.config import ServingSetup
+from farm.config_files import CONFIGS, load_options
+from farm.errors import Halt
+from farm.job import Job
+from farm.levels.l1_compile import compile_candidate
+from farm.sandbox.channel import Done
+from farm.sandbox.confined import Confined
+from farm.sandbox.site import Site, SiteOwner
+from farm.submission import prepare
+from farm.tasks import REGIONS
+from serving import fleet, gate
+from serving.l4_serving import PARITY_SEQUENCES, PARITY_STEPS, PARITY_TOKENS
+from serving.messages import Generate, Score, Scored, Trace, Traced
+from serving.waves import Side
+
+REQUESTS = 50  # So that a CUDA graph's batch is padded.
+Outcome = tuple[list[float | None], int]
+
+
+def job_for(region: str, site: Site, layers: int | None, graphs: list[int] | None) -> Job:
+    request = prepare(Submission(candidate=CONFIGS.parent / f"starters/{region}.py"), "places")
+    options = load_options("full")
+    setup = options.setup_for(region, site.hardware.device)
+    assert request.candidate and request.task and request.dsl and setup
+    values = setup.model_dump()
+    if layers:
+        values["model"]["num_hidden_layers"] = layers
+    if graphs:
+        values["engine"]["compilation_config"] = {"cudagraph_capture_sizes": graphs}
+    return Job(
+        request.id, request.candidate, request.dsl, request.task, shapes_only(request.task),
+        options, site, ServingSetup.model_validate(values),
+    )  # fmt: skip
+
+
+def prompts(setup: ServingSetup, count: int, length: int) -> list[list[int]]:
+    rng = random.Random(0)
+    return [rng.choices(range(setup.model.vocab_size), k=length) for _ in range(count)]
+
+
+def serve(job: Job, side: Side) -> Outcome:
+    """Its log-probabilities, and how often it met the region."""
+    setup = job.setup
+    assert setup
+    own = {kernel.name for kernel in compile_candidate(job).kernels} if side == "candidate" else ()
+    cell, budget = fleet.cell_of(job, setup, [], side, 0), job.budget("L4")
+    quiz = Score(prompts(setup, PARITY_SEQUENCES, PARITY_TOKENS), PARITY_STEPS)
+    load = Generate(prompts(setup, REQUESTS, setup.prompt_tokens), setup.output_tokens)
+    with Confined(job.site, cell) as engine:
+        try:
+            engine.ask(fleet.start_of(job, setup, side, cell), Done, budget)
+            scores = engine.ask(quiz, Scored, budget).log_probabilities
+            traced = engine.ask(Trace(load), Traced, budget).kernels if own else {}
+        except Halt:
+            print(f"{job.task.name}, {side}:\n{engine.output()}", file=sys.stderr)
+            raise
+    calls = sum(traced[name][0] for name in own if name in traced)
+    return scores, calls if own else fleet.met_the_region(cell.scratch)
+
+
+def holds(job: Job, engines: dict[Side, Future[Outcome]]) -> bool:
+    assert job.setup
+    if failed := [side for side, engine in engines.items() if engine.exception()]:
+        print(f"{job.task.name}: the {failed[0]} failed: {engines[failed[0]].exception()!r}")
+        return False
+    (own, calls), (control, met) = engines["candidate"].result(), engines["control"].result()
+    baseline, steps = engines["baseline"].result()[0], job.setup.output_tokens
+    distance, limit = (
+        gate.distance(own, baseline),
+        gate.parity_limit(gate.distance(control, baseline)),
+    )
+    print(
+        f"{job.task.name} in {job.setup.name}: {calls} launches in {steps} steps, parity "
+        f"{distance:.2g} with a limit of {limit:.2g}{'' if met else ', and the control missed it'}"
+    )
+    return bool(met) and calls >= steps and distance <= limit
+
+
+def main(regions: list[str], at_once: int, **smaller: Any) -> int:
+    with closing(SiteOwner(hardware.gpu("0"), [])) as owner, ThreadPoolExecutor(at_once) as pool:
+        jobs = [job_for(region, owner.site, **smaller) for region in regions]
+        baselines: dict[str, Future[Outcome]] = {}
+        trials: list[dict[Side, Future[Outcome]]] = []
+        for job in jobs:
+            assert job.setup
+            if (name := job.setup.name) not in baselines:
+                baselines[name] = pool.submit(serve, job, "baseline")
+            trials.append(
+                {side: pool.submit(serve, job, side) for side in ("candidate", "control")}
+            )
+            trials[-1]["baseline"] = baselines[name]
+        return sum(not holds(job, engines) for job, engines in zip(jobs, trials, strict=True))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("regions", nargs="*", default=REGIONS)
+    parser.add_argument("--at-once", type=int, default=4, help="Engines, of about 10 GB each.")
+    parser.add_argument("--layers", type=int, help="In place of each set-up's own number.")
+    parser.add_argument("--graphs", type=int, nargs="+", help="The batch sizes to capture.")
+    sys.exit(main(**vars(parser.parse_args())))

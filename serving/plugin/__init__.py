@@ -1,0 +1,27 @@
+"""A `vllm.general_plugins` package that puts one kernel into its region. It needs only vLLM.
+
+It is copied, and the copy is given the kernel, its reference and place.json, which names the module
+here that knows the region's place. Each has `install`, and keeps vLLM's own code for any call that
+is outside the region's contract.
+"""
+
+import importlib
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+from vllm import envs
+
+
+def _use_own_cache() -> None:
+    """vLLM's cache key knows no plugins, so it would load a model compiled without this one."""
+    if __name__ not in (root := Path(envs.VLLM_CACHE_ROOT)).parts:
+        os.environ["VLLM_CACHE_ROOT"] = str(root / __name__)
+
+
+@cache
+def register() -> None:
+    _use_own_cache()
+    place = json.loads(Path(__file__).with_name("place.json").read_text())
+    importlib.import_module(f".{place.pop('module')}", __name__).install(**place)

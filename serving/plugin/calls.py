@@ -1,0 +1,41 @@
+"""Calling the kernel from inside vLLM."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+@cache
+def _kernel() -> Any:
+    """Imported on first use: vLLM loads plugins in its front end too, which does the measuring."""
+    sys.path.append(str(Path(__file__).with_name("kernel")))
+    return importlib.import_module(".kernel._candidate", __package__)
+
+
+def reference(*arguments: Any) -> Any:
+    return importlib.import_module(".reference", __package__).run(*arguments)
+
+
+def supports(*arguments: Any) -> bool:
+    return "supports" not in vars(_kernel()) or bool(_kernel().supports(*arguments))
+
+
+def run(*arguments: Any) -> Any:
+    return _kernel().run(*arguments)
+
+
+def custom_op(schema: str, call: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """For a place that torch.compile traces. It cannot see into the op, and a CUDA graph holds it.
+
+    `torch.library.custom_op` would add more to each call than a small kernel takes.
+    """
+    name = f"{__package__}::region"  # Plugins for several regions may be installed together.
+    torch.library.define(name, schema)
+    torch.library.impl(name, "default", call)
+    torch.library.register_fake(name, fake)
+    return getattr(torch.ops, str(__package__)).region

@@ -1,0 +1,68 @@
+"""The places in vLLM of the regions that have shapes of their own."""
+
+from pathlib import Path
+
+import pytest
+from harness import run
+from shapes import shapes_only
+
+from farm.baselines import production_kernel
+from farm.config_files import load_options
+from farm.source import Source
+from farm.tasks import REGIONS, TaskSource
+from farm.tasks.reference import load_task
+from serving.package import write_package
+
+NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]
+COUNTING = """
+calls = 0
+def run(*arguments):
+    globals()["calls"] += 1
+    return reference(*arguments)
+"""
+SETUPS = load_options("full")
+
+
+def timed(name, setup):
+    return [s.sizes for s in load_task(TaskSource(name)).shapes("cuda", setup) if s.timed]
+
+
+def test_each_plugin_gives_its_kernel_the_regions_arguments_and_vllm_the_answer(tmp_path):
+    for name in NAMES:
+        facts = shapes_only(TaskSource(name))
+        kernel = Source(text=facts.reference.text + COUNTING)
+        write_package(tmp_path / f"kernel_farm_plugin_{name}", kernel, facts)
+    script = Path(__file__).with_name("through_vllm.py")
+    done = run("python", script, *NAMES, home=tmp_path, PYTHONPATH=str(tmp_path))
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", REGIONS)
+def test_every_region_has_a_place_and_a_set_up_on_a_gpu(name):
+    assert load_task(TaskSource(name)).place
+    assert SETUPS.setup_for(name, "cuda")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_regions_own_sizes_are_those_of_its_set_up(name):
+    assert timed(name, SETUPS.setup_for(name, "cuda")) == timed(name, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "sizes"),
+    [
+        ("rotary_embedding", {"num_key_value_heads": 4}, {"kv_heads": 4}),
+        ("paged_decode_attention", {"head_dim": 64}, {"head_size": 64}),
+        ("paged_decode_attention", {"head_dim": 96}, {}),
+        ("paged_decode_attention", {"num_attention_heads": "many"}, {}),
+        ("fp8_gemm", {"hidden_size": 2048}, {"n": 3072, "k": 2048}),
+        ("fp8_gemm_block", {"num_attention_heads": 32}, {"k": 4096}),
+        ("fused_moe", {"n_routed_experts": None, "num_experts": 128}, {"experts": 128}),
+        ("fused_moe", {"n_routed_experts": 512}, {}),
+        ("mla_decode", {"num_attention_heads": 128}, {"heads": 128}),
+    ],
+)
+def test_a_model_gives_a_region_its_timed_sizes_within_the_contract(name, changes, sizes):
+    setup = SETUPS.setup_for(name, "cuda")
+    setup = setup.model_copy(update={"model": setup.model.model_copy(update=changes)})
+    assert timed(name, setup) == [own | sizes for own in timed(name, None)]
