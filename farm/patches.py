@@ -1,4 +1,4 @@
-"""A patch to vLLM as a candidate: its region's baseline, on a vLLM with those files changed."""
+"""A change to vLLM as a candidate: its region's baseline, on a patched vLLM or on a wheel."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from farm.errors import incomplete, invalid_task, rejection, shorten
 from farm.reading import MAX_BYTES, Unreadable, read_text
 from farm.source import FOLDER, Source, parse
 from farm.tasks import REGIONS, TaskSource
+from farm.wheels import Wheel
 
 SUFFIXES = (".patch", ".diff")
 _COMPILED = re.compile(r"csrc/|cmake/|CMakeLists\.txt")
@@ -24,16 +25,27 @@ def is_patch(text: str, path: Path) -> bool:
     return path.suffix in SUFFIXES or bool(re.search("(?m)^diff --git ", text) and not parse(text))
 
 
-def as_candidate(text: str, path: Path, task: TaskSource | None) -> Source:
+def _baseline(task: TaskSource | None) -> str:
     if not (baseline := task and production_kernel(task)):
         names = ", ".join(name for name in REGIONS if production_kernel(TaskSource(name)))
         raise invalid_task(f"pass --task, with one whose baseline is vLLM's own code: {names}")
-    patch = text.removesuffix("\n") + "\n"
+    return baseline.text
+
+
+def wheel_as_candidate(path: Path, task: TaskSource | None) -> Source:
+    baseline, wheel = _baseline(task), Wheel.at(path)
+    return Source(
+        text=baseline, files={f"{FOLDER}/wheel.json": wheel.model_dump_json()}, wheel=wheel
+    )
+
+
+def as_candidate(text: str, path: Path, task: TaskSource | None) -> Source:
+    baseline, patch = _baseline(task), text.removesuffix("\n") + "\n"
     with tempfile.TemporaryDirectory() as folder:
         overlay = _applied(patch, Path(folder))
     if sum(len(changed or "") for changed in overlay.values()) + len(patch) > MAX_BYTES:
         raise Unreadable(f"{path} and the files that it changes are over the limit of 1 MiB")
-    return Source(text=baseline.text, files={f"{FOLDER}/change.patch": patch}, overlay=overlay)
+    return Source(text=baseline, files={f"{FOLDER}/change.patch": patch}, overlay=overlay)
 
 
 def _applied(patch: str, folder: Path) -> dict[str, str | None]:
@@ -59,7 +71,7 @@ def _applied(patch: str, folder: Path) -> dict[str, str | None]:
 
     changed = [line.split("\t", 2)[-1] for line in git_apply("--numstat", "-z").split("\0")[:-1]]
     if compiled := next(filter(_COMPILED.match, changed), None):
-        raise incomplete(f"the patch changes {compiled}, and the farm does not compile vLLM")
+        raise incomplete(f"the patch changes {compiled}, so build vLLM with it, and give the wheel")
     names = [name for name in [*changed, *_MOVED.findall(patch)] if name.startswith("vllm/")]
     if not names or any(".." in Path(name).parts for name in names):
         words = "the patch must change files under vllm/, named from the root of its repository"

@@ -17,10 +17,11 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from farm.reading import MAX_BYTES, Unreadable, decode, read_text
+from farm.wheels import Wheel
 
 MAIN = "_candidate.py"
 FOLDER = "_solution"  # Of the author's files, where the main file is the farm's.
-OVERLAY = "_vllm.json"
+OVERLAY, UNPACKED = "_vllm.json", "_vllm"  # A patch's files, and a wheel's.
 # Deep nesting exhausts the parser in the last two ways.
 PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
 _PARSER = threading.Lock()
@@ -33,6 +34,11 @@ class Source(BaseModel):
     helpers: dict[str, str] = {}  # By module name.
     files: dict[str, str] = {}  # In any language, by relative path.
     overlay: dict[str, str | None] = {}  # vLLM's files as a patch among `files` leaves them.
+    wheel: Wheel | None = None  # The whole of another vLLM. One of `files` names it too.
+
+    @property
+    def changes_vllm(self) -> bool:
+        return bool(self.overlay or self.wheel)
 
     @property
     def by_path(self) -> dict[str, str]:
@@ -79,6 +85,8 @@ class Source(BaseModel):
             (folder / path).write_text(text, "utf-8")
         if self.overlay:
             (folder / OVERLAY).write_text(json.dumps(self.overlay))
+        if self.wheel:
+            self.wheel.unpack(folder / UNPACKED)
 
 
 def in_file(path: str, words: str) -> str:

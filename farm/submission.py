@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
 from pydantic_core import from_json, to_json
 
-from farm import patches
+from farm import patches, wheels
 from farm.definitions.files import definition_file, is_json, read_json, read_problem
 from farm.definitions.schema import Problem
 from farm.definitions.solution import Solution
@@ -21,7 +21,7 @@ from farm.source import Source
 from farm.tasks import REGIONS, TaskSource
 
 MAX_METADATA_BYTES = 2**16
-SUFFIXES = (".py", ".cu", *patches.SUFFIXES)
+SUFFIXES = (".py", ".cu", *patches.SUFFIXES, wheels.SUFFIX)
 _TARGET_REGION = re.compile(
     r"""^(?:// *)?TARGET_REGION *(?:: *str *)?= *["'](.*?)["']""", re.MULTILINE
 )
@@ -59,6 +59,8 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
             request.task = read_task(submission.task)
         if not path:
             _read_candidate(request, Source.from_text(str(submission.candidate)), None)
+        elif path.suffix == wheels.SUFFIX:
+            request.candidate = patches.wheel_as_candidate(path, request.task)
         elif patches.is_patch(text := read_text(path), path):
             request.candidate = patches.as_candidate(text, path, request.task)
         else:

@@ -71,6 +71,7 @@ def serve(job: Job, side: Side) -> Outcome:
         except Halt:
             print(f"{job.task.name}, {side}:\n{engine.output()}", file=sys.stderr)
             raise
+    print(f"{job.task.name}, {side}: {budget.spent:.0f} s", file=sys.stderr)
     calls = sum(traced[name][0] for name in own if name in traced)
     return scores, calls if own else fleet.met_the_region(cell.scratch)
 
@@ -100,6 +101,7 @@ def main(regions: list[str], at_once: int, **smaller: Any) -> int:
         trials: list[dict[Side, Future[Outcome]]] = []
         for job in jobs:
             assert job.setup
+            job.workspace("baseline")  # Here, as the control's thread shares it.
             if (name := job.setup.name) not in baselines:
                 baselines[name] = pool.submit(serve, job, "baseline")
             trials.append(

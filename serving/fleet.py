@@ -18,7 +18,7 @@ from farm.levels.runners import cell_for
 from farm.sandbox import overlay
 from farm.sandbox.cell import Cell
 from farm.sandbox.channel import Done, R
-from farm.source import Source
+from farm.source import UNPACKED, Source
 from serving import APPLICATION_PREFIX
 from serving.deployment import engine_application
 from serving.messages import StartEngine
@@ -141,10 +141,12 @@ def cell_of(job: Job, setup: ServingSetup, weights: list[Path], side: Side, numb
     if side == "control":
         exact = _IN_FLOAT64.format(called=_CALLED, uncopied=sorted(job.facts.uncopied))
         write_plugin(files, Source(text=job.facts.reference.text + exact), job.facts)
-    elif job.source(role).overlay:
-        overlay.write(files, job.source(role).overlay)
+    elif (source := job.source(role)).wheel:
+        (files / "vllm").symlink_to(job.workspace(role).source / UNPACKED / "vllm")
+    elif source.overlay:
+        overlay.write(files, source.overlay)
     elif side != "baseline":
-        write_plugin(files, job.source(role), job.facts)
+        write_plugin(files, source, job.facts)
     cell = cell_for(job, role, gpu=True, command=[sys.executable, "-P", "-m", "serving.engine"])
     # Each engine compiles for itself, as that is part of how engines differ, but C++ is built once.
     environment = _ENVIRONMENT | (_CPU_ENVIRONMENT if setup.device == "cpu" else {})
@@ -153,7 +155,7 @@ def cell_of(job: Job, setup: ServingSetup, weights: list[Path], side: Side, numb
     return replace(
         cell,
         scratch=scratch,
-        readable=[files, *(path.resolve() for path in weights)],
+        readable=[files, *cell.readable, *(path.resolve() for path in weights)],
         writable=[cell.scratch],
         environment=environment,
         limits=cell.limits.model_copy(

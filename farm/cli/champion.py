@@ -101,8 +101,8 @@ def _export(archive: "Archive", record_id: str, folder: Path, address: str | Non
     kernel, task = archive.source(record.source_sha256), archive.source(record.task_sha256)
     if not kernel or (record.task_sha256 and not task):
         raise FarmError(f"the source of {record_id} is missing from FARM_HOME")
-    if kernel.overlay:
-        raise FarmError("this champion is a patch to vLLM: `farm show --source` prints it")
+    if kernel.changes_vllm:
+        raise FarmError("this champion is a change to vLLM itself: see `farm show --source`")
     with Farm(address=address) as farm:
         [facts] = farm._check_tasks([TaskSource(record.target_region, task)])
     if isinstance(facts, Failure):

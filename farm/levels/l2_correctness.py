@@ -31,8 +31,8 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
     with reporting_to(result, job, budget):
         if job.dsl in WITHOUT_INTERPRETER and job.device == "cpu":
             raise incomplete(f"it builds for {job.arch}, and only a GPU can run {job.dsl}")
-        if job.candidate.overlay and job.device == "cpu":
-            raise incomplete("the patch applies and imports, and only a GPU can run vLLM's kernels")
+        if job.candidate.changes_vllm and job.device == "cpu":
+            raise incomplete("its vLLM imports, and only a GPU can run vLLM's kernels")
         try:
             sitting.seat("candidate", budget)
             run.try_inputs()
@@ -76,7 +76,7 @@ class _Run:
                 break
             with self.job.site.device(alone=self._needs_device_alone(trial)):
                 reply = self._try(trial, wanted)
-                if not (self.job.options.allow_library or self.job.candidate.overlay):
+                if not (self.job.options.allow_library or self.job.candidate.changes_vllm):
                     self._refuse_library_work(trial, reply, wanted)
         if reason := breach(self.marks, len(self.marks)):
             raise self._wrong(reason)

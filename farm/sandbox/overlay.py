@@ -1,4 +1,4 @@
-"""A private vLLM with some files changed, for one process. The installed one is untouched."""
+"""A private vLLM for one process: a wheel, or the installed one with some files changed."""
 
 import json
 import shutil
@@ -7,13 +7,15 @@ import tempfile
 from importlib.metadata import distribution
 from pathlib import Path, PurePath
 
-from farm.source import OVERLAY
+from farm.source import OVERLAY, UNPACKED
 
 
 def mount(source: Path) -> None:
     if (source / OVERLAY).exists():
         write(Path(root := tempfile.mkdtemp()), json.loads((source / OVERLAY).read_bytes()))
         sys.path.insert(0, root)
+    elif (source / UNPACKED).exists():
+        sys.path.insert(0, str(source / UNPACKED))
 
 
 def write(root: Path, texts: dict[str, str | None]) -> None:

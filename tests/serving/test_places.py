@@ -1,5 +1,8 @@
 """The places in vLLM of the regions that have shapes of their own."""
 
+import sys
+import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,9 +11,13 @@ from shapes import shapes_only
 
 from farm.baselines import production_kernel
 from farm.config_files import load_options
+from farm.job import Job
+from farm.sandbox.confined import Budget, Confined
 from farm.source import Source
 from farm.tasks import REGIONS, TaskSource
 from farm.tasks.reference import load_task
+from farm.wheels import Wheel
+from serving import fleet
 from serving.package import write_package
 
 NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]
@@ -20,6 +27,7 @@ def run(*arguments):
     globals()["calls"] += 1
     return reference(*arguments)
 """
+WHICH = "import importlib.util as u; print('CHANGED' in open(u.find_spec('vllm').origin).read())"
 SETUPS = load_options("full")
 
 
@@ -66,3 +74,21 @@ def test_a_model_gives_a_region_its_timed_sizes_within_the_contract(name, change
     setup = SETUPS.setup_for(name, "cuda")
     setup = setup.model_copy(update={"model": setup.model.model_copy(update=changes)})
     assert timed(name, setup) == [own | sizes for own in timed(name, None)]
+
+
+@pytest.mark.parametrize("kind", ["patch", "wheel"])
+def test_a_change_to_vllm_is_served_by_its_own_vllm_and_the_baseline_is_not(bench, tmp_path, kind):
+    with zipfile.ZipFile(tmp_path / "vllm.whl", "w") as archive:
+        archive.writestr("vllm/__init__.py", "CHANGED = 1")
+    changes = {
+        "patch": {"overlay": {"vllm/__init__.py": "CHANGED = 1"}},
+        "wheel": {"wheel": Wheel.at(tmp_path / "vllm.whl")},
+    }
+    task, setup = TaskSource("fused_moe"), SETUPS.setup_for("rms_norm", "cpu")
+    source = Source(text="", **changes[kind])
+    job = Job(kind, source, "torch", task, shapes_only(task), SETUPS, bench.site)
+    for side, changed in {"candidate": True, "baseline": False}.items():
+        cell = fleet.cell_of(job, setup, [], side, 0)
+        with Confined(bench.site, replace(cell, command=[sys.executable, "-c", WHICH])) as engine:
+            engine.wait(Budget(60))
+            assert engine.output().strip() == str(changed)
