@@ -105,6 +105,14 @@ class ServingSetup(Config):
         served = self.model_dump_json(include={"model", "engine", "prompt_tokens", "output_tokens"})
         return f"{self.name}-{hashlib.sha256(served.encode()).hexdigest()[:8]}"
 
+    @field_validator("engine")
+    @classmethod
+    def _has_one_device(cls, engine: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name, value in engine.items():
+            if name.endswith("_parallel_size") and value != 1:
+                raise ValueError(f"{name} must be 1, as L4 serves on one device")
+        return engine
+
     @field_validator("runs")
     @classmethod
     def _has_primary(cls, runs: dict[int, int]) -> dict[int, int]:

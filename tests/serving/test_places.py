@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import yaml
 from harness import run
 from shapes import shapes_only
 
 from farm.baselines import production_kernel
 from farm.config_files import load_options
+from farm.errors import FarmError
 from farm.job import Job
 from farm.sandbox.confined import Budget, Confined
 from farm.source import Source
@@ -92,3 +94,11 @@ def test_a_change_to_vllm_is_served_by_its_own_vllm_and_the_baseline_is_not(benc
         with Confined(bench.site, replace(cell, command=[sys.executable, "-c", WHICH])) as engine:
             engine.wait(Budget(60))
             assert engine.output().strip() == str(changed)
+
+
+def test_a_set_up_for_several_devices_is_refused(tmp_path):
+    setup = SETUPS.setup_for("fused_moe", "cuda").model_dump()
+    setup["engine"]["tensor_parallel_size"] = 2
+    (tmp_path / "two.yaml").write_text(yaml.dump(setup))
+    with pytest.raises(FarmError, match="tensor_parallel_size must be 1"):
+        load_options("full", tmp_path / "two.yaml")
