@@ -37,7 +37,7 @@ class DefinitionTask:
             for workload in problem.workloads
             for name, tensor in self._definition.inputs.items()
         )
-        self.families = list(families.GENERAL) if varied else [OWN]
+        self.families = list(families.IMPORTED) if varied else [OWN]
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         """The smallest first, which is where the task is checked and L2 begins."""

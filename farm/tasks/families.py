@@ -1,5 +1,6 @@
 """Input families. Each makes another input from one of the task's own, in float32 or wider."""
 
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -41,6 +42,17 @@ def _sunken_row(x: Tensor) -> Tensor:
     return rows.view(x.shape)
 
 
+def _edges(x: Tensor) -> Tensor:
+    """A long reduction that drops its first or last element is otherwise within the tolerance."""
+    y = torch.randn_like(x)
+    for axis, end in itertools.product(range(x.dim()), (0, -1)):
+        for sign in (2 * torch.randperm(2, device="cpu") - 1).tolist():
+            where = [int(torch.randint(size, (), device="cpu")) for size in x.shape]
+            where[axis] = end
+            y[tuple(where)] = sign * (10 + 10 * float(torch.rand((), device="cpu")))
+    return y
+
+
 def _fp8_denormals(x: Tensor) -> Tensor:
     """One large value sets each row's scale, and the rest fall around FP8's smallest codes."""
     y = torch.randn_like(x) * 2 ** torch.empty_like(x).uniform_(-10, -4)
@@ -66,6 +78,8 @@ GENERAL: dict[str, Callable[[Tensor], Tensor]] = {
     "row scales": _row_scales,
     "sunken row": _sunken_row,
 }
+# An imported task may have only long rows, where a region is checked on short ones too.
+IMPORTED = GENERAL | {"edges": _edges}
 FP8: dict[str, Callable[[Tensor], Tensor]] = {
     "fp8 denormals": _fp8_denormals,
     "fp8 maximum": _fp8_maximum,
@@ -85,7 +99,7 @@ def vary(own: Tensor, family: str) -> Tensor:
     if family == OWN or not own.is_floating_point() or not own.numel():
         return own
     wide = _widened(own)
-    varied = (GENERAL | FP8)[family](wide)
+    varied = (IMPORTED | FP8)[family](wide)
     if own.dim() >= 2 and own.shape[-1] == own.shape[-2] >= 4:
         structures = (torch.triu, torch.tril, lambda m: m.triu() + m.triu(1).mT)
         kept = [keep for keep in structures if torch.equal(keep(wide), wide)]

@@ -25,9 +25,9 @@ class KernelBenchTask:
         self._names = execute(source)
         if missing := [name for name in REQUIRED if name not in self._names]:
             raise invalid_task(f"the task does not define {', '.join(missing)}")
-        self.families = list(self._names.get("INPUT_FAMILIES", families.GENERAL))
-        if unknown := set(self.families) - set(families.GENERAL):
-            known = ", ".join(families.GENERAL)
+        self.families = list(self._names.get("INPUT_FAMILIES", families.IMPORTED))
+        if unknown := set(self.families) - set(families.IMPORTED):
+            known = ", ".join(families.IMPORTED)
             raise invalid_task(f"unknown INPUT_FAMILIES {sorted(unknown)}: choose from {known}")
         self.requires = self._names.get("REQUIRES")
         self._draws_on_device = True

@@ -8,7 +8,7 @@ from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, soft
 from farm.sandbox.watch import ProvenanceWatch
 from farm.source import Source
 from farm.tasks import TaskSource
-from farm.tasks.families import GENERAL, vary
+from farm.tasks.families import IMPORTED, vary
 
 
 def task(forward, inputs="torch.randn(8, 256)", init="pass"):
@@ -234,7 +234,7 @@ def test_a_task_loses_only_the_families_that_it_cannot_take(bench, source, lost)
     assert {"own", "times 1e-3"} <= set(families)
 
 
-@pytest.mark.parametrize("family", GENERAL)
+@pytest.mark.parametrize("family", IMPORTED)
 def test_families_keep_a_matrixs_structure_and_leave_integers(family):
     torch.manual_seed(0)
     matrix, labels = torch.randn(16, 16), torch.arange(5)
@@ -263,3 +263,19 @@ def test_a_near_miss_is_followed_to_the_size_of_input_that_shows_the_fault(bench
     assert outcome(record) == "rejected L2 numerical"
     assert record.l2.inputs > 200
     assert "' times " in record.feedback
+
+
+@pytest.mark.parametrize("reduce", [torch.sum, torch.amax, torch.amin, torch.logsumexp])
+@pytest.mark.parametrize("kept", [slice(1, None), slice(None, -1)], ids=["first", "last"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_long_reduction_that_drops_an_end_is_far_out_on_the_edges(reduce, kept, axis):
+    torch.manual_seed(0)
+    x = vary(torch.rand(50_000, 8, 8).transpose(0, axis), "edges").transpose(0, axis)
+    assert (reduce(x, 0) - reduce(x[kept], 0)).abs().max() > 0.1
+
+
+def test_a_wide_softmax_that_leaves_its_last_column_out_of_the_sum_is_rejected(bench):
+    kernel = ROOT / "tests/gauntlet/candidates/046_softmax.py"
+    wrong = kernel.read_text().replace("cols < N,", "cols < N - 1,", 1)
+    record = bench.verify(wrong, ROOT / "tests/gauntlet/tasks/softmax.py")
+    assert outcome(record) == "rejected L2 numerical"

@@ -12,7 +12,7 @@ from farm.levels.deviation import agreement, deviation, rms, tolerance
 from farm.levels.distribution import MAX_KL, code_histograms, kl_divergence, size_histograms
 from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import engine_speedup, paired_speedup
-from farm.tasks.families import GENERAL, vary
+from farm.tasks.families import IMPORTED, vary
 from farm.tasks.regions import fp8_quant, silu_and_mul
 
 FP8 = torch.float8_e4m3fn
@@ -24,7 +24,7 @@ def normal(seed, *shape):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
 
 
-@given(seeds, st.sampled_from(list(GENERAL)))
+@given(seeds, st.sampled_from(list(IMPORTED)))
 def test_rounding_once_where_the_reference_rounds_twice_is_no_deviation(seed, family):
     torch.manual_seed(seed)
     x = vary(torch.randn(8, 1152).bfloat16(), family)
