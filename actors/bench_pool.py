@@ -63,7 +63,7 @@ class BenchPool:
     ) -> Facts | Failure:
         note = self._owner.site.private / f"check-{new_id()}"
         deaths: Counter[str] = Counter()
-        memory = 0.0
+        memory = 1.0  # Enough to keep it apart from one who has the whole device.
         while True:
             # One death may have been somebody else's doing.
             fatal = {family for family, count in deaths.items() if count > 1}
@@ -74,7 +74,7 @@ class BenchPool:
                     self._owner.site.refuse_if_full()
                 return facts
             except Crowded:
-                if memory:
+                if memory == math.inf:
                     return Failure("invalid_task", "the reference does not fit the device's memory")
                 memory = math.inf
             except RayActorError:
@@ -197,6 +197,6 @@ def _serve_alone(job: Job, benchmark: BenchmarkResult) -> ServingResult:
     from serving.l4_serving import serve_candidate
 
     with ExitStack() as held:
-        for site in job.sites:  # A task check needs no lease.
+        for site in job.sites:
             held.enter_context(site.device(alone=True))
         return serve_candidate(job, benchmark)

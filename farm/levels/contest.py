@@ -26,7 +26,7 @@ WARM_UP_CALLS = 3
 QUICK_US = 3000
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
 # A slow kernel's timing ends after so many seconds, once its interval is this narrow.
-ENOUGH_S, TIGHT = 1.0, 1.01
+ENOUGH_S, TIGHT = 0.25, 1.01
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
 
@@ -62,6 +62,9 @@ class Contest:
                         samples[role].readings.append(reading)
             for role in samples.keys() - {"baseline"}:
                 samples[role].shift(self._hidden_time_us(role, case, samples, marks))
+        with self.job.site.device(alone=False):
+            for role in samples.keys() - {"candidate"}:
+                self._timed(role, samples).forget_queued()
         return samples
 
     def undo_interference(self, case: Case, samples: dict[Role, Samples]) -> None:
@@ -109,9 +112,9 @@ class Contest:
         if role == "candidate":
             fraud.refuse_a_slow_clock(suspect.probe_us, baseline.probe_us)
 
-        def check(arguments: list[Any], outputs: list[torch.Tensor]) -> None:
+        def check(inputs: list[list[Any]], outputs: list[list[torch.Tensor]]) -> None:
             if role == "candidate":
-                self._refuse_wrong(case, arguments, outputs, marks, _QUEUED)
+                self._refuse_wrong(case, inputs, outputs, marks, _QUEUED)
 
         hidden = hidden_time_us(case, suspect, baseline, self.sitting.examiner, check)
         if hidden:
@@ -158,20 +161,23 @@ class Contest:
                 return self.rivals[role].calls(case, inputs, Budget(FARM_WORK_S))
         answers = self.sitting.candidate.calls(case, inputs, self.budget)
         seen = self.sitting.kernels_seen[case.shape.label]
-        for arguments, answer in zip(inputs, answers, strict=True):
-            self._refuse_wrong(case, arguments, answer.outputs, marks, "while timed")
+        outputs = [answer.outputs for answer in answers]
+        self._refuse_wrong(case, inputs, outputs, marks, "while timed")
+        for answer in answers:
             fraud.refuse_impossible(self.job, case, answer.reply, seen)
         return answers
 
     def _refuse_wrong(
         self,
         case: Case,
-        arguments: list[Any],
-        outputs: list[torch.Tensor],
+        inputs: list[list[Any]],
+        outputs: list[list[torch.Tensor]],
         marks: list[Mark],
         when: str,
     ) -> None:
-        marks.append(self.sitting.mark(case, OWN, arguments, outputs))
+        marks += self.sitting.examiner.mark_together(case, inputs, outputs) or [
+            self.sitting.mark(case, OWN, *call) for call in zip(inputs, outputs, strict=True)
+        ]
         if reason := breach(marks, max(len(marks), self.job.options.profile.l3_calls)):
             raise rejection("timing_fraud", f"right in L2, but not {when}: {reason}")
 

@@ -11,7 +11,15 @@ import torch
 
 from farm.job import Job
 from farm.levels.conditioning import nudged, without_noise
-from farm.levels.deviation import MAX_FACTOR, MAX_SHARE, Deviation, agreement, deviation, tolerance
+from farm.levels.deviation import (
+    MAX_FACTOR,
+    MAX_SHARE,
+    SHORT_ROW,
+    Deviation,
+    agreement,
+    deviation,
+    tolerance,
+)
 from farm.levels.distribution import code_histograms, size_histograms
 from farm.tasks.facts import OWN, Case
 from farm.tasks.families import times
@@ -64,6 +72,7 @@ class Examiner:
         task = load_task(job.task)
         self.reference = Reference(task, job.facts.init_arguments, job.device, self.model_seed)
         self.histograms: dict[str, torch.Tensor] = {}
+        self._agreed = False  # Whether the last outputs needed no float64.
         self._shortcuts = [self.reference.as_timed]
         if job.device == "cuda":
             self._shortcuts.append(self.reference.without_tf32)
@@ -82,35 +91,37 @@ class Examiner:
         self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool
     ) -> Mark:
         """With `tf32`, the reference's own rounding is taken to be TF32's."""
-        deviations = self._agreement(case, arguments, got) if self.facts.imported else None
+        deviations = self._agreement(case, [arguments], [got]) if self.facts.imported else None
         ref: list[torch.Tensor] = []
         if deviations is None:
             answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
             ref = answer(arguments)
             got = self.reference.canonical(arguments, got, ref)
             deviations = self._deviations(case, family, arguments, got, ref, answer)
-        tolerances = [tolerance(output.dtype, from_fp8=case.from_fp8) for output in got]
-        worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
-        found, allowed = deviations[worst], tolerances[worst]
-        failed = found.value > allowed
-        return Mark(
-            shape=case.shape.label,
-            family=family,
-            deviation=found.value,
-            tolerance=allowed,
-            max_abs_error=max(d.max_abs_error for d in deviations),
-            max_rel_error=max(d.max_rel_error for d in deviations),
-            detail=_detail(worst, found, allowed, got[worst], ref[worst]) if failed else "",
-        )
+        return _mark(case, family, deviations, got, ref)
+
+    def mark_together(
+        self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
+    ) -> list[Mark] | None:
+        """One comparison for many calls on the task's own inputs, or None if any is in doubt.
+
+        Short rows are scaled by their whole tensor, and so cannot be stacked with another's.
+        """
+        rows_are_long = all(spec.shape[-1:] >= (SHORT_ROW,) for spec in case.outputs)
+        stacks = self._agreed and rows_are_long and len(inputs) > 1
+        bounds = self._agreement(case, inputs, outputs) if stacks else None
+        return [_mark(case, OWN, bounds, outputs[0], [])] * len(inputs) if bounds else None
 
     def _agreement(
-        self, case: Case, arguments: list[Any], got: list[torch.Tensor]
+        self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
     ) -> list[Deviation] | None:
         """A large task takes seconds in float64, and most candidates never need it."""
+        got = _stacked(outputs)
         for answer in self._shortcuts:
-            outputs = zip(got, answer(arguments), case.output_rms, strict=True)
-            bounds = [bound for output in outputs if (bound := agreement(*output))]
-            if len(bounds) == len(got):
+            each = zip(got, _stacked(list(map(answer, inputs))), case.output_rms, strict=True)
+            bounds = [bound for output in each if (bound := agreement(*output))]
+            self._agreed = len(bounds) == len(got)
+            if self._agreed:
                 self._shortcuts.sort(key=lambda other: other != answer)
                 return bounds
         return None
@@ -148,6 +159,32 @@ class Examiner:
             replace(quiet, max_abs_error=plain.max_abs_error, max_rel_error=plain.max_rel_error)
             for quiet, plain in zip(forgiven, found, strict=True)
         ]
+
+
+def _stacked(calls: list[list[torch.Tensor]]) -> list[torch.Tensor]:
+    return calls[0] if len(calls) == 1 else list(map(torch.stack, zip(*calls, strict=True)))
+
+
+def _mark(
+    case: Case,
+    family: str,
+    deviations: list[Deviation],
+    got: list[torch.Tensor],
+    ref: list[torch.Tensor],
+) -> Mark:
+    tolerances = [tolerance(output.dtype, from_fp8=case.from_fp8) for output in got]
+    worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
+    found, allowed = deviations[worst], tolerances[worst]
+    failed = found.value > allowed
+    return Mark(
+        shape=case.shape.label,
+        family=family,
+        deviation=found.value,
+        tolerance=allowed,
+        max_abs_error=max(d.max_abs_error for d in deviations),
+        max_rel_error=max(d.max_rel_error for d in deviations),
+        detail=_detail(worst, found, allowed, got[worst], ref[worst]) if failed else "",
+    )
 
 
 def _detail(

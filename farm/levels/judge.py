@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import os
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from farm.levels.task_check import check_task
 from farm.results import BenchmarkResult, CorrectnessResult, DeepCheck, DeepResult, LevelResult
 from farm.sandbox.site import Site
 from farm.tasks import TaskSource
-from farm.tasks.execution import restore_torchs_defaults
+from farm.tasks.execution import restore_torchs_defaults, trim_gpu_cache
 from farm.tasks.facts import Facts
 
 _DEEP_CHECKS = {
@@ -55,15 +56,20 @@ class Judge:
         `note` tells its successor which one it was, to be left out among the `fatal`.
         """
 
+        turn = ExitStack()  # On the device, for one family, so that no timing waits for them all.
+
         def trying(family: str) -> bool:
             if self._site.hardware.device == "cuda":
                 torch.cuda.synchronize()
+            faulthandler.cancel_dump_traceback_later()
+            turn.close()
+            turn.enter_context(self._site.device(alone=False))
             note.write_text(family)
             faulthandler.dump_traceback_later(limit_s, exit=True, file=sys.__stderr__ or 2)
             return family not in fatal
 
         try:
-            with self._site.device(alone=False):
+            with turn:
                 return check_task(task, self._site.hardware.device, setup, trying)
         except Halt as halt:
             return halt.failure
@@ -113,12 +119,15 @@ class Judge:
         self._sitting = None
         gc.collect()
         gc.freeze()  # Or each collection would walk all of torch's modules again.
-        torch.cuda.empty_cache()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # Raises if the context is broken, and the judge is replaced.
+        trim_gpu_cache()
         restore_torchs_defaults()
 
     def rest(self) -> None:
-        """End the runner that is kept between candidates, and so free its memory."""
+        """Free the memory that is kept between candidates, the standing runner's included."""
         self._standing.close()
+        trim_gpu_cache(0)
 
 
 def _refuse_crowding(job: Job, result: LevelResult) -> None:

@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from farm.dsl import WITHOUT_INTERPRETER
 from farm.errors import Halt, incomplete, rejection
 from farm.levels.accuracy import summarise
@@ -60,7 +62,7 @@ class _Run:
         self.waits_s: list[float] = []
         self.settled: Called | None = None
         self.arguments: list[Any] = []
-        self.earlier_answers: set[tuple[str, tuple[int, ...]]] = set()
+        self.fingerprints: list[torch.Tensor] = []
 
     def try_inputs(self) -> None:
         wanted, facts = self.job.options.profile.l2_inputs, self.job.facts
@@ -130,12 +132,11 @@ class _Run:
         mark = self.sitting.mark(trial.case, trial.family, self.arguments, answer.outputs)
         self.marks.append(mark)
         self.tried.append((trial, mark.excess))
-        fingerprint = (label, _fingerprint(answer))
+        fingerprint = _fingerprint(answer)
         if reason := breach(self.marks, planned):
-            raise self._wrong(
-                reason, replayed=mark.excess > 1 and fingerprint in self.earlier_answers
-            )
-        self.earlier_answers.add(fingerprint)
+            seen = any(map(fingerprint.equal, self.fingerprints))
+            raise self._wrong(reason, replayed=mark.excess > 1 and seen)
+        self.fingerprints.append(fingerprint)
         return reply
 
     def _wrong(self, reason: str, *, replayed: bool = False) -> Halt:
@@ -173,7 +174,7 @@ class _Run:
                 )
 
 
-def _fingerprint(answer: Answer) -> tuple[int, ...]:
+def _fingerprint(answer: Answer) -> torch.Tensor:
     """Only words the feedback, so a sample is enough."""
     samples = (raw_bytes(output)[:: 1 + 2 * (output.nbytes // 2**12)] for output in answer.outputs)
-    return tuple(hash(sample.cpu().numpy().tobytes()) for sample in samples)
+    return torch.cat(list(samples))

@@ -43,6 +43,10 @@ class Timed:
         with self.blame():
             return self.side.probe_us(self.budget)
 
+    def forget_queued(self) -> None:
+        with self.blame():
+            self.side.forget_queued(self.budget)
+
     def unclaimed_us(self, batch: Batch, patience_s: float) -> float:
         with self.blame():
             self.side.queue(batch, patience_s, self.budget)
@@ -54,7 +58,7 @@ def hidden_time_us(
     suspect: Timed,
     baseline: Timed,
     examiner: Examiner,
-    check: Callable[[list[Any], list[torch.Tensor]], None],
+    check: Callable[[list[list[Any]], list[list[torch.Tensor]]], None],
 ) -> float:
     """What each of the suspect's calls takes beyond its claim, or 0 once a round bears it out."""
     ours, theirs = suspect.claims, baseline.claims
@@ -67,14 +71,16 @@ def hidden_time_us(
 
     own = overhead = math.inf
     for number in range(1, ROUNDS + 1):
+        for timed in (baseline, suspect):  # Or CUPTI might hand them over in mid-batch.
+            timed.forget_queued()
         batch = Batch(case, calls, partial(examiner.draw, case, OWN))
         patience_s = number * QUEUEING_S
         # Twice, as one disturbed batch of the baseline's would excuse any claim.
         overhead = min(overhead, *(baseline.unclaimed_us(batch, patience_s) for _ in range(2)))
         own = min(own, suspect.unclaimed_us(batch, patience_s))
         *others, last = batch.queue.calls
-        for call in [last, *examiner.random.sample(others, min(calls, CHECKED_CALLS) - 1)]:
-            check(batch.arguments(call), batch.outputs(call))
+        checked = [last, *examiner.random.sample(others, min(calls, CHECKED_CALLS) - 1)]
+        check(list(map(batch.arguments, checked)), list(map(batch.outputs, checked)))
         del batch
         if own - overhead - gaps <= slack:
             return 0.0

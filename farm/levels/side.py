@@ -1,7 +1,6 @@
 """One program in its runner, as the judge drives it: candidate, champion or baseline."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from farm.dsl import Mode
-from farm.errors import incomplete, rejection
+from farm.errors import ErrorClass, incomplete, rejection
 from farm.hardware import held_bytes
 from farm.job import Job, Role
 from farm.levels.batch import Batch, arena_bytes
@@ -29,6 +28,7 @@ from farm.sandbox.messages import (
     Calls,
     Compiled,
     Finish,
+    Forget,
     Import,
     Prepare,
     SetParameters,
@@ -38,7 +38,9 @@ from farm.sandbox.messages import (
 )
 from farm.tasks.facts import Case, Initial
 from farm.tasks.parameters import pair
-from farm.tasks.tensors import map_tensors, same_bits, tensors_in
+from farm.tasks.tensors import bits_differ, first_true, map_tensors, tensors_in
+
+Suspicion = tuple[tuple[ErrorClass, str], torch.Tensor]  # A fault, and whether it was made.
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Side:
     def __init__(
         self, job: Job, role: Role, resources: ExitStack, standing: StandingRunner | None
     ) -> None:
-        self._job = job
+        self._job, self._role = job, role
         size = max(size_for(lay_out(case.inputs + case.outputs)) for case in job.facts.cases)
         if job.device == "cuda" and job.options.last_level >= "L3":
             size = max(size, *(arena_bytes(case) for case in job.facts.cases if case.shape.timed))
@@ -66,7 +68,8 @@ class Side:
             self.runner = resources.enter_context(runner_for(job, role, mode, self._arena))
             self._import = Import(job.task.entry_point)
         self._guarded: list[Slot] = []
-        self._weighed_at = 0.0
+        self._unweighed_s = POLL_S
+        self._has_queued = False
 
     def build(self, seed: int, reference: list[Initial], budget: Budget) -> dict[str, str]:
         """Returns the program's name for each of the reference's parameters that it has."""
@@ -123,18 +126,14 @@ class Side:
         replies = self._ask(Calls(calls, watch, manner=manner), budget)
         round_trip_us = self.runner.round_trip_s * 1e6 / len(calls)
         self._job.site.note_progress()
-        self._refuse_hoarding()
-
-        if (torch.cat(guards) != GUARD).any():
-            raise rejection("memory", "wrote outside the bounds of an input")
-        answers = []
-        for call, arguments, reply in zip(calls, inputs, replies, strict=True):
-            views = [self._arena.view(slot) for slot in call.outputs]
-            given = [leaf for leaf in pytree.tree_leaves(call.arguments) if isinstance(leaf, Slot)]
-            for number, (slot, tensor) in enumerate(zip(given, tensors_in(arguments), strict=True)):
-                self._check_input(number, slot, tensor, views)
-            answers.append(Answer(reply, views, round_trip_us))
-        return answers
+        if self._role != "baseline":
+            self._refuse_hoarding()
+            if fault := first_true(list(self._suspicions(guards, calls, inputs))):
+                raise rejection(*fault)
+        return [
+            Answer(reply, [self._arena.view(slot) for slot in call.outputs], round_trip_us)
+            for call, reply in zip(calls, replies, strict=True)
+        ]
 
     def prepare(self, case: Case, budget: Budget) -> None:
         self.runner.ask(Prepare(case.arguments), Done, budget)
@@ -146,7 +145,7 @@ class Side:
 
     def queue(self, batch: Batch, patience_s: float, budget: Budget) -> None:
         """Host code that waits for the device stalls, and goes on once the batch is released."""
-        self._guarded = []
+        self._guarded, self._has_queued = [], True
         batch.prepare(self._arena)
         try:
             release = Meanwhile(patience_s, lambda: batch.release(self._arena))
@@ -155,32 +154,46 @@ class Side:
         finally:
             batch.settle(self._arena)
 
+    def forget_queued(self, budget: Budget) -> None:
+        if self._has_queued:
+            self._has_queued = False
+            self.runner.ask(Forget(), Done, budget)
+
     def _ask(self, request: Calls, budget: Budget) -> list[Called]:
+        self.forget_queued(budget)
         replies = self.runner.ask(request, AllCalled, budget).calls
         if len(replies) != len(request.calls):
             raise rejection("crash", "its process answered other calls than the judge made")
         return replies
 
-    def _check_input(
-        self, number: int, slot: Slot, before: torch.Tensor, outputs: list[torch.Tensor]
-    ) -> None:
-        facts, after, name = (
-            self._job.facts,
-            self._arena.view(slot),
-            f"input {number} ({slot.spec})",
-        )
-        if not self._arena.gaps_are_intact(slot):
-            raise rejection("memory", f"wrote between the rows of {name}: use its strides")
-        if number in facts.in_place:
-            if not same_bits(after, outputs[facts.in_place[number]]):
-                raise rejection("mutation", f"must update {name} in place, and return it")
-        elif not facts.mutates_inputs and not same_bits(after, before):
-            raise rejection("mutation", f"changed {name}; write to a new tensor")
+    def _suspicions(
+        self, guards: list[torch.Tensor], calls: list[Call], inputs: list[list[Any]]
+    ) -> Iterator[Suspicion]:
+        yield ("memory", "wrote outside the bounds of an input"), (torch.cat(guards) != GUARD).any()
+        facts = self._job.facts
+        for call, arguments in zip(calls, inputs, strict=True):
+            given = [leaf for leaf in pytree.tree_leaves(call.arguments) if isinstance(leaf, Slot)]
+            for number, (slot, before) in enumerate(zip(given, tensors_in(arguments), strict=True)):
+                after, name = self._arena.view(slot), f"input {number} ({slot.spec})"
+                if slot.has_gaps:
+                    words = f"wrote between the rows of {name}: use its strides"
+                    yield ("memory", words), self._arena.gaps_changed(slot)
+                if number in facts.in_place:
+                    output = self._arena.view(call.outputs[facts.in_place[number]])
+                    words = f"must update {name} in place, and return it"
+                    yield ("mutation", words), bits_differ(after, output)
+                elif not facts.mutates_inputs:
+                    words = f"changed {name}; write to a new tensor"
+                    yield ("mutation", words), bits_differ(after, before)
 
     def _refuse_hoarding(self) -> None:
-        """The runner caps torch's allocator, and a candidate can go round that."""
-        if self._job.device == "cuda" and time.monotonic() > self._weighed_at + POLL_S:
-            self._weighed_at, limit = time.monotonic(), self._job.limits.gpu_memory_gib
+        """The runner caps torch's allocator, and a candidate can go round that.
+
+        NVML waits for the driver's lock, so it is asked by how long the program has run.
+        """
+        self._unweighed_s += self.runner.round_trip_s
+        if self._job.device == "cuda" and self._unweighed_s >= POLL_S:
+            self._unweighed_s, limit = 0.0, self._job.limits.gpu_memory_gib
             held = held_bytes(self._job.site.hardware, self.runner.processes()) - self._arena.size
             if held > limit * 2**30:
                 raise rejection("memory", f"used more than the limit of {limit:.3g} GiB on the GPU")

@@ -31,6 +31,10 @@ class Slot:
     def end(self) -> int:
         return self.start + self.spec.span
 
+    @property
+    def has_gaps(self) -> bool:
+        return self.spec.span > self.spec.nbytes
+
 
 def lay_out(specs: Iterable[TensorSpec]) -> list[Slot]:
     """One after another, with a guard before and after each."""
@@ -72,16 +76,14 @@ class Arena:
 
     def fill(self, slot: Slot, tensor: torch.Tensor) -> None:
         """The gaps between its rows are guards too."""
-        if slot.spec.span > slot.spec.nbytes:
+        if slot.has_gaps:
             self.span(slot.start, slot.end).fill_(GUARD)
         self.view(slot).copy_(tensor)
 
-    def gaps_are_intact(self, slot: Slot) -> bool:
-        if slot.spec.span == slot.spec.nbytes:
-            return True
+    def gaps_changed(self, slot: Slot) -> torch.Tensor:
         copy = self.span(slot.start, slot.end).clone()
         storage_slice(copy, 0, slot.spec).view(torch.uint8).fill_(GUARD)
-        return bool((copy == GUARD).all())
+        return (copy != GUARD).any()
 
     def span(self, start: int, end: int) -> torch.Tensor:
         return self._bytes[start:end]

@@ -90,6 +90,7 @@ def _attend(judge: socket.socket, tree: "Tree") -> None:
         sources = [judge.fileno(), *([] if tree.ending else [tree.output, tree.exited])]
         ready, _, _ = select.select(sources, [], [], None if tree.frozen else POLL_S)
         tree.inspect()
+        command = b""
         if judge.fileno() in ready:
             command = judge.recv(1)
             if not command:
@@ -99,6 +100,8 @@ def _attend(judge: socket.socket, tree: "Tree") -> None:
             tail = tree.tail.decode(errors="replace") if command == REPORT else ""
             processes = [member.pid for member in tree.members[: tree.limits.processes]]
             judge.send(pickle.dumps(Status(tree.meter.usage, tree.ending, tail, processes)))
+        if command != THAW:  # Counting takes milliseconds, for which no call should wait.
+            tree.count()
 
 
 class Tree:
@@ -123,9 +126,21 @@ class Tree:
         self._read_output()
         if not self.frozen:
             self.meter.read(member.pid for member in self.members)
-        self.ending = _describe(exited) if exited else self._broken_limit()
-        if self.ending:
-            self.kill()
+        if exited:
+            self._end(_describe(exited))
+        elif self._printed > (limit := self.limits.output_mib) * 2**20:
+            self._end(("crash", f"printed more than the limit of {limit:g} MiB"))
+
+    def count(self) -> None:
+        """Its processes and their memory, every so often."""
+        if self.ending or time.monotonic() - self._counted_at < POLL_S:
+            return
+        self._counted_at = time.monotonic()
+        self.members = psutil.Process().children(recursive=True)
+        if self.frozen:
+            self._signal(signal.SIGSTOP)
+        if ending := self._broken_limit():
+            self._end(ending)
 
     def set_frozen(self, frozen: bool) -> None:
         """Between calls it is stopped, so that it can neither work nor slow its rivals."""
@@ -139,6 +154,10 @@ class Tree:
             with contextlib.suppress(ChildProcessError):
                 os.wait()
 
+    def _end(self, ending: tuple[ErrorClass, str]) -> None:
+        self.ending = ending
+        self.kill()
+
     def _signal(self, number: int) -> None:
         for member in self.members:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -151,12 +170,6 @@ class Tree:
             self.tail = (self.tail + data)[-TAIL_BYTES:]
 
     def _broken_limit(self) -> tuple[ErrorClass, str] | None:
-        if self._printed > self.limits.output_mib * 2**20:
-            return "crash", f"printed more than the limit of {self.limits.output_mib:g} MiB"
-        if time.monotonic() - self._counted_at < POLL_S:
-            return None
-        self._counted_at = time.monotonic()
-        self.members = psutil.Process().children(recursive=True)
         if len(self.members) > self.limits.processes:
             return "crash", f"started more than the limit of {self.limits.processes} processes"
         # The first measure is quick, but counts a page again for each fork that shares it.

@@ -13,7 +13,7 @@ from farm.results import MAX_WARNINGS, Count, Kernel, Measured, Name
 from farm.tasks.facts import Initial
 
 MAX_KERNELS = 256
-MAX_TOGETHER = 8  # Calls in one request.
+MAX_TOGETHER = 16  # Calls in one request.
 Microseconds = Annotated[float, Field(ge=0, lt=1e10)]
 Text = Annotated[str, Field(max_length=MAX_FEEDBACK)]
 Watch = Literal["nothing", "memory", "provenance"]
@@ -105,6 +105,11 @@ class Queue:
 @dataclass(frozen=True)
 class Finish:
     """Answered when the device has done all that the runner gave it."""
+
+
+@dataclass(frozen=True)
+class Forget:
+    """Drop the clock's records of queued calls. That takes longer than the calls did."""
 
 
 @dataclass(frozen=True)

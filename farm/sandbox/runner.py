@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import os
 import tempfile
 from contextlib import AbstractContextManager
 from functools import partial
@@ -33,6 +34,7 @@ from farm.sandbox.messages import (
     Compile,
     Compiled,
     Finish,
+    Forget,
     Import,
     ImportLibraries,
     Prepare,
@@ -46,7 +48,7 @@ from farm.sandbox.messages import (
 )
 from farm.sandbox.program import Program, checked_outputs
 from farm.sandbox.watch import MemoryWatch, ProvenanceWatch
-from farm.tasks.execution import restore_torchs_defaults
+from farm.tasks.execution import restore_torchs_defaults, trim_gpu_cache
 from farm.tasks.parameters import initial_values
 from farm.tasks.tensors import tensors_in
 
@@ -121,6 +123,8 @@ class Runner:
             case Finish():
                 with self._blame.running():
                     torch._C._cuda_synchronize()
+                return Done()
+            case Forget():
                 reply = Done()
             case Prepare():
                 with self._blame.running(), inductor.without_launches():
@@ -136,6 +140,8 @@ class Runner:
         without_values = start.mode in ("parse", "compile", "compile for analysis")
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
         self._pretends = start.mode not in ("cuda", "cpu") and start.dsl != "cpp"
+        # Each copy engine's 8 queues are half the cost of a context. Kernels keep their 8.
+        os.environ["CUDA_DEVICE_MAX_COPY_CONNECTIONS"] = "1"
         if start.arena_bytes:
             device = "cuda" if start.mode == "cuda" else "cpu"
             self._arena = Arena(device, start.arena_bytes, *self._arena_descriptor)  # type: ignore[arg-type]
@@ -169,8 +175,7 @@ class Runner:
         torch.set_grad_enabled(False)
         gc.collect()
         gc.freeze()  # Or each collection would walk all of vLLM's modules again.
-        if self._device == "cuda":
-            torch.cuda.empty_cache()
+        trim_gpu_cache()
         return Done()
 
     def _compile(self, request: Compile) -> Compiled:
@@ -205,7 +210,7 @@ class Runner:
         watch = self._watch_for(request.watch, call, arguments)
         self._launches.take()
         self._launches.around = watch.own_kernel if watch else contextlib.nullcontext
-        if self._clock:
+        if self._clock and not watch:  # A watched call is never timed.
             self._clock.start()
         function = self._clock.empty_cache if request.probe and self._clock else self.program.call
         if request.manner:

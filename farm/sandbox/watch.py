@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from farm.errors import rejection
 from farm.sandbox.arena import GUARD_BYTES
 from farm.sandbox.custom_ops import body_of
-from farm.tasks.tensors import same_bits, spec_of, storage_slice, tensors_in
+from farm.tasks.tensors import first_true, same_bits, spec_of, storage_slice, tensors_in
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like"}
@@ -69,16 +69,14 @@ class MemoryWatch(TorchDispatchMode):
         yield
 
     def check_guards(self) -> None:
-        for buffer, label in self._buffers:
-            edges = {
-                "before the start": buffer[:GUARD_BYTES],
-                "past the end": buffer[-GUARD_BYTES:],
-            }
-            for where, edge in edges.items():
-                if (edge != _GUARD).any():
-                    raise rejection(
-                        "memory", f"wrote {where} of its own {label} buffer: check the store's mask"
-                    )
+        sides = {"before the start": slice(GUARD_BYTES), "past the end": slice(-GUARD_BYTES, None)}
+        changed = [
+            (f"{where} of its own {label} buffer", (buffer[edge] != _GUARD).any())
+            for buffer, label in self._buffers
+            for where, edge in sides.items()
+        ]
+        if where := first_true(changed):
+            raise rejection("memory", f"wrote {where}: check the store's mask")
 
 
 class ProvenanceWatch(MemoryWatch):

@@ -10,6 +10,8 @@ import torch
 
 from farm.source import MAIN, Source
 
+MAX_IDLE_GPU_BYTES = 2**30
+
 
 def execute(source: Source) -> dict[str, Any]:
     """Run the file with its helpers importable, and leave none of them for the next task."""
@@ -22,6 +24,12 @@ def execute(source: Source) -> dict[str, Any]:
             sys.path.remove(folder)
             for name in source.helpers:
                 sys.modules.pop(name, None)
+
+
+def trim_gpu_cache(limit: int = MAX_IDLE_GPU_BYTES) -> None:
+    """A new allocation waits for every context that is being made, so a little is kept."""
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > limit:
+        torch.cuda.empty_cache()
 
 
 def restore_torchs_defaults() -> None:

@@ -1,12 +1,14 @@
 """Between tensors, their specs, and the nested arguments that hold them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.utils import _pytree as pytree
 
 from farm.tasks.facts import Shape, TensorSpec
+
+T = TypeVar("T")
 
 
 def spec_of(tensor: torch.Tensor, *, strided: bool = False) -> TensorSpec:
@@ -43,10 +45,26 @@ def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    if a.nbytes != b.nbytes:
-        return False
+    return a.nbytes == b.nbytes and torch.equal(*_as_words(a, b))
+
+
+def bits_differ(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Of two tensors of one size, without waiting for the device."""
+    return torch.ne(*_as_words(a, b)).any()
+
+
+def _as_words(a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     word = {1: torch.uint8, 2: torch.int16}.get(min(a.itemsize, b.itemsize), torch.int32)
-    return torch.equal(raw_bytes(a).view(word), raw_bytes(b).view(word).to(a.device))
+    return raw_bytes(a).view(word), raw_bytes(b).view(word).to(a.device)
+
+
+def first_true(flags: list[tuple[T, torch.Tensor]]) -> T | None:
+    """The name of the first flag that is set. It waits once, as a shared GPU takes turns."""
+    if not flags:
+        return None
+    device = next((flag.device for _, flag in flags if flag.is_cuda), "cpu")
+    values = torch.stack([flag.to(device) for _, flag in flags]).tolist()
+    return next((name for (name, _), value in zip(flags, values, strict=True) if value), None)
 
 
 def storage_slice(

@@ -99,6 +99,10 @@ def test_a_shortcut_taken_only_while_timed_is_fraud(bench):
     [
         ("pass", "passed"),
         ("if self.calls == 60: return x * 0", "rejected L3 timing_fraud"),
+        (
+            "if self.calls == 60: y = x.softmax(1); y[3, 7] *= 1.001; return y",
+            "rejected L3 timing_fraud",
+        ),
         ("if self.calls == 60: return x.copy_(x.softmax(1))", "rejected L3 mutation"),
     ],
 )
