@@ -8,7 +8,7 @@ class Admission:
     """First come, first served, so that a large lease is not starved by small ones."""
 
     def __init__(self, capacity: float, vacate: Callable[[], Awaitable[None]]) -> None:
-        """`vacate` frees what is held without a lease, for one who has the device alone."""
+        """`vacate` frees what is held without a lease, for one who takes most of the device."""
         self.capacity = self._free = capacity
         self._vacate = vacate
         self._queue = asyncio.Lock()
@@ -21,7 +21,7 @@ class Admission:
             while self._free < amount:
                 self._returned.clear()
                 await self._returned.wait()
-            if amount == self.capacity:
+            if amount > self.capacity / 2:
                 await self._vacate()
             self._free -= amount
 

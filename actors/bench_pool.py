@@ -4,8 +4,8 @@ import asyncio
 import math
 import shutil
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from farm.sandbox.site import STEADY_MALLOC, Site, SiteOwner
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Facts
 
-MAX_JUDGES = 12
+MAX_JUDGES = 16
 LEASABLE_SHARE = 0.8  # The rest is for idle judges' contexts, and for task checks.
 CONTEXTS_BYTES = 4 * 2**30  # And the batches of the outside clock.
 RELEASE_S = 120  # A judge on a wedged GPU cannot even free its memory.
@@ -41,10 +41,9 @@ class BenchPool:
         sharing = int(resources["GPU"]) if device == "cuda" else 1
         self._cores = cores = max(1, int(resources.get("CPU", 1)) // sharing)
         self._memory = Admission(int(LEASABLE_SHARE * found.memory_bytes), self._rest_idle_judges)
-        # A judge and its runner take turns on one core. A GPU also needs cores to compile for it.
-        count = max(1, min(MAX_JUDGES, cores * 3 // 4 if device == "cuda" else cores))
+        self._most_judges = min(MAX_JUDGES, cores)  # A judge and its runner take turns on one.
         self._idle: asyncio.LifoQueue[Any] = asyncio.LifoQueue()
-        for _ in range(count - 1):
+        for _ in range(self._most_judges - 1):
             self._idle.put_nowait(None)  # Started when first needed.
         self._idle.put_nowait(self._new_judge())
         self._sittings: dict[str, tuple[Any, AsyncExitStack]] = {}
@@ -57,6 +56,13 @@ class BenchPool:
 
     async def revive(self) -> None:
         self._owner.revive()
+
+    async def expect(self, jobs: int) -> None:
+        """Starts a judge for each, while they are still compiling."""
+        with self._idle_judges() as idle:
+            unstarted = [place for place, judge in enumerate(idle) if judge is None]
+            for place in unstarted[: max(0, jobs + len(unstarted) - self._most_judges)]:
+                idle[place] = self._new_judge()
 
     async def check_task(
         self, task: TaskSource, setup: ServingSetup | None, limit_s: float
@@ -132,11 +138,19 @@ class BenchPool:
             raise Lost("its judge died")
         return reply.result()
 
-    async def _rest_idle_judges(self) -> None:
+    @contextmanager
+    def _idle_judges(self) -> Iterator[list[Any]]:
+        """In the order in which they will be used."""
         idle = [self._idle.get_nowait() for _ in range(self._idle.qsize())]
-        for judge in reversed(idle):
-            self._idle.put_nowait(judge)
-        resting = (judge.call.remote("rest") for judge in idle if judge)
+        try:
+            yield idle
+        finally:
+            for judge in reversed(idle):
+                self._idle.put_nowait(judge)
+
+    async def _rest_idle_judges(self) -> None:
+        with self._idle_judges() as idle:
+            resting = [judge.call.remote("rest") for judge in idle if judge]
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*resting, return_exceptions=True), RELEASE_S)
 

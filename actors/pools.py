@@ -82,6 +82,8 @@ class Pools:
         """Called once a second. Raises RayError once the bench pool is dead."""
         self._busy.append(self._on_device > 0)
         await self._bench.revive.remote()
+        if self.device == "cuda":  # On a CPU, starting judges would only slow the compiler.
+            await self._bench.expect.remote(self.jobs)
         if self.state == "out of service" and time.monotonic() > self._examined_at + RECHECK_S:
             await self.is_sound()
 

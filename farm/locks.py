@@ -17,6 +17,16 @@ def lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[str]:
     return file
 
 
+def turnstile_of(path: Path) -> Path:
+    return path.with_suffix(".turnstile")
+
+
+def lock_in_turn(path: Path, *, shared: bool) -> IO[str]:
+    """Whoever waits to have it alone holds up those who come later, and so is never starved."""
+    with lock(turnstile_of(path)):
+        return lock(path, shared=shared)
+
+
 def is_held(path: Path) -> bool:
     try:
         lock(path, wait=False).close()

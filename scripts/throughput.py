@@ -9,12 +9,27 @@ import argparse
 import statistics
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
+import numpy as np
 from timeline import Timeline
 
 from farm import Farm, Record, Submission
+
+
+def repeatability(records: list[Record]) -> str:
+    """A task's baseline is timed anew beside each of its candidates."""
+    times = defaultdict(list)
+    for record in records:
+        if record.l3 and record.l3_pass:
+            times[record.task_sha256].append(record.l3.shapes[0].baseline.time_us)
+    offs = [abs(t / np.median(all_) - 1) for all_ in times.values() if len(all_) > 1 for t in all_]
+    words = f"L3 flags {sum(bool(r.l3 and r.l3.flags) for r in records)} candidates"
+    if not offs:
+        return words
+    typical, tail = np.percentile(offs, [50, 95])
+    return f"{words}; a baseline is off by {typical:.1%} (median) and {tail:.1%} (95th percentile)"
 
 
 def main(solutions: Path, tasks: Path, first: int | None) -> None:
@@ -37,6 +52,7 @@ def main(solutions: Path, tasks: Path, first: int | None) -> None:
         f"{len(records) / seconds * 3600:.0f} an hour",
         ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()),
         f"L2 inputs: median {statistics.median(inputs or [0]):g}, fewest {min(inputs, default=0)}",
+        repeatability(records),
         str(timeline),
     ]
     print(*report, sep="\n", file=sys.stderr)

@@ -11,7 +11,7 @@ import psutil
 
 from farm import hardware
 from farm.home import Home
-from farm.locks import is_held, lock
+from farm.locks import is_held, lock, turnstile_of
 
 EVERY_S = 0.01
 MEMORY_EVERY_S = 0.5
@@ -25,7 +25,7 @@ def activity(private: Path) -> str:
         return "with one candidate alone"
     if not is_held(private / "device"):
         return "unused"
-    return "being cleared for one" if is_held(private / "turnstile") else "shared"
+    return "being cleared for one" if is_held(turnstile_of(private / "device")) else "shared"
 
 
 class Timeline:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from farm.levels.batch import most_calls
 from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import BLOCKS, paired_speedup
 from farm.levels.outside_clock import Timed, hidden_time_us
-from farm.levels.side import Answer, Side
+from farm.levels.side import Claim, Side
 from farm.levels.sitting import Sitting
 from farm.levels.timings import Samples
 from farm.sandbox.confined import FARM_WORK_S, Budget
@@ -27,6 +28,7 @@ QUICK_US = 3000
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
 # A slow kernel's timing ends after so many seconds, once its interval is this narrow.
 ENOUGH_S, TIGHT = 0.25, 1.01
+OUTSIDE_ROUNDS, STILL_ROUNDS = 2, 4  # Of the outside clock, and of its second opinion.
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
 
@@ -52,19 +54,18 @@ class Contest:
         with self.job.site.device(alone=True):
             spent = self.budget.spent
             for made in range(0, calls, together):
-                if self._has_enough(samples, made, self.budget.spent - spent):
+                if self._has_enough(case, samples, made, self.budget.spent - spent):
                     break
                 inputs = [examiner.draw(case, OWN) for _ in range(min(together, calls - made))]
                 for role in examiner.random.sample(list(samples), len(samples)):
-                    for answer in self._calls(role, case, inputs, marks):
-                        samples[role].add(answer)
+                    self._time(role, case, inputs, marks)
                     if made % BLOCKS == 0 and (reading := read_sensors(self.job.site.hardware)):
                         samples[role].readings.append(reading)
-            for role in samples.keys() - {"baseline"}:
-                samples[role].shift(self._hidden_time_us(role, case, samples, marks))
-        with self.job.site.device(alone=False):
-            for role in samples.keys() - {"candidate"}:
-                self._timed(role, samples).forget_queued()
+        self._add_claims(case, samples)
+        for role in samples.keys() - {"baseline"}:
+            samples[role].shift(self._hidden_time_us(role, case, samples, marks))
+        for role in samples.keys() - {"candidate"}:
+            self._timed(role, samples).forget_queued()
         return samples
 
     def undo_interference(self, case: Case, samples: dict[Role, Samples]) -> None:
@@ -90,13 +91,16 @@ class Contest:
             return 1
         return min(MAX_TOGETHER, 2 ** int(math.log2(most_calls(case))))
 
-    def _has_enough(self, samples: dict[Role, Samples], made: int, spent_s: float) -> bool:
+    def _has_enough(
+        self, case: Case, samples: dict[Role, Samples], made: int, spent_s: float
+    ) -> bool:
         if not made or made % BLOCKS:
             return False
         if spent_s / made * self.job.options.profile.l3_calls > self.seconds_a_shape:
             return True
         if spent_s < ENOUGH_S or self.job.device == "cpu":
             return False
+        self._add_claims(case, samples)
         own = samples["candidate"].times_us
         intervals = (paired_speedup([(rival.times_us, own)]) for rival in samples.values())
         return all(interval.upper < TIGHT * interval.value for interval in intervals)
@@ -109,14 +113,19 @@ class Contest:
 
         baseline = self._timed("baseline", samples)
         suspect = self._timed(role, samples)
-        if role == "candidate":
-            fraud.refuse_a_slow_clock(suspect.probe_us, baseline.probe_us)
 
         def check(inputs: list[list[Any]], outputs: list[list[torch.Tensor]]) -> None:
             if role == "candidate":
                 self._refuse_wrong(case, inputs, outputs, marks, _QUEUED)
 
-        hidden = hidden_time_us(case, suspect, baseline, self.sitting.examiner, check)
+        clock = partial(hidden_time_us, case, suspect, baseline, self.sitting.examiner, check)
+        with self.job.site.device(alone=True):
+            if role == "candidate":
+                fraud.refuse_a_slow_clock(suspect.probe_us, baseline.probe_us)
+            if not clock(OUTSIDE_ROUNDS):
+                return 0.0
+        with self.job.site.contexts(changing=False), self.job.site.device(alone=True):
+            hidden = clock(STILL_ROUNDS)
         if hidden:
             self.flags.append(
                 f"at {case.shape.label} the {role} is charged {hidden:.3g} µs beyond CUPTI's "
@@ -145,27 +154,37 @@ class Contest:
         for role in roles:
             # A rival's first call may tune, which must not share the device.
             tunes = role == "champion" or (role == "baseline" and self.job.compiles_baseline)
-            with self.job.site.device(alone=tunes):
+            with self.job.site.device(alone=tunes, long=True):
                 replies = [self._call(role, case).reply for _ in range(WARM_UP_CALLS)]
             waits_us[role] = min(reply.wait_us for reply in replies)
         return waits_us
 
-    def _call(self, role: Role, case: Case) -> Answer:
-        return self._calls(role, case, [self.sitting.examiner.draw(case, OWN)], [])[0]
+    def _call(self, role: Role, case: Case) -> Claim:
+        self._time(role, case, [self.sitting.examiner.draw(case, OWN)], [])
+        return self._claims(role, case)[0]
 
-    def _calls(
-        self, role: Role, case: Case, inputs: list[list[Any]], marks: list[Mark]
-    ) -> list[Answer]:
+    def _time(self, role: Role, case: Case, inputs: list[list[Any]], marks: list[Mark]) -> None:
+        if role == "candidate":
+            outputs = self.sitting.candidate.time(case, inputs, self.budget)
+            self._refuse_wrong(case, inputs, outputs, marks, "while timed")
+        else:
+            with _blameless(role):
+                self.rivals[role].time(case, inputs, Budget(FARM_WORK_S))
+
+    def _add_claims(self, case: Case, samples: dict[Role, Samples]) -> None:
+        for role, theirs in samples.items():
+            for claim in self._claims(role, case):
+                theirs.add(claim)
+
+    def _claims(self, role: Role, case: Case) -> list[Claim]:
         if role != "candidate":
             with _blameless(role):
-                return self.rivals[role].calls(case, inputs, Budget(FARM_WORK_S))
-        answers = self.sitting.candidate.calls(case, inputs, self.budget)
+                return self.rivals[role].claims(Budget(FARM_WORK_S))
+        claims = self.sitting.candidate.claims(self.budget)
         seen = self.sitting.kernels_seen[case.shape.label]
-        outputs = [answer.outputs for answer in answers]
-        self._refuse_wrong(case, inputs, outputs, marks, "while timed")
-        for answer in answers:
-            fraud.refuse_impossible(self.job, case, answer.reply, seen)
-        return answers
+        for claim in claims:
+            fraud.refuse_impossible(self.job, case, claim.reply, seen)
+        return claims
 
     def _refuse_wrong(
         self,

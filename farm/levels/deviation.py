@@ -1,11 +1,13 @@
 """The deviation rule: a result's error beyond the reference's own rounding."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from farm.tasks.tensors import bits_differ
 
 MAX_FACTOR = 5  # No input may deviate by more than this many tolerances,
 MAX_SHARE = 0.05  # and no more than this share of the inputs by more than one.
@@ -82,6 +84,29 @@ def agreement(got: Tensor, ref: Tensor, own_rms: float) -> Deviation | None:
     bound, max_abs, max_rel = torch.stack(rows).amax(0).tolist()
     close = bound <= tolerance(ref.dtype) / 2  # False for NaN.
     return Deviation(bound, 0, False, max_abs, max_rel) if close else None
+
+
+def rough_agreement(
+    calls: Iterable[tuple[list[Tensor], list[Tensor]]], own_rms: list[float]
+) -> list[Deviation] | None:
+    """`agreement` for each output of many calls, and cheaper: no scale is below `own_rms`."""
+    distances, dtypes = [], []
+    for got, ref in calls:
+        distances.append(torch.stack(list(map(_distance, got, ref))))
+        dtypes = [output.dtype for output in got]
+    worst = torch.stack(distances).amax(0).tolist()
+    bounds = [
+        error / rms if rms else error and math.inf
+        for error, rms in zip(worst, own_rms, strict=True)
+    ]
+    close = all(bound <= tolerance(dtype) / 2 for bound, dtype in zip(bounds, dtypes, strict=True))
+    return list(map(Deviation, bounds)) if close else None  # Not for NaN.
+
+
+def _distance(got: Tensor, ref: Tensor) -> Tensor:
+    if ref.is_floating_point() and ref.itemsize > 1 and ref.numel():
+        return (got - ref).abs_().amax().double()
+    return torch.where(bits_differ(got, ref), math.inf, 0.0).double()
 
 
 def _least_scale(exact: Tensor, dtype: torch.dtype, own_rms: float | None) -> tuple[float, bool]:

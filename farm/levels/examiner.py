@@ -14,10 +14,10 @@ from farm.levels.conditioning import nudged, without_noise
 from farm.levels.deviation import (
     MAX_FACTOR,
     MAX_SHARE,
-    SHORT_ROW,
     Deviation,
     agreement,
     deviation,
+    rough_agreement,
     tolerance,
 )
 from farm.levels.distribution import code_histograms, size_histograms
@@ -91,7 +91,7 @@ class Examiner:
         self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool
     ) -> Mark:
         """With `tf32`, the reference's own rounding is taken to be TF32's."""
-        deviations = self._agreement(case, [arguments], [got]) if self.facts.imported else None
+        deviations = self._agreement(case, arguments, got) if self.facts.imported else None
         ref: list[torch.Tensor] = []
         if deviations is None:
             answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
@@ -103,23 +103,20 @@ class Examiner:
     def mark_together(
         self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
     ) -> list[Mark] | None:
-        """One comparison for many calls on the task's own inputs, or None if any is in doubt.
-
-        Short rows are scaled by their whole tensor, and so cannot be stacked with another's.
-        """
-        rows_are_long = all(spec.shape[-1:] >= (SHORT_ROW,) for spec in case.outputs)
-        stacks = self._agreed and rows_are_long and len(inputs) > 1
-        bounds = self._agreement(case, inputs, outputs) if stacks else None
+        """For calls on the task's own inputs, with one wait. None if any of them is in doubt."""
+        if not self._agreed:
+            return None
+        answers = map(self._shortcuts[0], inputs)
+        bounds = rough_agreement(zip(outputs, answers, strict=True), case.output_rms)
         return [_mark(case, OWN, bounds, outputs[0], [])] * len(inputs) if bounds else None
 
     def _agreement(
-        self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
+        self, case: Case, arguments: list[Any], got: list[torch.Tensor]
     ) -> list[Deviation] | None:
         """A large task takes seconds in float64, and most candidates never need it."""
-        got = _stacked(outputs)
         for answer in self._shortcuts:
-            each = zip(got, _stacked(list(map(answer, inputs))), case.output_rms, strict=True)
-            bounds = [bound for output in each if (bound := agreement(*output))]
+            outputs = zip(got, answer(arguments), case.output_rms, strict=True)
+            bounds = [bound for output in outputs if (bound := agreement(*output))]
             self._agreed = len(bounds) == len(got)
             if self._agreed:
                 self._shortcuts.sort(key=lambda other: other != answer)
@@ -159,10 +156,6 @@ class Examiner:
             replace(quiet, max_abs_error=plain.max_abs_error, max_rel_error=plain.max_rel_error)
             for quiet, plain in zip(forgiven, found, strict=True)
         ]
-
-
-def _stacked(calls: list[list[torch.Tensor]]) -> list[torch.Tensor]:
-    return calls[0] if len(calls) == 1 else list(map(torch.stack, zip(*calls, strict=True)))
 
 
 def _mark(

@@ -63,7 +63,7 @@ class Judge:
                 torch.cuda.synchronize()
             faulthandler.cancel_dump_traceback_later()
             turn.close()
-            turn.enter_context(self._site.device(alone=False))
+            turn.enter_context(self._site.device(alone=False, long=True))
             note.write_text(family)
             faulthandler.dump_traceback_later(limit_s, exit=True, file=sys.__stderr__ or 2)
             return family not in fatal

@@ -22,7 +22,8 @@ from farm.sandbox.messages import Called
 from farm.tasks.tensors import raw_bytes
 
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
-SLOW_CALL_S = 1.0
+SLOW_CALL_S, LONG_CALL_S = 1.0, 0.03
+LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
 
 
 def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
@@ -76,7 +77,7 @@ class _Run:
             missing = wanted - len(self.marks)
             if not trial.required and (missing <= 0 or not self._fits(missing)):
                 break
-            with self.job.site.device(alone=self._needs_device_alone(trial)):
+            with self.job.site.device(alone=self._needs_device_alone(trial), long=self._is_long()):
                 reply = self._try(trial, wanted)
                 if not (self.job.options.allow_library or self.job.candidate.changes_vllm):
                     self._refuse_library_work(trial, reply, wanted)
@@ -90,7 +91,7 @@ class _Run:
         for trial in follow_up(self.tried, self.job.facts.families, count, examiner.random):
             if not self._fits(count // 10):
                 return
-            with self.job.site.device(alone=False):
+            with self.job.site.device(alone=False, long=self._is_long()):
                 drawn = examiner.draw(trial.case, trial.family)
                 if (arguments := examiner.scaled(trial.case, drawn, trial.scale)) is None:
                     continue
@@ -112,6 +113,9 @@ class _Run:
         """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
         tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
         return self.job.device == "cuda" and (tunes or min(self.waits_s, default=0) > SLOW_CALL_S)
+
+    def _is_long(self) -> bool:
+        return len(self.waits_s) < LOADING_CALLS or min(self.waits_s) > LONG_CALL_S
 
     def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label

@@ -45,7 +45,7 @@ def benchmark(sitting: Sitting, *, autotuned: bool) -> BenchmarkResult:
 def _round(sitting: Sitting, budget: Budget, cases: list[Case], flags: list[str]) -> Round:
     contest = Contest(sitting, budget, cases, flags)
     measured = [contest.measure(case) for case in cases]
-    sitting.candidate.runner.close()
+    sitting.dismiss_candidate()
     for case, samples in zip(cases, measured, strict=True):
         contest.undo_interference(case, samples)
     return measured

@@ -19,7 +19,6 @@ from farm.levels.timings import Samples
 from farm.sandbox.confined import Budget
 from farm.tasks.facts import OWN, Case
 
-ROUNDS = 4  # A disturbance only ever adds time, so the quickest counts.
 CHECKED_CALLS = 8  # Of each round: the last, and others chosen in secret.
 ENOUGH_US = 4000  # Of the slower side's device time, in a round.
 MAX_QUEUED = 900  # CUDA blocks a launch when about 1,000 are waiting.
@@ -59,8 +58,12 @@ def hidden_time_us(
     baseline: Timed,
     examiner: Examiner,
     check: Callable[[list[list[Any]], list[list[torch.Tensor]]], None],
+    rounds: int,
 ) -> float:
-    """What each of the suspect's calls takes beyond its claim, or 0 once a round bears it out."""
+    """What each of the suspect's calls takes beyond its claim, or 0 once a round bears it out.
+
+    A disturbance only ever adds time, so the quickest round counts.
+    """
     ours, theirs = suspect.claims, baseline.claims
     launches = max(ours.launches, theirs.launches) + FARM_LAUNCHES + len(case.outputs)
     enough = math.ceil(ENOUGH_US / max(ours.time_us, theirs.time_us))
@@ -70,7 +73,7 @@ def hidden_time_us(
     slack += GAP_SHARE * abs(gaps) + BATCH_US / calls + CALL_US
 
     own = overhead = math.inf
-    for number in range(1, ROUNDS + 1):
+    for number in range(1, rounds + 1):
         for timed in (baseline, suspect):  # Or CUPTI might hand them over in mid-batch.
             timed.forget_queued()
         batch = Batch(case, calls, partial(examiner.draw, case, OWN))

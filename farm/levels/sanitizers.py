@@ -42,7 +42,7 @@ def check_with_sanitizers(job: Job) -> DeepResult:
     with reporting_findings(result):
         inputs, kernels = _prepare(job, result)
         if kernels:
-            with job.site.device(alone=False):
+            with job.site.device(alone=False, long=True):
                 _judge(job, command_for(job, "candidate", call_once, inputs), kernels, result)
     return result
 

@@ -20,6 +20,7 @@ from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Meanwhile
 from farm.sandbox.keeper import POLL_S
 from farm.sandbox.messages import (
+    MAX_TOGETHER,
     AllCalled,
     Build,
     Built,
@@ -31,6 +32,7 @@ from farm.sandbox.messages import (
     Forget,
     Import,
     Prepare,
+    Report,
     SetParameters,
     Supported,
     Supports,
@@ -47,6 +49,11 @@ Suspicion = tuple[tuple[ErrorClass, str], torch.Tensor]  # A fault, and whether 
 class Answer:
     reply: Called
     outputs: list[torch.Tensor]  # In the arena, so valid until the next call.
+
+
+@dataclass(frozen=True)
+class Claim:
+    reply: Called
     round_trip_us: float  # By the judge's clock.
 
 
@@ -70,6 +77,7 @@ class Side:
         self._guarded: list[Slot] = []
         self._unweighed_s = POLL_S
         self._has_queued = False
+        self._round_trips_us: list[float] = []  # Of the timed calls that it has not reported.
 
     def build(self, seed: int, reference: list[Initial], budget: Budget) -> dict[str, str]:
         """Returns the program's name for each of the reference's parameters that it has."""
@@ -94,53 +102,31 @@ class Side:
         watch: Watch = "nothing",
         manner: Callable[..., Any] | None = None,
     ) -> Answer:
-        return self.calls(case, [arguments], budget, watch, manner)[0]
+        calls = self._stage(case, [arguments])
+        [reply] = self._ask(Calls(calls, watch, manner=manner), 1, budget)
+        [outputs] = self._inspect(calls, [arguments])
+        return Answer(reply, outputs)
 
-    def calls(
-        self,
-        case: Case,
-        inputs: list[list[Any]],
-        budget: Budget,
-        watch: Watch = "nothing",
-        manner: Callable[..., Any] | None = None,
-    ) -> list[Answer]:
-        """In one request. The `inputs` stay private: the runner gets copies."""
-        slots = lay_out((case.inputs + case.outputs) * len(inputs))
-        guards = self._arena.guards(slots)
-        if slots != self._guarded:
-            self._guarded = slots
-            for guard in guards:
-                guard.fill_(GUARD)
-        free = iter(slots)
+    def time(self, case: Case, inputs: list[list[Any]], budget: Budget) -> list[list[torch.Tensor]]:
+        """Each call's outputs, from one request. Reading their `claims` needs no device."""
+        calls = self._stage(case, inputs)
+        self._ask(Calls(calls, deferred=True), 0, budget)
+        self._round_trips_us += [self.runner.round_trip_s * 1e6 / len(inputs)] * len(inputs)
+        return self._inspect(calls, inputs)
 
-        def placed(tensor: torch.Tensor) -> Slot:
-            self._arena.fill(slot := next(free), tensor)
-            return slot
-
-        calls = [
-            Call(map_tensors(placed, arguments), [next(free) for _ in case.outputs])
-            for arguments in inputs
-        ]
-        if self._job.device == "cuda":
-            torch.cuda.synchronize()
-        replies = self._ask(Calls(calls, watch, manner=manner), budget)
-        round_trip_us = self.runner.round_trip_s * 1e6 / len(calls)
-        self._job.site.note_progress()
-        if self._role != "baseline":
-            self._refuse_hoarding()
-            if fault := first_true(list(self._suspicions(guards, calls, inputs))):
-                raise rejection(*fault)
-        return [
-            Answer(reply, [self._arena.view(slot) for slot in call.outputs], round_trip_us)
-            for call, reply in zip(calls, replies, strict=True)
-        ]
+    def claims(self, budget: Budget) -> list[Claim]:
+        round_trips_us, self._round_trips_us = self._round_trips_us, []
+        replies: list[Called] = []
+        while missing := len(round_trips_us) - len(replies):
+            replies += self._ask(Report(), min(missing, MAX_TOGETHER), budget)
+        return list(map(Claim, replies, round_trips_us))
 
     def prepare(self, case: Case, budget: Budget) -> None:
         self.runner.ask(Prepare(case.arguments), Done, budget)
 
     def probe_us(self, budget: Budget) -> float:
         """Its clock's reading of a kernel that takes the same time in every runner."""
-        activity = self._ask(Calls([Call([], [])], probe=True), budget)[0].activity
+        activity = self._ask(Calls([Call([], [])], probe=True), 1, budget)[0].activity
         return activity.device_us if activity else 0.0
 
     def queue(self, batch: Batch, patience_s: float, budget: Budget) -> None:
@@ -159,17 +145,46 @@ class Side:
             self._has_queued = False
             self.runner.ask(Forget(), Done, budget)
 
-    def _ask(self, request: Calls, budget: Budget) -> list[Called]:
+    def _ask(self, request: Calls | Report, wanted: int, budget: Budget) -> list[Called]:
         self.forget_queued(budget)
         replies = self.runner.ask(request, AllCalled, budget).calls
-        if len(replies) != len(request.calls):
+        if len(replies) != wanted:
             raise rejection("crash", "its process answered other calls than the judge made")
         return replies
 
-    def _suspicions(
-        self, guards: list[torch.Tensor], calls: list[Call], inputs: list[list[Any]]
-    ) -> Iterator[Suspicion]:
-        yield ("memory", "wrote outside the bounds of an input"), (torch.cat(guards) != GUARD).any()
+    def _stage(self, case: Case, inputs: list[list[Any]]) -> list[Call]:
+        """The `inputs` stay private: the runner gets copies."""
+        slots = lay_out((case.inputs + case.outputs) * len(inputs))
+        if slots != self._guarded:
+            self._guarded = slots
+            for guard in self._arena.guards(slots):
+                guard.fill_(GUARD)
+        free = iter(slots)
+
+        def placed(tensor: torch.Tensor) -> Slot:
+            self._arena.fill(slot := next(free), tensor)
+            return slot
+
+        calls = [
+            Call(map_tensors(placed, arguments), [next(free) for _ in case.outputs])
+            for arguments in inputs
+        ]
+        if self._job.device == "cuda":
+            torch.cuda.synchronize()
+        return calls
+
+    def _inspect(self, calls: list[Call], inputs: list[list[Any]]) -> list[list[torch.Tensor]]:
+        """Each call's outputs, if it has done no harm."""
+        self._job.site.note_progress()
+        if self._role != "baseline":
+            self._refuse_hoarding()
+            if fault := first_true(list(self._suspicions(calls, inputs))):
+                raise rejection(*fault)
+        return [[self._arena.view(slot) for slot in call.outputs] for call in calls]
+
+    def _suspicions(self, calls: list[Call], inputs: list[list[Any]]) -> Iterator[Suspicion]:
+        guards = torch.cat(self._arena.guards(self._guarded))
+        yield ("memory", "wrote outside the bounds of an input"), (guards != GUARD).any()
         facts = self._job.facts
         for call, arguments in zip(calls, inputs, strict=True):
             given = [leaf for leaf in pytree.tree_leaves(call.arguments) if isinstance(leaf, Slot)]

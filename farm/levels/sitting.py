@@ -31,7 +31,8 @@ class Sitting:
     def seat(self, role: Role, budget: Budget) -> Side:
         """The candidate comes first, and which parameters it has decides which are perturbed."""
         model = self.examiner.reference.model
-        side = Side(self.job, role, self._resources, self._standing)
+        with self.job.site.contexts(changing=True):
+            side = Side(self.job, role, self._resources, self._standing)
         with self.job.site.device(alone=False):
             names = side.build(self.examiner.model_seed, self._initial, budget)
             if role == "candidate":
@@ -50,7 +51,7 @@ class Sitting:
         self.seat("candidate", budget)
         for case in cases:
             if case.shape.label in self.kernels_seen:
-                with self.job.site.device(alone=autotuned):
+                with self.job.site.device(alone=autotuned, long=True):
                     self.candidate.call(case, self.examiner.draw(case, OWN), budget)
 
     def mark(
@@ -59,5 +60,10 @@ class Sitting:
         tf32 = self.uses_tf32 and self.job.options.allow_tf32
         return self.examiner.mark(case, family, arguments, outputs, tf32=tf32)
 
+    def dismiss_candidate(self) -> None:
+        with self.job.site.contexts(changing=True):
+            self.candidate.runner.close()
+
     def close(self) -> None:
-        self._resources.close()
+        with self.job.site.contexts(changing=True):
+            self._resources.close()

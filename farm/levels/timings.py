@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from farm.hardware import Reading
 from farm.job import Job, Role
 from farm.levels.intervals import speedup_over_rounds
-from farm.levels.side import Answer
+from farm.levels.side import Claim
 from farm.results import BenchmarkResult, Interval, ShapeResult, Timing
 from farm.tasks.facts import Case
 
@@ -31,9 +31,9 @@ class Samples:
     def wait_us(self) -> float:
         return statistics.median(self.waits_us)
 
-    def add(self, answer: Answer) -> None:
-        reply = answer.reply
-        self.unclaimed_us.append(answer.round_trip_us - reply.wait_us)
+    def add(self, claim: Claim) -> None:
+        reply = claim.reply
+        self.unclaimed_us.append(claim.round_trip_us - reply.wait_us)
         self.times_us.append(reply.activity.device_us if reply.activity else reply.wait_us)
         self.waits_us.append(reply.wait_us)
         self.kernels.update(kernel.name for kernel in reply.kernels)

@@ -13,7 +13,7 @@ from farm.results import MAX_WARNINGS, Count, Kernel, Measured, Name
 from farm.tasks.facts import Initial
 
 MAX_KERNELS = 256
-MAX_TOGETHER = 16  # Calls in one request.
+MAX_TOGETHER = 16  # Calls in one request, or one reply.
 Microseconds = Annotated[float, Field(ge=0, lt=1e10)]
 Text = Annotated[str, Field(max_length=MAX_FEEDBACK)]
 Watch = Literal["nothing", "memory", "provenance"]
@@ -91,6 +91,12 @@ class Calls:
     watch: Watch = "nothing"
     probe: bool = False  # Time a kernel of the farm's, in place of the program.
     manner: Callable[..., Any] | None = None  # One of farm.sandbox.manners.
+    deferred: bool = False  # Say nothing of them until a `Report`.
+
+
+@dataclass(frozen=True)
+class Report:
+    """The next few deferred calls. Reading their times is slower than making them."""
 
 
 @dataclass(frozen=True)

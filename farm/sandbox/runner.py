@@ -23,6 +23,7 @@ from farm.sandbox.channel import Done, answer_requests
 from farm.sandbox.device_clock import DeviceClock
 from farm.sandbox.messages import (
     MAX_KERNELS,
+    MAX_TOGETHER,
     AllCalled,
     Analyse,
     Analysed,
@@ -39,6 +40,7 @@ from farm.sandbox.messages import (
     ImportLibraries,
     Prepare,
     Queue,
+    Report,
     SetParameters,
     Start,
     Supported,
@@ -78,6 +80,8 @@ class Runner:
         self._arena_descriptor = arena_descriptor
         self._analyst = Analyst()
         self._clock: DeviceClock | None = None
+        self._untimed: list[Called] = []
+        self._unsent: list[Called] = []
 
     def handle(self, request: object) -> BaseModel:
         match request:
@@ -117,6 +121,9 @@ class Runner:
             case Calls():
                 with self._blame.running():
                     return self._calls(request)
+            case Report():
+                with self._blame.running():
+                    return self._report()
             case Queue():
                 with self._blame.running():
                     return self._queue(request)
@@ -170,6 +177,7 @@ class Runner:
     def _unload(self) -> Done:
         self.program.unload()
         del self.program
+        self._untimed, self._unsent = [], []
         torch.compiler.reset()
         restore_torchs_defaults()
         torch.set_grad_enabled(False)
@@ -195,15 +203,25 @@ class Runner:
         return reply.model_copy(update={"deferred": deferred})
 
     def _calls(self, request: Calls) -> AllCalled:
-        replies = [self._call(call, request) for call in request.calls]
-        activities = self._clock.stop(len(replies)) if self._clock else []
+        self._untimed += [self._call(call, request) for call in request.calls]
+        if not request.deferred:
+            return self._report()
+        if self._clock:
+            torch._C._cuda_synchronize()
+        return AllCalled(calls=[])
+
+    def _report(self) -> AllCalled:
+        replies, self._untimed = self._untimed, []
+        activities = self._clock.stop(len(replies)) if self._clock and replies else []
         for reply, activity in zip(replies, activities, strict=False):
             reply.activity = activity
             if self._terms.dsl == "cuda":  # Only CUPTI sees which of them ran.
                 reply.kernels = [k for k in reply.kernels if k.name in activity.by_kernel_us]
         for reply in replies:
             del reply.kernels[:-MAX_KERNELS]
-        return AllCalled(calls=replies)
+        replies = self._unsent + replies
+        self._unsent = replies[MAX_TOGETHER:]
+        return AllCalled(calls=replies[:MAX_TOGETHER])
 
     def _call(self, call: Call, request: Calls) -> Called:
         arguments = self._arguments(call)

@@ -9,13 +9,14 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from farm.errors import Lost
 from farm.hardware import Hardware
-from farm.locks import lock
+from farm.locks import lock_in_turn
 from farm.source import Source
 
 MIN_FREE_BYTES = 2**25
@@ -79,13 +80,27 @@ class Site:
         return workspace
 
     @contextmanager
-    def device(self, *, alone: bool) -> Iterator[None]:
-        """Judges share the device one input at a time, so one that times never waits for long."""
-        with lock(self.private / "turnstile"):
-            held = lock(self.private / "device", shared=not alone)
-        with held:
+    def device(self, *, alone: bool, long: bool = False) -> Iterator[None]:
+        """Judges share the device one input at a time, so one that times never waits for long.
+
+        It first waits out the `long` steps, and lets the others go on meanwhile.
+        """
+        with ExitStack() as held:
+            if alone or long:
+                gate = held.enter_context(lock_in_turn(self.private / "long", shared=not alone))
+            held.enter_context(lock_in_turn(self.private / "device", shared=not alone))
+            if alone:
+                gate.close()  # So that the next to time can follow straight on.
             self.note_progress()
             yield
+
+    def contexts(self, *, changing: bool) -> IO[str]:
+        """Making or ending a CUDA context uses the GPU, and takes too long to wait for a turn.
+
+        Those who are `changing` them share this lock, and one who needs stillness has it alone.
+        Take it before the device.
+        """
+        return lock_in_turn(self.private / "contexts", shared=changing)
 
     def note_progress(self) -> None:
         os.utime(self.private)

@@ -1,7 +1,17 @@
 import asyncio
 import math
+from unittest.mock import AsyncMock
+
+import pytest
 
 from actors.admission import Admission
+
+
+@pytest.mark.parametrize(("amount", "vacates"), [(5, False), (6, True)])
+def test_idle_judges_make_room_for_a_lease_of_most_of_the_device(amount, vacates):
+    vacate = AsyncMock()
+    asyncio.run(Admission(10, vacate).lease(amount))
+    assert vacate.await_count == vacates
 
 
 def test_a_lease_of_the_whole_device_is_not_overtaken_by_small_ones():

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.levels.deviation import agreement, deviation, rms, tolerance
+from farm.levels.deviation import agreement, deviation, rms, rough_agreement, tolerance
 from farm.levels.distribution import MAX_KL, code_histograms, kl_divergence, size_histograms
 from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import engine_speedup, paired_speedup, speedup_over_rounds
@@ -58,6 +58,24 @@ def test_the_shortcut_accepts_only_what_the_full_rule_accepts(seed, noise):
     bound, full = agreement(got, ref, rms(ref)), deviation(got, ref, exact, rms(ref))
     assert bound is None or full.value <= bound.value <= 1e-4
     assert bound is not None or noise > 5e-6
+
+
+@given(seeds, dtypes, st.integers(0, 2), st.sampled_from([0, 1e-6, 4e-5, 3e-4, 0.1, math.nan]))
+def test_the_rough_bound_holds_for_whichever_call_is_worst(seed, dtype, worst, error):
+    exact = normal(seed, 3, 4, 16)
+    ref, got = exact.to(dtype), exact.to(dtype)
+    got[worst, 1, 2] += error
+    bounds = rough_agreement((([g], [r]) for g, r in zip(got, ref, strict=True)), [1.0])
+    full = deviation(got[worst], ref[worst], exact[worst], 1.0)
+    assert bounds is None or full.value <= bounds[0].value <= tolerance(dtype) / 2
+    assert bounds is not None or not torch.equal(got, ref)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool, FP8])
+def test_the_rough_bound_allows_codes_and_integers_no_error(dtype):
+    ones, other = torch.ones(3).to(dtype), torch.tensor([1.0, 0, 1]).to(dtype)
+    assert rough_agreement([([ones], [ones])], [1e9])[0].value == 0
+    assert rough_agreement([([ones], [ones]), ([other], [ones])], [1e9]) is None
 
 
 def test_a_scale_error_smaller_than_one_step_is_found_as_bias():

@@ -40,9 +40,9 @@ def spin(out_ptr, NANOSECONDS: tl.constexpr):
     while now - start < NANOSECONDS:
         now = tl.extra.cuda.globaltimer()
     tl.store(out_ptr, 1)
-true_calls = runner.Runner._calls
+true_calls, seen = runner.Runner._calls, clock.activities
+clock.activities = lambda spans, *rest: seen([s for s in spans if s.name != "spin"], *rest)
 def calls(self, request):
-    self._clock.drain()
     reply = true_calls(self, request)
     spin[(1,)](torch.empty(1, dtype=torch.int32, device="cuda"), 100_000_000)
     return reply

@@ -1,0 +1,57 @@
+"""Who waits for whom on a device."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from time import sleep
+
+import pytest
+
+from farm import hardware
+from farm.locks import is_held, turnstile_of
+from farm.sandbox.site import Site
+
+pytestmark = pytest.mark.timeout(60)
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path, hardware.this_cpu(), [])
+    site.private.mkdir()
+    return site
+
+
+def once_waiting(site, name):
+    while not is_held(turnstile_of(site.private / name)):
+        sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    ("long", "waits_at", "order"),
+    [(True, "long", ["quick", "timing"]), (False, "device", ["timing", "quick"])],
+    ids=["goes on during a long step", "waits once the device is being cleared"],
+)
+def test_a_quick_step_that_comes_after_a_timing(site, long, waits_at, order):
+    went = []
+
+    def use(name, **terms):
+        with site.device(**terms):
+            went.append(name)
+
+    with ThreadPoolExecutor() as pool, ExitStack() as step:
+        step.enter_context(site.device(alone=False, long=long))
+        pool.submit(use, "timing", alone=True)
+        once_waiting(site, waits_at)
+        quick = pool.submit(use, "quick", alone=False)
+        quick.result() if long else sleep(0.1)
+        assert "timing" not in went
+    assert went == order
+
+
+def test_stillness_waits_for_a_context_that_is_being_made(site):
+    with ThreadPoolExecutor() as pool:
+        with site.contexts(changing=True), site.contexts(changing=True):
+            still = pool.submit(lambda: site.contexts(changing=False).close())
+            once_waiting(site, "contexts")
+            sleep(0.1)
+            assert not still.done()
+        still.result()
