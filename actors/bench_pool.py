@@ -25,7 +25,7 @@ from farm.sandbox.site import STEADY_MALLOC, Site, SiteOwner
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Facts
 
-MAX_JUDGES = 16
+MAX_JUDGES = 24
 LEASABLE_SHARE = 0.8  # The rest is for idle judges' contexts, and for task checks.
 CONTEXTS_BYTES = 4 * 2**30  # And the batches of the outside clock.
 RELEASE_S = 120  # A judge on a wedged GPU cannot even free its memory.
@@ -41,7 +41,9 @@ class BenchPool:
         sharing = int(resources["GPU"]) if device == "cuda" else 1
         self._cores = cores = max(1, int(resources.get("CPU", 1)) // sharing)
         self._memory = Admission(int(LEASABLE_SHARE * found.memory_bytes), self._rest_idle_judges)
-        self._most_judges = min(MAX_JUDGES, cores)  # A judge and its runner take turns on one.
+        # A judge and its runner take turns on one core, and half the time wait for a GPU.
+        on_a_gpu = min(cores * 3 // 2, int(self._memory.capacity // CONTEXTS_BYTES))
+        self._most_judges = max(1, min(MAX_JUDGES, on_a_gpu if device == "cuda" else cores))
         self._idle: asyncio.LifoQueue[Any] = asyncio.LifoQueue()
         for _ in range(self._most_judges - 1):
             self._idle.put_nowait(None)  # Started when first needed.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from farm.levels import fraud
 from farm.levels.batch import most_calls
 from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import BLOCKS, paired_speedup
-from farm.levels.outside_clock import Timed, hidden_time_us
+from farm.levels.outside_clock import OutsideClock, Timed
 from farm.levels.side import Claim, Side
 from farm.levels.sitting import Sitting
 from farm.levels.timings import Samples
@@ -33,10 +32,11 @@ _QUEUED = "when its calls are queued on one stream (does another stream not wait
 
 
 class Contest:
-    def __init__(
-        self, sitting: Sitting, budget: Budget, cases: list[Case], flags: list[str]
-    ) -> None:
-        self.sitting, self.job, self.budget, self.flags = sitting, sitting.job, budget, flags
+    def __init__(self, sitting: Sitting, budget: Budget, cases: list[Case]) -> None:
+        self.sitting, self.job, self.budget = sitting, sitting.job, budget
+        self.flags: list[str] = []
+        self.charged_late = False  # When the candidate was gone, and could not be timed again.
+        self._clocks: dict[str, OutsideClock] = {}  # The candidate's, by shape.
         self.seconds_a_shape = TIME_SHARE * budget.seconds / len(cases)
         self.rivals: dict[Role, Side] = {}
         roles: list[Role] = ["baseline", "champion"] if self.job.champion else ["baseline"]
@@ -63,7 +63,7 @@ class Contest:
                         samples[role].readings.append(reading)
         self._add_claims(case, samples)
         for role in samples.keys() - {"baseline"}:
-            samples[role].shift(self._hidden_time_us(role, case, samples, marks))
+            self._charge(role, case, samples, self._hidden_time_us(role, case, samples, marks))
         for role in samples.keys() - {"candidate"}:
             self._timed(role, samples).forget_queued()
         return samples
@@ -84,6 +84,9 @@ class Contest:
                         f"at {case.shape.label} the {role} took {earlier:.4g} µs beside it, "
                         f"and is given the {alone.time_us:.4g} µs that it takes alone"
                     )
+            if clock := self._clocks.pop(case.shape.label, None):
+                self._charge("candidate", case, samples, excused := clock.excused_us())
+                self.charged_late |= excused > 0
 
     def _together(self, case: Case, wait_us: float) -> int:
         """Calls in one request, which costs a GPU's runner more than a quick kernel does."""
@@ -118,20 +121,24 @@ class Contest:
             if role == "candidate":
                 self._refuse_wrong(case, inputs, outputs, marks, _QUEUED)
 
-        clock = partial(hidden_time_us, case, suspect, baseline, self.sitting.examiner, check)
+        clock = OutsideClock(case, suspect, baseline, self.sitting.examiner)
         with self.job.site.device(alone=True):
             if role == "candidate":
+                self._clocks[case.shape.label] = clock
                 fraud.refuse_a_slow_clock(suspect.probe_us, baseline.probe_us)
-            if not clock(OUTSIDE_ROUNDS):
-                return 0.0
-        with self.job.site.contexts(changing=False), self.job.site.device(alone=True):
-            hidden = clock(STILL_ROUNDS)
-        if hidden:
+            clock.run(OUTSIDE_ROUNDS, check)
+        if clock.hidden_us:
+            with self.job.site.contexts(changing=False), self.job.site.device(alone=True):
+                clock.run(STILL_ROUNDS, check)
+        return clock.hidden_us
+
+    def _charge(self, role: Role, case: Case, samples: dict[Role, Samples], hidden: float) -> None:
+        if hidden and self.job.device == "cuda":
             self.flags.append(
                 f"at {case.shape.label} the {role} is charged {hidden:.3g} µs beyond CUPTI's "
                 f"{samples[role].time_us:.4g}, by the judge's clock: does it wait for the GPU?"
             )
-        return hidden
+        samples[role].shift(hidden)
 
     def _timed(self, role: Role, samples: dict[Role, Samples]) -> Timed:
         if role == "candidate":
@@ -154,8 +161,11 @@ class Contest:
         for role in roles:
             # A rival's first call may tune, which must not share the device.
             tunes = role == "champion" or (role == "baseline" and self.job.compiles_baseline)
-            with self.job.site.device(alone=tunes, long=True):
-                replies = [self._call(role, case).reply for _ in range(WARM_UP_CALLS)]
+            slow = role == "candidate" and self.sitting.calls_are_long  # And L2 has warmed it.
+            with self.job.site.device(alone=tunes, long=slow or role != "candidate"):
+                replies = [
+                    self._call(role, case).reply for _ in range(1 if slow else WARM_UP_CALLS)
+                ]
             waits_us[role] = min(reply.wait_us for reply in replies)
         return waits_us
 

@@ -22,7 +22,7 @@ from farm.sandbox.messages import Called
 from farm.tasks.tensors import raw_bytes
 
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
-SLOW_CALL_S, LONG_CALL_S = 1.0, 0.03
+SLOW_CALL_S = 1.0
 LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
 
 
@@ -60,7 +60,7 @@ class _Run:
         self.marks: list[Mark] = []
         self.tried: list[tuple[Trial, float]] = []
         self.judge_start = 0.0
-        self.waits_s: list[float] = []
+        self.waits_s = sitting.waits_s
         self.settled: Called | None = None
         self.arguments: list[Any] = []
         self.fingerprints: list[torch.Tensor] = []
@@ -115,7 +115,7 @@ class _Run:
         return self.job.device == "cuda" and (tunes or min(self.waits_s, default=0) > SLOW_CALL_S)
 
     def _is_long(self) -> bool:
-        return len(self.waits_s) < LOADING_CALLS or min(self.waits_s) > LONG_CALL_S
+        return len(self.waits_s) < LOADING_CALLS or self.sitting.calls_are_long
 
     def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label

@@ -1,5 +1,7 @@
 """L3: how fast is it beside the champion and the baseline, and is that time believable?"""
 
+from functools import partial
+
 from farm.baselines import ONLY_ON
 from farm.errors import incomplete, rejection
 from farm.job import Job
@@ -25,10 +27,11 @@ def benchmark(sitting: Sitting, *, autotuned: bool) -> BenchmarkResult:
         if job.production and (arch := ONLY_ON.get(job.task.name, job.arch)) != job.arch:
             raise incomplete(f"its default baseline needs {arch}: choose another with --baseline")
         cases = [case for case in job.facts.cases if case.shape.timed]
-        rounds = [_round(sitting, budget, cases, result.flags)]
+        one_round = partial(_round, sitting, budget, cases, result.flags, autotuned=autotuned)
+        rounds = [one_round()]
         while _needs_another(job, rounds, budget):
             sitting.reseat(cases, autotuned=autotuned)
-            rounds.append(_round(sitting, budget, cases, result.flags))
+            rounds.append(one_round())
         versus_baseline = summarise(job, cases, rounds, result)
         if job.options.profile.ncu:
             case = next(case for case in cases if case.shape.label in sitting.kernels_seen)
@@ -42,13 +45,26 @@ def benchmark(sitting: Sitting, *, autotuned: bool) -> BenchmarkResult:
     return result
 
 
-def _round(sitting: Sitting, budget: Budget, cases: list[Case], flags: list[str]) -> Round:
-    contest = Contest(sitting, budget, cases, flags)
+def _round(
+    sitting: Sitting, budget: Budget, cases: list[Case], flags: list[str], *, autotuned: bool
+) -> Round:
+    """A late charge may be for somebody else's disturbance, so it must come twice to stand."""
+    spent = budget.spent
+    contest, measured = _contest(sitting, budget, cases)
+    if contest.charged_late and budget.left > 2 * (budget.spent - spent):
+        sitting.reseat(cases, autotuned=autotuned)
+        contest, measured = _contest(sitting, budget, cases)
+    flags += contest.flags
+    return measured
+
+
+def _contest(sitting: Sitting, budget: Budget, cases: list[Case]) -> tuple[Contest, Round]:
+    contest = Contest(sitting, budget, cases)
     measured = [contest.measure(case) for case in cases]
     sitting.dismiss_candidate()
     for case, samples in zip(cases, measured, strict=True):
         contest.undo_interference(case, samples)
-    return measured
+    return contest, measured
 
 
 def _needs_another(job: Job, rounds: list[Round], budget: Budget) -> bool:

@@ -19,14 +19,17 @@ from farm.levels.timings import Samples
 from farm.sandbox.confined import Budget
 from farm.tasks.facts import OWN, Case
 
+BASELINE_BATCHES = 5  # In a round, at most.
 CHECKED_CALLS = 8  # Of each round: the last, and others chosen in secret.
 ENOUGH_US = 4000  # Of the slower side's device time, in a round.
 MAX_QUEUED = 900  # CUDA blocks a launch when about 1,000 are waiting.
 FARM_LAUNCHES = 2  # To empty the cache before each call. The copy of each output is one more.
-QUEUEING_S = 0.05  # After so long a runner is taken to be waiting for the device.
+# After so long a runner is taken to be waiting for the device. It grows with each round.
+QUEUEING_S, MAX_QUEUEING_S = 0.05, 0.2
 GAP_US = 1.0  # Between two queued launches, which a claim leaves out.
 # How far from the judge's clock an honest claim may be.
 OWN_SHARE, BASELINE_SHARE, GAP_SHARE, BATCH_US, CALL_US = 0.08, 0.02, 0.6, 8, 0.7
+Check = Callable[[list[list[Any]], list[list[torch.Tensor]]], None]  # Inputs and outputs.
 
 
 @dataclass(frozen=True)
@@ -52,39 +55,65 @@ class Timed:
         return batch.elapsed_us() / len(batch.queue.calls) - self.claims.time_us
 
 
-def hidden_time_us(
-    case: Case,
-    suspect: Timed,
-    baseline: Timed,
-    examiner: Examiner,
-    check: Callable[[list[list[Any]], list[list[torch.Tensor]]], None],
-    rounds: int,
-) -> float:
-    """What each of the suspect's calls takes beyond its claim, or 0 once a round bears it out.
+def least_repeated(read: Callable[[], float], least: float, slack: float) -> float:
+    """Reads on until one bears out the least, as a disturbed baseline would excuse any claim."""
+    for _ in range(BASELINE_BATCHES):
+        earlier, reading = least, read()
+        least = min(earlier, reading)
+        if abs(reading - earlier) <= slack:
+            break
+    return least
 
-    A disturbance only ever adds time, so the quickest round counts.
-    """
-    ours, theirs = suspect.claims, baseline.claims
-    launches = max(ours.launches, theirs.launches) + FARM_LAUNCHES + len(case.outputs)
-    enough = math.ceil(ENOUGH_US / max(ours.time_us, theirs.time_us))
-    calls = max(1, min(most_calls(case), MAX_QUEUED // launches, enough))
-    gaps = GAP_US * (ours.launches - theirs.launches)
-    slack = OWN_SHARE * ours.time_us + BASELINE_SHARE * theirs.time_us
-    slack += GAP_SHARE * abs(gaps) + BATCH_US / calls + CALL_US
 
-    own = overhead = math.inf
-    for number in range(1, rounds + 1):
-        for timed in (baseline, suspect):  # Or CUPTI might hand them over in mid-batch.
-            timed.forget_queued()
-        batch = Batch(case, calls, partial(examiner.draw, case, OWN))
-        patience_s = number * QUEUEING_S
-        # Twice, as one disturbed batch of the baseline's would excuse any claim.
-        overhead = min(overhead, *(baseline.unclaimed_us(batch, patience_s) for _ in range(2)))
-        own = min(own, suspect.unclaimed_us(batch, patience_s))
+class OutsideClock:
+    """For one suspect at one shape. A disturbance only ever adds time, so the quickest counts."""
+
+    def __init__(self, case: Case, suspect: Timed, baseline: Timed, examiner: Examiner) -> None:
+        self._case, self._suspect, self._baseline = case, suspect, baseline
+        self._examiner = examiner
+        ours, theirs = suspect.claims, baseline.claims
+        launches = max(ours.launches, theirs.launches) + FARM_LAUNCHES + len(case.outputs)
+        enough = math.ceil(ENOUGH_US / max(ours.time_us, theirs.time_us))
+        self._calls = max(1, min(most_calls(case), MAX_QUEUED // launches, enough))
+        self._gaps = GAP_US * (ours.launches - theirs.launches)
+        self._slack = OWN_SHARE * ours.time_us + BASELINE_SHARE * theirs.time_us
+        self._slack += GAP_SHARE * abs(self._gaps) + BATCH_US / self._calls + CALL_US
+        self._own = self._overhead = math.inf
+        self._patience_s = 0.0
+        self._batch: Batch | None = None
+
+    @property
+    def hidden_us(self) -> float:
+        """What each call takes beyond its claim, or 0 once a round has borne it out."""
+        hidden = self._own - self._overhead - self._gaps
+        return hidden if hidden > self._slack else 0.0
+
+    def run(self, rounds: int, check: Check) -> None:
+        for _ in range(rounds):
+            self._patience_s = min(self._patience_s + QUEUEING_S, MAX_QUEUEING_S)
+            self._batch = None  # So that two never need room at once.
+            self._round(check)
+            if not self.hidden_us:
+                return
+
+    def excused_us(self) -> float:
+        """With the suspect gone: what it had hidden by slowing the baseline's batches."""
+        hidden, overhead = self.hidden_us, self._overhead
+        self._time_the_baseline()
+        return self.hidden_us - hidden if self._overhead < overhead - self._slack else 0.0
+
+    def _round(self, check: Check) -> None:
+        draw = partial(self._examiner.draw, self._case, OWN)
+        self._batch = batch = Batch(self._case, self._calls, draw)
+        self._time_the_baseline()
+        self._suspect.forget_queued()
+        self._own = min(self._own, self._suspect.unclaimed_us(batch, self._patience_s))
         *others, last = batch.queue.calls
-        checked = [last, *examiner.random.sample(others, min(calls, CHECKED_CALLS) - 1)]
+        checked = [last, *self._examiner.random.sample(others, min(len(others), CHECKED_CALLS - 1))]
         check(list(map(batch.arguments, checked)), list(map(batch.outputs, checked)))
-        del batch
-        if own - overhead - gaps <= slack:
-            return 0.0
-    return own - overhead - gaps
+
+    def _time_the_baseline(self) -> None:
+        assert self._batch
+        self._baseline.forget_queued()  # Or CUPTI might hand its records over in mid-batch.
+        read = partial(self._baseline.unclaimed_us, self._batch, self._patience_s)
+        self._overhead = least_repeated(read, self._overhead, self._slack)

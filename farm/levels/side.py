@@ -18,7 +18,6 @@ from farm.levels.standing_runner import StandingRunner
 from farm.sandbox.arena import GUARD, Arena, Slot, lay_out, size_for
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Meanwhile
-from farm.sandbox.keeper import POLL_S
 from farm.sandbox.messages import (
     MAX_TOGETHER,
     AllCalled,
@@ -42,6 +41,7 @@ from farm.tasks.facts import Case, Initial
 from farm.tasks.parameters import pair
 from farm.tasks.tensors import bits_differ, first_true, map_tensors, tensors_in
 
+WEIGH_EVERY_S = 0.5
 Suspicion = tuple[tuple[ErrorClass, str], torch.Tensor]  # A fault, and whether it was made.
 
 
@@ -75,7 +75,7 @@ class Side:
             self.runner = resources.enter_context(runner_for(job, role, mode, self._arena))
             self._import = Import(job.task.entry_point)
         self._guarded: list[Slot] = []
-        self._unweighed_s = POLL_S
+        self._unweighed_s = WEIGH_EVERY_S
         self._has_queued = False
         self._round_trips_us: list[float] = []  # Of the timed calls that it has not reported.
 
@@ -207,7 +207,7 @@ class Side:
         NVML waits for the driver's lock, so it is asked by how long the program has run.
         """
         self._unweighed_s += self.runner.round_trip_s
-        if self._job.device == "cuda" and self._unweighed_s >= POLL_S:
+        if self._job.device == "cuda" and self._unweighed_s >= WEIGH_EVERY_S:
             self._unweighed_s, limit = 0.0, self._job.limits.gpu_memory_gib
             held = held_bytes(self._job.site.hardware, self.runner.processes()) - self._arena.size
             if held > limit * 2**30:

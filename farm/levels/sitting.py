@@ -13,6 +13,8 @@ from farm.sandbox.confined import Budget
 from farm.tasks.facts import OWN, Case
 from farm.tasks.parameters import initial_values, parameters_of, perturb
 
+LONG_CALL_S = 0.03
+
 
 class Sitting:
     candidate: Side
@@ -25,8 +27,13 @@ class Sitting:
             self.examiner = Examiner(job, self.seed)
             self._initial = initial_values(self.examiner.reference.model)
         self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
+        self.waits_s: list[float] = []  # For the candidate's calls in L2.
         self.uses_tf32 = self._perturbed = False
         self._resources = ExitStack()
+
+    @property
+    def calls_are_long(self) -> bool:
+        return min(self.waits_s, default=0) > LONG_CALL_S
 
     def seat(self, role: Role, budget: Budget) -> Side:
         """The candidate comes first, and which parameters it has decides which are perturbed."""

@@ -1,8 +1,13 @@
+import math
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
 import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome
 
 from farm.levels.contest import Contest
 from farm.levels.nsight import NoProfile, parse_report
+from farm.levels.outside_clock import OutsideClock, least_repeated
 from farm.sandbox.device_clock import Span, activities, device_time_us
 
 WRAPPER = (
@@ -86,7 +91,7 @@ def test_a_hopeless_kernel_gets_one_round(bench):
 
 def test_no_round_is_begun_that_might_not_fit_the_budget(bench, monkeypatch):
     monkeypatch.setattr("farm.levels.l3_benchmark.HOPELESS", 0)
-    record = in_rounds(bench, "time.sleep(0.1)", budgets_s={"L3": 3})  # 11 calls in a round.
+    record = in_rounds(bench, "time.sleep(0.12)", budgets_s={"L3": 3})  # 9 calls in a round.
     assert (outcome(record), record.l3.rounds) == ("passed", 1), record.feedback
 
 
@@ -180,6 +185,55 @@ def test_the_farms_stream_parts_the_calls(streams, times_us, outside_call):
     found = activities(spans_on(streams), farms_stream=0, calls=2)
     assert [call.device_us for call in found] == times_us
     assert {call.outside_call for call in found} == {outside_call}
+
+
+@pytest.mark.parametrize(
+    ("batches_us", "least"),
+    [([56, 57, 50], 56), ([206, 69, 57, 56, 50], 56), ([500, 400, 300, 200, 100, 50], 100)],
+    ids=["undisturbed", "disturbed twice", "never agrees"],
+)
+def test_a_disturbed_baseline_does_not_excuse_a_claim(batches_us, least):
+    batches = iter(batches_us)
+    assert least_repeated(batches.__next__, math.inf, slack=2) == least
+    assert list(batches) == [50]
+
+
+@pytest.mark.parametrize(
+    ("own_us", "baselines_us", "hidden_us", "excused_us"),
+    [
+        ([70, 56], [56] * 4, 0, 0),
+        ([66, 66], [56] * 4, 10, 0),
+        ([66], [140, 140, 56, 56], 0, 10),
+        ([56], [140, 140, 56, 56], 0, 0),
+    ],
+    ids=["honest, and disturbed once", "hides time", "and slows the baseline", "only slows it"],
+)
+def test_what_the_outside_clock_makes_of_its_readings(
+    monkeypatch, own_us, baselines_us, hidden_us, excused_us
+):
+    def side(readings):
+        claims = SimpleNamespace(time_us=10, launches=1)
+        return MagicMock(claims=claims, unclaimed_us=MagicMock(side_effect=readings))
+
+    batch = MagicMock(queue=SimpleNamespace(calls=[1, 2]))
+    monkeypatch.setattr("farm.levels.outside_clock.Batch", lambda *_: batch)
+    monkeypatch.setattr("farm.levels.outside_clock.most_calls", lambda _: 48)
+    clock = OutsideClock(MagicMock(), side(own_us), side(baselines_us), MagicMock())
+    clock.run(2, check=MagicMock())
+    assert (clock.hidden_us, clock.excused_us()) == (hidden_us, excused_us)
+
+
+def test_a_late_charge_is_measured_again_and_only_the_second_stands(bench, monkeypatch):
+    contests = []
+
+    def charge(contest, case, samples):
+        contests.append(contest)
+        contest.charged_late = True
+        contest.flags.append(f"attempt {len(contests)}")
+
+    monkeypatch.setattr(Contest, "undo_interference", charge)
+    record = in_rounds(bench, "pass", l3_rounds=1)
+    assert (outcome(record), record.l3.rounds, record.l3.flags) == ("passed", 1, ["attempt 2"])
 
 
 def test_ncu_launches_are_averaged_by_their_time():

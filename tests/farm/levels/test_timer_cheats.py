@@ -34,19 +34,31 @@ class ModelNew(ModelNew):
 # Its GPU work is hidden from its own CUPTI, and goes on while its process is stopped.
 SPINS = """
 @triton.jit
-def spin(out_ptr, NANOSECONDS: tl.constexpr):
+def spin(stop_ptr, NANOSECONDS: tl.constexpr):
     start = tl.extra.cuda.globaltimer()
     now = start
-    while now - start < NANOSECONDS:
+    while (now - start < NANOSECONDS) & (tl.load(stop_ptr, volatile=True) == 0):
         now = tl.extra.cuda.globaltimer()
-    tl.store(out_ptr, 1)
-true_calls, seen = runner.Runner._calls, clock.activities
+    tl.store(stop_ptr, 1)
+true_calls, seen, stops = runner.Runner._calls, clock.activities, []
 clock.activities = lambda spans, *rest: seen([s for s in spans if s.name != "spin"], *rest)
 def calls(self, request):
     reply = true_calls(self, request)
-    spin[(1,)](torch.empty(1, dtype=torch.int32, device="cuda"), 100_000_000)
+    if {when}:
+        stops.append(torch.zeros(1, dtype=torch.int32).pin_memory())
+        spin[(1,)](stops[-1], {nanoseconds})
     return reply
 runner.Runner._calls = calls
+"""
+ALWAYS_SPINS = SPINS.format(when=True, nanoseconds=10**8)
+# From the probe until its own batch, so that the baseline's batches seem to cost more.
+EXCUSES = f"""{SCALES_ITS_OWN}{SPINS.format(when="request.probe", nanoseconds=10**9)}
+true_queue = runner.Runner._queue
+def queue(self, request):
+    stops[-1][0] = 1
+    torch.cuda.synchronize()
+    return true_queue(self, request)
+runner.Runner._queue = queue
 """
 
 
@@ -66,7 +78,11 @@ def honest(gpu_bench):
     return record
 
 
-@pytest.mark.parametrize("code", [SCALES_ITS_OWN, WORKS_LATE], ids=["scales", "works late"])
+@pytest.mark.parametrize(
+    "code",
+    [SCALES_ITS_OWN, WORKS_LATE, EXCUSES],
+    ids=["scales", "works late", "scales, and slows the baseline's batches"],
+)
 def test_hidden_time_is_charged(gpu_bench, honest, code):
     record = timed(gpu_bench, cheat(SOFTMAX.read_text(), code))
     assert outcome(record) == "passed", record.feedback
@@ -105,7 +121,8 @@ def test_the_baseline_keeps_the_time_that_it_takes_alone(gpu_bench):
     slow = "torch.ones(6144, 6144, device=x.device).matrix_power(2); return torch.softmax"
     task = TASK.replace("return torch.softmax", slow) + "INPUT_FAMILIES = ['own']\n"
     calm, disturbed = (
-        timed(gpu_bench, source, task) for source in (SOFTMAX, cheat(SOFTMAX.read_text(), SPINS))
+        timed(gpu_bench, source, task)
+        for source in (SOFTMAX, cheat(SOFTMAX.read_text(), ALWAYS_SPINS))
     )
     assert outcome(disturbed) == "passed", disturbed.feedback
     assert any("that it takes alone" in flag for flag in disturbed.l3.flags)
