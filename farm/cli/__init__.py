@@ -1,37 +1,46 @@
-"""The command line. Commands import Ray only when they run, so that --help is quick."""
+"""The command line. Only the command that runs is imported, so that --help is quick."""
 
 import os
 import sys
+from importlib import import_module
 
 import typer
 
-from farm.cli import (
-    champion,
-    constraints,
-    doctor,
-    down,
-    export,
-    funnel,
-    leaderboard,
-    prune,
-    regions,
-    results,
-    show,
-    status,
-    tasks,
-    ui,
-    up,
-    verify,
-)
-from farm.cli.display import console, plain
 from farm.errors import FarmError
 from farm.home import QUIET_MLFLOW
 
 BAD_USAGE = 2
+# Each is the function of its name, in the module of its name.
+COMMANDS = {
+    "verify": "Take candidates through the levels, and print a verdict for each.",
+    "results": "Print the records of a batch.",
+    "show": "Print a candidate's latest record.",
+    "leaderboard": "Rank the candidates that were found right, with the champion first.",
+    "funnel": "Say how many candidates fall at each level and why, and give KernelBench's fast_p.",
+    "constraints": "Print what a task's failures teach, ready to paste into a generator's prompt.",
+    "champion": "Print a task's promotions, or export its champion, or roll it back.",
+    "export": "Write the records' flat fields to a Parquet file.",
+    "ui": "Open the leaderboard in MLflow, at TASK or else at the task last verified.",
+    "prune": (
+        "Delete old MLflow runs and sources. The journal, champions and each task's best stay."
+    ),
+    "regions": "List the built-in regions, or print one as a file that is ready to verify.",
+    "doctor": "Say what this machine, or each node of a cluster, can verify, and how to mend it.",
+    "up": "Start a farm that outlives its callers, or change its bounds and its gateway.",
+    "status": (
+        "Say whether a farm is running, and what it is doing. The exit status is 1 if none is."
+    ),
+    "down": "Stop the farm. A Ray cluster that it did not start goes on.",
+}
 
 
 def _app() -> typer.Typer:
     return typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _add(app: typer.Typer, name: str, *, runs: bool) -> None:
+    function = getattr(import_module(f"farm.cli.{name}"), name) if runs else lambda: None
+    app.command(name, help=COMMANDS[name])(function)
 
 
 def _run(app: typer.Typer) -> None:
@@ -40,27 +49,24 @@ def _run(app: typer.Typer) -> None:
     try:
         app()
     except FarmError as error:
+        from farm.cli.display import console, plain
+
         console.print(plain(f"farm: {error}"), soft_wrap=True)
         sys.exit(BAD_USAGE)
 
 
 def main() -> None:
-    app = _app()
+    app, task_commands = _app(), _app()
     app.info.help = "Verify GPU kernels: parse, compile, check, benchmark and serve."
-    commands = (
-        verify.verify, results.results, show.show, leaderboard.leaderboard, funnel.funnel,
-        constraints.constraints, champion.champion, export.export, ui.ui, prune.prune,
-        regions.regions, doctor.doctor, up.up, status.status, down.down,
-    )  # fmt: skip
-    for command in commands:
-        app.command()(command)
-    task_commands = _app()
-    task_commands.command()(tasks.check)
+    for name in COMMANDS:
+        _add(app, name, runs=name in sys.argv[1:])
+    if "tasks" in sys.argv[1:]:
+        task_commands.command()(import_module("farm.cli.tasks").check)
     app.add_typer(task_commands, name="tasks", help="Commands on tasks.")
     _run(app)
 
 
 def verify_kernel() -> None:
     app = _app()
-    app.command()(verify.verify)
+    _add(app, "verify", runs=True)
     _run(app)

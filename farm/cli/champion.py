@@ -36,7 +36,6 @@ def champion(
     json: Json = False,
     address: Address = None,
 ) -> None:
-    """Print a task's promotions, or export its champion, or roll it back."""
     if export and rollback:
         raise FarmError("give --export or --rollback, and not both")
     if record and not (export or rollback):

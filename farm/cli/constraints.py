@@ -15,7 +15,6 @@ def constraints(
     json: Json = False,
     address: Address = None,
 ) -> None:
-    """Print what a task's failures teach, ready to paste into a generator's prompt."""
     with open_archive(address) as archive:
         found = archive.constraints(task_key(task))
     if found.is_empty():

@@ -9,7 +9,6 @@ from farm.cli.options import Address, Json
 
 
 def doctor(json: Json = False, address: Address = None) -> None:
-    """Say what this machine, or each node of a cluster, can verify, and how to mend it."""
     from farm.diagnosis import diagnose
 
     if address:

@@ -6,7 +6,6 @@ from farm.cli.options import Address
 
 
 def down(address: Address = None) -> None:
-    """Stop the farm. A Ray cluster that it did not start goes on."""
     from actors.connection import Connection, NotRunning
 
     try:

@@ -18,7 +18,6 @@ def export(
     batch: Batch = None,
     address: Address = None,
 ) -> None:
-    """Write the records' flat fields to a Parquet file."""
     if path.suffix != ".parquet":  # Or a slip could overwrite a kernel, or the journal.
         raise FarmError(f"the name of {path} must end in .parquet")
     with open_archive(address) as archive:

@@ -9,7 +9,6 @@ from farm.submission import task_key
 def funnel(
     task: Task = None, batch: Batch = None, json: Json = False, address: Address = None
 ) -> None:
-    """Say how many candidates fall at each level and why, and give KernelBench's fast_p."""
     with open_archive(address) as archive:
         totals = archive.funnel(task and task_key(task), batch)
     if json:

@@ -23,7 +23,6 @@ def leaderboard(
     json: Json = False,
     address: Address = None,
 ) -> None:
-    """Rank the candidates that were found right, with the champion first."""
     with open_archive(address) as archive:
         board = archive.leaderboard(task and task_key(task), batch, top or (20 if task else 1))
     if json:

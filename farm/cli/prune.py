@@ -15,7 +15,6 @@ def prune(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     address: Address = None,
 ) -> None:
-    """Delete old MLflow runs and sources. The journal, champions and each task's best stay."""
     home = Home.from_environment()
     if cluster_for(address) or home.is_owned():  # The farm knows which MLflow store it uses.
         from actors.connection import Connection

@@ -24,7 +24,6 @@ def regions(
     name: Annotated[str | None, Argument(help="Print its contract and starter candidate.")] = None,
     address: Address = None,
 ) -> None:
-    """List the built-in regions, or print one as a file that is ready to verify."""
     if name is None:
         display.print_table(("region", "contract"), [(n, _contract(n)[0]) for n in REGIONS])
     elif name in REGIONS:

@@ -25,7 +25,6 @@ def results(
     ] = False,
     address: Address = None,
 ) -> None:
-    """Print the records of a batch."""
     with open_archive(address) as archive:
         if not (records := archive.batch(batch_id)):
             raise FarmError(f"there are no records of a batch {batch_id}")

@@ -20,7 +20,6 @@ def show(
     json: Json = False,
     address: Address = None,
 ) -> None:
-    """Print a candidate's latest record."""
     with open_archive(address) as archive:
         if not (record := archive.latest(candidate_id)):
             raise FarmError(f"there is no record of a candidate {candidate_id}")

@@ -10,7 +10,6 @@ from farm.cli.options import Address, Json
 
 
 def status(json: Json = False, address: Address = None) -> None:
-    """Say whether a farm is running, and what it is doing. The exit status is 1 if none is."""
     from actors.connection import Connection, NotRunning
 
     try:

@@ -29,7 +29,6 @@ def ui(
     browser: Annotated[bool, Option(help="Open a browser.")] = True,
     address: Address = None,
 ) -> None:
-    """Open the leaderboard in MLflow, at TASK or else at the task last verified."""
     from farm.tracking.archive import Archive
     from farm.tracking.mlflow.store import Store, experiment_name
 

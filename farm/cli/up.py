@@ -24,7 +24,6 @@ def up(
     rate: Annotated[float, Option(help="The gateway's submissions a second.")] = 200,
     address: Address = None,
 ) -> None:
-    """Start a farm that outlives its callers, or change its bounds and its gateway."""
     if malformed := [pair for pair in label or [] if "=" not in pair]:
         raise FarmError(f"--label: {malformed[0]!r} is not KEY=VALUE")
     labels = dict(pair.split("=", 1) for pair in label or [])

@@ -52,7 +52,6 @@ def verify(
     json: Json = False,
     address: Address = None,
 ) -> None:
-    """Take candidates through the levels, and print a verdict for each."""
     failing = _verdicts(fail_on)
     if replay and (candidates or batch or resume):
         raise FarmError("--replay takes its candidate from the record: give no other")

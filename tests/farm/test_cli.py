@@ -6,6 +6,7 @@ import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, processes_of, records_in, run
 from mlflow import MlflowClient
 
+from farm.cli import COMMANDS
 from farm.tasks import REGIONS
 
 
@@ -145,3 +146,10 @@ def test_the_doctor_names_what_is_missing_and_its_remedy(tmp_path):
     findings = {finding["subject"]: finding for finding in records_in(done.stdout)}
     assert (done.returncode, findings["compiler"]["remedy"]) == (1, "install g++")
     assert "Not a directory" in findings["FARM_HOME"]["found"]
+
+
+def test_help_lists_every_command_and_imports_none(tmp_path):
+    done = run("farm", "--help", home=tmp_path, PYTHONPROFILEIMPORTTIME="1", NO_COLOR="1")
+    assert all(f" {name} " in done.stdout for name in [*COMMANDS, "tasks"])
+    assert "typer" in done.stderr
+    assert "pydantic" not in done.stderr
