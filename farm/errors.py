@@ -1,5 +1,6 @@
 """The ways in which a verification ends early."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
@@ -62,6 +63,11 @@ def incomplete(reason: str) -> Halt:
 
 def invalid_task(reason: str) -> Halt:
     return Halt(Failure("invalid_task", reason))
+
+
+def is_out_of_memory(text: str) -> bool:
+    """In the words of torch, CUDA's driver, cuBLAS, cuFFT or cuDNN."""
+    return bool(re.search(r"out of memory|OUT_OF_MEMORY|_ALLOC(ATION)?_FAILED", text))
 
 
 def shorten(text: str, limit: int = MAX_FEEDBACK) -> str:

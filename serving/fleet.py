@@ -12,7 +12,7 @@ import ray
 from ray import serve
 
 from farm.config import ServingSetup
-from farm.errors import Failure, Lost, rejection
+from farm.errors import Failure, Lost, is_out_of_memory, rejection
 from farm.job import Job, Role
 from farm.levels.runners import cell_for
 from farm.sandbox import overlay
@@ -74,7 +74,7 @@ class Engine:
         result = response.result()
         if not isinstance(result, Failure):
             return result
-        if self.side != "candidate" or "out of memory" in result.feedback:
+        if self.side != "candidate" or is_out_of_memory(result.feedback):
             raise RuntimeError(f"the {self.side}'s engine failed: {result.feedback}")
         feedback = f"vLLM fails with this kernel in it:\n{result.feedback}"
         raise rejection("integration", feedback) if self.last_chance else Lost(feedback)

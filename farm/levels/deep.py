@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from farm.errors import ErrorClass, Failure, Halt, shorten
+from farm.errors import ErrorClass, Failure, Halt, is_out_of_memory, shorten
 from farm.job import Job
 from farm.levels.sitting import Sitting
 from farm.results import DeepResult
@@ -39,9 +39,7 @@ def seated(job: Job) -> Iterator[tuple[Sitting, list[Case]]]:
 
 
 def is_crowding(halt: Halt) -> bool:
-    return (
-        "out of memory" in halt.failure.feedback or "more than the limit" in halt.failure.feedback
-    )
+    return is_out_of_memory(halt.failure.feedback) or "more than the limit" in halt.failure.feedback
 
 
 def patience_after(first: Budget) -> Budget:

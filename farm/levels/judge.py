@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from farm.config import ServingSetup
-from farm.errors import Crowded, Failure, Halt, shorten
+from farm.errors import Crowded, Failure, Halt, is_out_of_memory, shorten
 from farm.job import Job
 from farm.levels.determinism import check_determinism
 from farm.levels.l2_correctness import check_correctness
@@ -73,11 +73,11 @@ class Judge:
                 return check_task(task, self._site.hardware.device, setup, trying)
         except Halt as halt:
             return halt.failure
-        except torch.OutOfMemoryError as error:
-            raise Crowded(str(error)) from None
-        except torch.AcceleratorError:
-            os._exit(1)
         except (Exception, SystemExit) as error:  # noqa: BLE001
+            if is_out_of_memory(str(error)):
+                raise Crowded(str(error)) from None
+            if isinstance(error, torch.AcceleratorError):
+                os._exit(1)
             reason = f"the reference cannot run: {type(error).__name__}: {error}"
             return Failure("invalid_task", shorten(reason))
         finally:
@@ -132,5 +132,5 @@ class Judge:
 
 def _refuse_crowding(job: Job, result: LevelResult) -> None:
     failure = result.failure
-    if failure and job.device == "cuda" and not job.alone and "out of memory" in failure.feedback:
+    if failure and job.device == "cuda" and not job.alone and is_out_of_memory(failure.feedback):
         raise Crowded(failure.feedback)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import torch
 
 from farm.config import Device, ServingSetup
-from farm.errors import invalid_task
+from farm.errors import invalid_task, is_out_of_memory
 from farm.levels.deviation import deviation, rms, tolerance
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Case, Facts, Requirement, Shape
@@ -118,7 +118,7 @@ def _infinities(outputs: list[torch.Tensor]) -> int:
 def _attempt(run: Callable[[], list[torch.Tensor]]) -> list[torch.Tensor] | None:
     try:
         return run()
-    except (torch.OutOfMemoryError, torch.AcceleratorError):
-        raise
-    except Exception:  # noqa: BLE001
+    except Exception as error:
+        if isinstance(error, torch.AcceleratorError) or is_out_of_memory(str(error)):
+            raise
         return None

@@ -2,11 +2,15 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
 from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, request_for
 
+from farm.errors import Crowded, rejection
+from farm.levels.judge import _refuse_crowding
+from farm.results import LevelResult
 from farm.tasks.execution import MAX_IDLE_GPU_BYTES
 
 
@@ -26,6 +30,33 @@ def test_a_task_check_gives_way_to_timing_between_its_families(bench, tmp_path):
             assert calls.read_text() == before
     assert check.result().families
     assert len(calls.read_text()) > len(before)
+
+
+no_room = pytest.mark.parametrize(
+    "words",
+    [
+        "CUDA out of memory. Tried to allocate 2.00 GiB",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ],
+    ids=["torch", "cuBLAS", "cuDNN"],
+)
+
+
+@no_room
+def test_a_full_gpu_is_a_candidates_fault_only_when_it_has_it_alone(words):
+    result = LevelResult(failure=rejection("crash", words).failure)
+    _refuse_crowding(SimpleNamespace(device="cuda", alone=True), result)
+    with pytest.raises(Crowded):
+        _refuse_crowding(SimpleNamespace(device="cuda", alone=False), result)
+
+
+@no_room
+@pytest.mark.parametrize("when", ["True", "x.min() < 0"], ids=["own inputs", "another family"])
+def test_a_full_gpu_costs_a_task_neither_its_validity_nor_a_family(bench, words, when):
+    failing = f"if {when}: raise RuntimeError({words!r})\n        return torch."
+    with pytest.raises(Crowded):
+        bench.facts(request_for(SOFTMAX, edited(SOFTMAX_TASK, "return torch.", failing)).task)
 
 
 @pytest.mark.gpu
