@@ -23,6 +23,8 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
+os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"  # Read on import. The runs go to stdout.
+
 import httpx
 from engines import Measure, Starter, farms_engine, in_turns, running
 from local_cluster import BIN, free_port
