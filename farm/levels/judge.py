@@ -107,10 +107,7 @@ class Judge:
         return result
 
     def check_deeply(self, check: DeepCheck, job: Job) -> DeepResult:
-        try:
-            return _DEEP_CHECKS[check](job)
-        except torch.OutOfMemoryError as error:
-            raise Crowded(str(error)) from None
+        return _DEEP_CHECKS[check](job)
 
     def release(self) -> None:
         """End the runners, and forget whatever the task did to this process."""

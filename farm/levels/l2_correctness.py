@@ -60,7 +60,6 @@ class _Run:
         self.marks: list[Mark] = []
         self.tried: list[tuple[Trial, float]] = []
         self.judge_start = 0.0
-        self.waits_s = sitting.waits_s
         self.settled: Called | None = None
         self.arguments: list[Any] = []
         self.fingerprints: list[torch.Tensor] = []
@@ -107,15 +106,16 @@ class _Run:
     def _fits(self, inputs: int) -> bool:
         """The judge's time counts too, as float64 can take longer than the candidate."""
         spent = self.budget.spent + time.thread_time() - self.judge_start
-        return spent + inputs * min(self.waits_s) < TIME_SHARE * self.budget.seconds
+        return spent + inputs * min(self.sitting.waits_s) < TIME_SHARE * self.budget.seconds
 
     def _needs_device_alone(self, trial: Trial) -> bool:
         """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
         tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
-        return self.job.device == "cuda" and (tunes or min(self.waits_s, default=0) > SLOW_CALL_S)
+        slow = min(self.sitting.waits_s, default=0) > SLOW_CALL_S
+        return self.job.device == "cuda" and (tunes or slow)
 
     def _is_long(self) -> bool:
-        return len(self.waits_s) < LOADING_CALLS or self.sitting.calls_are_long
+        return len(self.sitting.waits_s) < LOADING_CALLS or self.sitting.calls_are_long
 
     def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label
@@ -127,7 +127,7 @@ class _Run:
         spent = self.budget.spent
         answer = self.sitting.candidate.call(trial.case, self.arguments, self.budget, trial.watch)
         reply = answer.reply
-        self.waits_s.append(self.budget.spent - spent)
+        self.sitting.waits_s.append(self.budget.spent - spent)
         self.sitting.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
         if trial.watch == "nothing" and not self.settled:
             self.settled = reply

@@ -10,12 +10,12 @@ from types import ModuleType
 
 import torch
 
-from farm.errors import ErrorClass, Halt, rejection, shorten
+from farm.errors import ErrorClass, Halt, is_out_of_memory, rejection, shorten
 from farm.source import FOLDER, at_line
 
 _NO_GPU = re.compile(r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|_StandInDriver")
 _NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
-_BAD_MEMORY = re.compile(r"out of memory|illegal memory|misaligned address|can't allocate")
+_BAD_MEMORY = re.compile(r"illegal memory|misaligned address|can't allocate")
 
 
 @dataclass
@@ -53,9 +53,10 @@ class Blame:
             yield
         except BaseException as error:  # noqa: BLE001
             error_class: ErrorClass = "crash"
-            if isinstance(error, MemoryError) or _BAD_MEMORY.search(str(error)):
+            text = str(error)
+            if isinstance(error, MemoryError) or is_out_of_memory(text) or _BAD_MEMORY.search(text):
                 error_class = "memory"
-            elif self._without_gpu and _NO_GPU.search(str(error)):
+            elif self._without_gpu and _NO_GPU.search(text):
                 error_class = "arch_compat"
             raise rejection(error_class, self._describe(error)) from None
 

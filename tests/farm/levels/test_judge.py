@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, request_for
+from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, request_for, softmax_that
 
 from farm.errors import Crowded, rejection
 from farm.levels.judge import _refuse_crowding
@@ -49,6 +49,12 @@ def test_a_full_gpu_is_a_candidates_fault_only_when_it_has_it_alone(words):
     _refuse_crowding(SimpleNamespace(device="cuda", alone=True), result)
     with pytest.raises(Crowded):
         _refuse_crowding(SimpleNamespace(device="cuda", alone=False), result)
+
+
+@no_room
+def test_a_candidate_that_fills_a_gpu_by_itself_is_told_that_it_is_memory(bench, words):
+    full = softmax_that(f"raise RuntimeError({words!r})")
+    assert outcome(bench.verify(full, SOFTMAX_TASK)) == "rejected L2 memory"
 
 
 @no_room
