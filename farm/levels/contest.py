@@ -13,7 +13,7 @@ from farm.job import Role
 from farm.levels import fraud
 from farm.levels.batch import most_calls
 from farm.levels.examiner import Mark, breach
-from farm.levels.intervals import BLOCKS, paired_speedup
+from farm.levels.intervals import BLOCKS, is_settled, paired_speedup
 from farm.levels.outside_clock import OutsideClock, Timed
 from farm.levels.side import Claim, Side
 from farm.levels.sitting import Sitting
@@ -25,8 +25,7 @@ from farm.tasks.facts import OWN, Case
 WARM_UP_CALLS = 3
 QUICK_US = 3000
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
-# A slow kernel's timing ends after so many seconds, once its interval is this narrow.
-ENOUGH_S, TIGHT = 0.25, 1.01
+ENOUGH_S = 0.25  # Of a slow kernel's calls, after which a settled interval ends its timing.
 OUTSIDE_ROUNDS, STILL_ROUNDS = 2, 4  # Of the outside clock, and of its second opinion.
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
@@ -51,12 +50,17 @@ class Contest:
         together = self._together(case, max(waits_us.values()))
         examiner, marks = self.sitting.examiner, list[Mark]()
         calls = self.job.options.profile.l3_calls
+        with self._drawing_ahead():
+            ahead = [
+                examiner.draw(case, OWN) for _ in range(most_calls(case) if together > 1 else 0)
+            ]
         with self.job.site.device(alone=True):
             spent = self.budget.spent
             for made in range(0, calls, together):
                 if self._has_enough(case, samples, made, self.budget.spent - spent):
                     break
-                inputs = [examiner.draw(case, OWN) for _ in range(min(together, calls - made))]
+                turn = range(min(together, calls - made))
+                inputs = [ahead.pop() if ahead else examiner.draw(case, OWN) for _ in turn]
                 for role in examiner.random.sample(list(samples), len(samples)):
                     self._time(role, case, inputs, marks)
                     if made % BLOCKS == 0 and (reading := read_sensors(self.job.site.hardware)):
@@ -88,6 +92,14 @@ class Contest:
                 self._charge("candidate", case, samples, excused := clock.excused_us())
                 self.charged_late |= excused > 0
 
+    @contextmanager
+    def _drawing_ahead(self) -> Iterator[None]:
+        """On the shared device, so that nobody waits for it."""
+        with self.job.site.device(alone=False):
+            yield
+            if self.job.device == "cuda":
+                torch.cuda.synchronize()  # Or it would run on into somebody's timing.
+
     def _together(self, case: Case, wait_us: float) -> int:
         """Calls in one request, which costs a GPU's runner more than a quick kernel does."""
         if self.job.device == "cpu" or wait_us > QUICK_US:
@@ -105,8 +117,7 @@ class Contest:
             return False
         self._add_claims(case, samples)
         own = samples["candidate"].times_us
-        intervals = (paired_speedup([(rival.times_us, own)]) for rival in samples.values())
-        return all(interval.upper < TIGHT * interval.value for interval in intervals)
+        return all(is_settled(paired_speedup([(one.times_us, own)])) for one in samples.values())
 
     def _hidden_time_us(
         self, role: Role, case: Case, samples: dict[Role, Samples], marks: list[Mark]
@@ -121,7 +132,8 @@ class Contest:
             if role == "candidate":
                 self._refuse_wrong(case, inputs, outputs, marks, _QUEUED)
 
-        clock = OutsideClock(case, suspect, baseline, self.sitting.examiner)
+        with self._drawing_ahead():
+            clock = OutsideClock(case, suspect, baseline, self.sitting.examiner)
         with self.job.site.device(alone=True):
             if role == "candidate":
                 self._clocks[case.shape.label] = clock

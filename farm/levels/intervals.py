@@ -10,6 +10,8 @@ from farm.results import Interval
 
 BLOCKS = 8
 CONFIDENCE, CONFIRMING_CONFIDENCE = 0.95, 0.99
+TIGHT = 1.01
+HOPELESS = 0.5  # A speedup that no luck of a process explains, so that more timing is wasted.
 Pairs = Sequence[tuple[Sequence[float], Sequence[float]]]  # A rival's times and the candidate's.
 
 
@@ -63,6 +65,11 @@ def _interval(log_ratio: float, error: float, freedom: int, confidence: float) -
     margin = stats.t.ppf((1 + confidence) / 2, freedom) * error
     value, lower, upper = np.exp([log_ratio, log_ratio - margin, log_ratio + margin])
     return Interval(value=value, lower=lower, upper=upper, confidence=confidence)
+
+
+def is_settled(speedup: Interval) -> bool:
+    """A quick rival is noisy between a far slower kernel's calls, and may never get tight."""
+    return speedup.upper < max(TIGHT * speedup.value, HOPELESS)
 
 
 def is_regression(speedup: Interval, noise_floor: float) -> bool:

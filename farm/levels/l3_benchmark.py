@@ -7,15 +7,13 @@ from farm.errors import incomplete, rejection
 from farm.job import Job
 from farm.levels import nsight
 from farm.levels.contest import Contest
-from farm.levels.intervals import is_regression
+from farm.levels.intervals import HOPELESS, is_regression
 from farm.levels.runners import reporting_to
 from farm.levels.sitting import Sitting
 from farm.levels.timings import Round, compare_with_champion, speedup_against, summarise
 from farm.results import BenchmarkResult, Interval
 from farm.sandbox.confined import Budget
 from farm.tasks.facts import Case
-
-HOPELESS = 0.5  # A speedup that no luck of a process explains, so that more rounds are wasted.
 
 
 def benchmark(sitting: Sitting, *, autotuned: bool) -> BenchmarkResult:

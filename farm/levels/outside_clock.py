@@ -80,7 +80,7 @@ class OutsideClock:
         self._slack += GAP_SHARE * abs(self._gaps) + BATCH_US / self._calls + CALL_US
         self._own = self._overhead = math.inf
         self._patience_s = 0.0
-        self._batch: Batch | None = None
+        self._batch: Batch | None = self._draw()  # Before it needs the device to itself.
 
     @property
     def hidden_us(self) -> float:
@@ -90,8 +90,10 @@ class OutsideClock:
 
     def run(self, rounds: int, check: Check) -> None:
         for _ in range(rounds):
+            if self._patience_s:  # The suspect has seen this batch.
+                self._batch = None  # So that two never need room at once.
+                self._batch = self._draw()
             self._patience_s = min(self._patience_s + QUEUEING_S, MAX_QUEUEING_S)
-            self._batch = None  # So that two never need room at once.
             self._round(check)
             if not self.hidden_us:
                 return
@@ -102,9 +104,12 @@ class OutsideClock:
         self._time_the_baseline()
         return self.hidden_us - hidden if self._overhead < overhead - self._slack else 0.0
 
+    def _draw(self) -> Batch:
+        return Batch(self._case, self._calls, partial(self._examiner.draw, self._case, OWN))
+
     def _round(self, check: Check) -> None:
-        draw = partial(self._examiner.draw, self._case, OWN)
-        self._batch = batch = Batch(self._case, self._calls, draw)
+        batch = self._batch
+        assert batch
         self._time_the_baseline()
         self._suspect.forget_queued()
         self._own = min(self._own, self._suspect.unclaimed_us(batch, self._patience_s))

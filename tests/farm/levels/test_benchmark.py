@@ -118,6 +118,13 @@ def test_each_of_the_calls_in_one_request_is_checked(bench, monkeypatch, stateme
     assert expected != "passed" or record.l3.shapes[0].calls == 64
 
 
+def test_no_timed_call_has_the_inputs_of_an_earlier_one(bench, monkeypatch):
+    monkeypatch.setattr(Contest, "_together", lambda *_: 8)
+    seen = "seen = vars(self).setdefault('seen', []); seen.append(x.flatten()[:8].tolist())"
+    record = timed(bench, f"{seen}; assert self.calls < 40 or seen.count(seen[-1]) == 1")
+    assert (outcome(record), record.l3.shapes[0].calls) == ("passed", 64), record.feedback
+
+
 RUNNER = "__import__('sys').modules['farm.sandbox.runner']"
 
 
@@ -215,12 +222,15 @@ def test_what_the_outside_clock_makes_of_its_readings(
         claims = SimpleNamespace(time_us=10, launches=1)
         return MagicMock(claims=claims, unclaimed_us=MagicMock(side_effect=readings))
 
-    batch = MagicMock(queue=SimpleNamespace(calls=[1, 2]))
-    monkeypatch.setattr("farm.levels.outside_clock.Batch", lambda *_: batch)
+    def batch(*_):
+        return MagicMock(queue=SimpleNamespace(calls=[1, 2]))
+
+    monkeypatch.setattr("farm.levels.outside_clock.Batch", batch)
     monkeypatch.setattr("farm.levels.outside_clock.most_calls", lambda _: 48)
-    clock = OutsideClock(MagicMock(), side(own_us), side(baselines_us), MagicMock())
+    clock = OutsideClock(MagicMock(), suspect := side(own_us), side(baselines_us), MagicMock())
     clock.run(2, check=MagicMock())
     assert (clock.hidden_us, clock.excused_us()) == (hidden_us, excused_us)
+    assert len({call.args[0] for call in suspect.unclaimed_us.call_args_list}) == len(own_us)
 
 
 def test_a_late_charge_is_measured_again_and_only_the_second_stands(bench, monkeypatch):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from farm.levels.deviation import agreement, deviation, rms, rough_agreement, tolerance
 from farm.levels.distribution import MAX_KL, code_histograms, kl_divergence, size_histograms
 from farm.levels.examiner import Mark, breach
-from farm.levels.intervals import engine_speedup, paired_speedup, speedup_over_rounds
+from farm.levels.intervals import engine_speedup, is_settled, paired_speedup, speedup_over_rounds
 from farm.tasks.families import IMPORTED, vary
 from farm.tasks.regions import fp8_quant, silu_and_mul
 
@@ -183,3 +183,13 @@ def test_identical_engines_are_not_told_apart_however_many_runs_they_make():
 
     found = [engine_speedup(side(), side()) for _ in range(400)]
     assert np.mean([i.lower < 1 < i.upper for i in found]) == pytest.approx(0.95, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("own_us", "noise", "settled"),
+    [(100, 0.001, True), (100, 0.2, False), (10, 0.2, False), (200, 0.2, False), (1000, 0.2, True)],
+    ids=["tight", "a noisy tie", "a noisy win", "perhaps twice as slow", "hopeless"],
+)
+def test_timing_ends_early_only_when_it_is_tight_or_hopeless(own_us, noise, settled):
+    rival = [100 * (1 + noise), 100 / (1 + noise)] * 4
+    assert is_settled(paired_speedup([(rival, [own_us] * 8)])) == settled
