@@ -4,20 +4,24 @@
 
 They are vLLM's own op for each region, and torch.compile of its reference. It needs a GPU.
 Each run has a new runner and a new secret seed. Later runs reuse what the first has compiled.
+A run that finds the GPU's memory full is made again, as the farm would.
 """
 
 import argparse
 import json
 import multiprocessing
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from functools import partial
+from typing import TypeVar
 
 from farm import Submission, hardware
 from farm.baselines import production_kernel
 from farm.config_files import load_options
-from farm.errors import Failure, Halt, Lost
+from farm.errors import Crowded, Failure, Halt, Lost, is_out_of_memory
 from farm.job import Job
 from farm.levels.judge import Judge
 from farm.levels.l0_parse import parse
@@ -28,6 +32,9 @@ from farm.submission import prepare
 from farm.tasks import REGIONS, TaskSource
 from farm.tasks.reference import load_task
 
+T = TypeVar("T")
+CROWDED_TRIES = 5
+SLOW = ("fused_moe", "fused_moe_fp8_block")  # They go first, and two processes share `compile`.
 _IMPORTS = "import torch\nfrom vllm import _custom_ops as ops\n"
 VLLM_OPS = {
     "rms_norm": """
@@ -64,6 +71,19 @@ def kernels(region: str) -> dict[str, str]:
     }
 
 
+def with_room(judge: Judge, work: Callable[[], T], tries: int = CROWDED_TRIES) -> T:
+    try:
+        return work()
+    except (Crowded, RuntimeError) as error:
+        if tries == 1 or not is_out_of_memory(str(error)):
+            raise
+        print("the GPU was full", file=sys.stderr)
+    finally:
+        judge.release()
+    time.sleep(10)
+    return with_room(judge, work, tries - 1)
+
+
 def runs_of(site: Site, region: str, source: str) -> Iterator[CorrectnessResult]:
     """Raises Halt at the first failure."""
     request = prepare(Submission(candidate=source, task=region), "production")
@@ -71,18 +91,17 @@ def runs_of(site: Site, region: str, source: str) -> Iterator[CorrectnessResult]
     options, judge = load_options("rl", until="L2", allow_library=True), Judge(site)
     setup = options.setup_for(region, site.hardware.device)
     limit_s = options.profile.budgets_s["L2"]
-    facts = judge.check_task(request.task, setup, limit_s, set(), site.private / request.id)
-    judge.release()
+    note = site.private / request.id
+    facts = with_room(judge, partial(judge.check_task, request.task, setup, limit_s, set(), note))
     if isinstance(facts, Failure):
         raise Halt(facts)
     job = Job(
         request.id, request.candidate, request.dsl, request.task, facts, options, site, setup,
-        alone=True, text_fault=request.text_fault,
+        text_fault=request.text_fault,
     )  # fmt: skip
     failure = parse(job).failure or compile_candidate(job).failure
     while not failure:
-        result = judge.correctness(job, autotuned=False)
-        judge.release()
+        result = with_room(judge, partial(judge.correctness, job, autotuned=False))
         yield result
         failure = result.failure
     raise Halt(failure)
@@ -99,7 +118,7 @@ def passes(site: Site, region: str, name: str, source: str, runs: int) -> bool:
                 break
     except Halt as halt:
         ending = f", and then {halt.failure.verdict}: {halt.failure.feedback}"
-    except (RuntimeError, Lost) as error:
+    except (Crowded, RuntimeError, Lost) as error:
         ending = f", and then the farm failed: {error}"
     fewest = min((result.inputs for result in passed), default=0)
     worst = max((result.max_deviation or 0 for result in passed), default=0)
@@ -108,16 +127,22 @@ def passes(site: Site, region: str, name: str, source: str, runs: int) -> bool:
     return len(passed) == runs
 
 
+def shares(region: str, name: str, runs: int) -> list[int]:
+    apart = runs // 2 if region in SLOW and name == "compile" else 0
+    return [share for share in (runs - apart, apart) if share]
+
+
 def main(regions: list[str], runs: int, at_once: int, only: str | None) -> int:
     judges = ProcessPoolExecutor(
         at_once, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     )
     with closing(SiteOwner(hardware.gpu("0"), [])) as owner, judges:
         trials = [
-            judges.submit(passes, owner.site, region, name, source, runs)
-            for region in regions
+            judges.submit(passes, owner.site, region, name, source, share)
+            for region in sorted(regions, key=lambda region: region not in SLOW)
             for name, source in kernels(region).items()
             if only in (None, name)
+            for share in shares(region, name, runs)
         ]
     return not all(trial.result() for trial in trials)
 

@@ -1,11 +1,13 @@
 """Candidates per GPU-hour, with the `rl` profile and cold caches.
 
-    python scripts/throughput.py SOLUTIONS TASKS [--first N] > records.jsonl
+    python scripts/throughput.py SOLUTIONS TASKS [--first N] [--sample MANIFEST] > records.jsonl
 
 Each file in SOLUTIONS is verified against the KernelBench task of the same name in TASKS.
+MANIFEST gets a sample of them, for another evaluator to be timed on.
 """
 
 import argparse
+import json
 import statistics
 import sys
 import time
@@ -16,6 +18,17 @@ import numpy as np
 from timeline import Timeline
 
 from farm import Farm, Record, Submission
+
+SAMPLE = 10
+
+
+def write_sample(manifest: Path, submissions: list[Submission], records: list[Record]) -> None:
+    """The middle one of each tenth by its kernel's time, as a few slow ones weigh on any rate."""
+    ranked = sorted(records, key=lambda record: record.l3_time_us or 0)
+    parts = np.array_split([record.state_vector for record in ranked], min(SAMPLE, len(ranked)))
+    chosen = (submissions[part[len(part) // 2]] for part in parts)
+    lines = (json.dumps({"candidate": str(one.candidate), "task": str(one.task)}) for one in chosen)
+    manifest.write_text("\n".join(lines))
 
 
 def repeatability(records: list[Record]) -> str:
@@ -32,10 +45,10 @@ def repeatability(records: list[Record]) -> str:
     return f"{words}; a baseline is off by {typical:.1%} (median) and {tail:.1%} (95th percentile)"
 
 
-def main(solutions: Path, tasks: Path, first: int | None) -> None:
+def main(solutions: Path, tasks: Path, first: int | None, sample: Path | None) -> None:
     submissions = [
-        Submission(candidate=path, task=tasks / f"{path.stem}.py")
-        for path in sorted(solutions.iterdir())[:first]
+        Submission(candidate=path, task=tasks.resolve() / f"{path.stem}.py", state_vector=number)
+        for number, path in enumerate(sorted(solutions.resolve().iterdir())[:first])
     ]
     records: list[Record] = []
     with Farm(profile="rl", fresh=True) as farm, Timeline() as timeline:
@@ -56,6 +69,8 @@ def main(solutions: Path, tasks: Path, first: int | None) -> None:
         str(timeline),
     ]
     print(*report, sep="\n", file=sys.stderr)
+    if sample:
+        write_sample(sample, submissions, records)
 
 
 if __name__ == "__main__":
@@ -63,4 +78,5 @@ if __name__ == "__main__":
     parser.add_argument("solutions", type=Path)
     parser.add_argument("tasks", type=Path)
     parser.add_argument("--first", type=int, metavar="N", help="Only so many, by name.")
+    parser.add_argument("--sample", type=Path, metavar="MANIFEST")
     main(**vars(parser.parse_args()))
