@@ -49,13 +49,19 @@ def speedup(record: Record) -> float:
     return (record.verdict == "passed" and record.l3_speedup_vs_baseline) or 0.0
 
 
-if __name__ == "__main__":
-    with Farm(profile="rl") as screen, Farm(profile="full") as contest:
-        ranked = search(screen, KERNEL, "silu_and_mul", SPACE)
+def tune(
+    template: str, task: str, space: Mapping[str, Sequence[int]], serving: str | None = None
+) -> None:
+    with Farm("rl", serving=serving) as screen, Farm("full", serving=serving) as contest:
+        ranked = search(screen, template, task, space)
         for record in ranked:
             print(record.tags, record.verdict, speedup(record) or record.feedback)
         # The best of many was partly lucky. `full` measures it anew, so that luck is not kept.
         for finalist in filter(speedup, ranked[:FINALISTS]):
-            source = Template(KERNEL).substitute(finalist.tags)
-            record = contest.verify(source, "silu_and_mul", tags=finalist.tags)
+            source = Template(template).substitute(finalist.tags)
+            record = contest.verify(source, task, tags=finalist.tags)
             print(record.tags, record.verdict, record.feedback or record.l4_speedup_vs_baseline)
+
+
+if __name__ == "__main__":
+    tune(KERNEL, "silu_and_mul", SPACE)
