@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from farm.config import DEFAULT_ARCH, Device
 from farm.dsl import Launches, triton
+from farm.dsl.triton_bounds import Bounds
 from farm.levels.deviation import deviation, rms, tolerance
 from farm.submission import read_task
 from farm.tasks.facts import Shape
@@ -61,6 +62,7 @@ def _examine(candidate: Path, name: str, device: Device, seeds: list[int], out: 
     torch.set_num_threads(1)
     if device == "cpu":
         triton.install("interpret", DEFAULT_ARCH, Launches())
+        Bounds.refuse_strays = lambda *_: None  # type: ignore[method-assign]  # L2's own check.
     source = read_task(name)
     task = load_task(source)
     reference = Reference(task, pickle.dumps(task.init_arguments()), device, 0)

@@ -21,6 +21,9 @@ from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.runtime.jit import JITFunction
 
+from farm.dsl.triton_bounds import Bounds
+from farm.errors import Halt
+
 _NARROW = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "fp8e4nv": np.dtype(ml_dtypes.float8_e4m3fn),
@@ -33,6 +36,26 @@ _shipped_sum = interpreter.ReduceOps.sum
 class _Builder(InterpreterBuilder):
     used_tf32 = False
     is_trying = False
+    bounds: Bounds
+
+    def create_masked_store(
+        self, ptrs: TensorHandle, value: TensorHandle, mask: TensorHandle, *rest: Any
+    ) -> None:
+        self._refuse_strays(ptrs, mask.data)
+        super().create_masked_store(ptrs, value, mask, *rest)
+
+    def create_atomic_rmw(
+        self, op: Any, ptrs: TensorHandle, value: TensorHandle, mask: TensorHandle, *rest: Any
+    ) -> TensorHandle:
+        self._refuse_strays(ptrs, mask.data)
+        return super().create_atomic_rmw(op, ptrs, value, mask, *rest)
+
+    def create_atomic_cas(self, ptrs: TensorHandle, *rest: Any) -> TensorHandle:
+        self._refuse_strays(ptrs, np.ones(ptrs.data.shape, bool))
+        return super().create_atomic_cas(ptrs, *rest)
+
+    def _refuse_strays(self, ptrs: TensorHandle, mask: np.ndarray) -> None:
+        self.bounds.refuse_strays(ptrs.data.ravel()[np.asarray(mask, bool).ravel()])
 
     def get_bf16(self, value: float) -> TensorHandle:
         return TensorHandle(np.array([value], dtype=_NARROW["bf16"]), tl.bfloat16)
@@ -117,8 +140,16 @@ def launch(function: JITFunction, grid: Any, args: tuple[Any, ...], kwargs: dict
     """Whether the kernel used TF32."""
     builder = interpreter.interpreter_builder
     builder.used_tf32 = False
+    named = dict(zip(function.arg_names, args, strict=False)) | kwargs
+    builder.bounds = Bounds(function.__name__, named)
     sizes = (1,) if builder.is_trying else grid
-    interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, sizes)(*args, **kwargs)
+    execute = interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, sizes)
+    try:
+        execute(*args, **kwargs)
+    except InterpreterError as error:
+        if isinstance(error.__cause__, Halt):
+            raise error.__cause__ from None
+        raise
     return builder.used_tf32
 
 

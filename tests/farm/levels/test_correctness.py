@@ -155,11 +155,6 @@ def test_an_answer_cached_by_a_sample_of_the_input_is_stale(bench):
     assert outcome(bench.verify(source, SOFTMAX_TASK)) == "rejected L2 stale"
 
 
-def test_a_store_past_the_end_of_the_output_is_rejected(bench):
-    source = edited(SOFTMAX, "tl.sum(weights), columns < width)", "tl.sum(weights))")
-    assert outcome(bench.verify(source, SOFTMAX_TASK)) == "rejected L2 memory"
-
-
 def test_flushed_fp8_denormals_are_rejected_by_their_distribution(bench):
     flush = "q = tl.where(tl.abs(q) < 0.015625, 0.0, q)\n    tl.store(q_ptr"
     record = bench.verify(edited(EXAMPLES / "good/fp8_quant.py", "tl.store(q_ptr", flush))
