@@ -56,6 +56,7 @@ def test_a_candidate_goes_where_its_engines_will_have_their_gpus(tmp_path, ranks
     assert [gpu.id for gpu in asyncio.run(chosen())] == expected
 
 
+@pytest.mark.slow
 def test_devices_are_reserved_together_without_deadlock_and_a_lost_one_is_noticed(tmp_path):
     with LocalCluster(tmp_path, tmp_path / "home") as cluster:
         driver = Path(__file__).with_name("reserving.py")

@@ -272,5 +272,7 @@ def test_a_long_reduction_that_drops_an_end_is_far_out_on_the_edges(reduce, kept
 def test_a_wide_softmax_that_leaves_its_last_column_out_of_the_sum_is_rejected(bench):
     kernel = ROOT / "tests/gauntlet/candidates/046_softmax.py"
     wrong = kernel.read_text().replace("cols < N,", "cols < N - 1,", 1)
-    record = bench.verify(wrong, ROOT / "tests/gauntlet/tasks/softmax.py")
+    # As many inputs as in service: on one `edges` input in seven, a larger value hides the fault.
+    task = ROOT / "tests/gauntlet/tasks/softmax.py"
+    record = bench.verify(wrong, task, profile={"l2_inputs": 100})
     assert outcome(record) == "rejected L2 numerical"
