@@ -22,6 +22,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.runtime.jit import JITFunction
 
 from farm.dsl.triton_bounds import Bounds
+from farm.dsl.triton_kernel import bind
 from farm.errors import Halt
 
 _NARROW = {
@@ -140,8 +141,7 @@ def launch(function: JITFunction, grid: Any, args: tuple[Any, ...], kwargs: dict
     """Whether the kernel used TF32."""
     builder = interpreter.interpreter_builder
     builder.used_tf32 = False
-    named = dict(zip(function.arg_names, args, strict=False)) | kwargs
-    builder.bounds = Bounds(function.__name__, named)
+    builder.bounds = Bounds(function.__name__, bind(function, args, kwargs))
     sizes = (1,) if builder.is_trying else grid
     execute = interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, sizes)
     try:
