@@ -50,10 +50,10 @@ class Contest:
         together = self._together(case, max(waits_us.values()))
         examiner, marks = self.sitting.examiner, list[Mark]()
         calls = self.job.options.profile.l3_calls
-        with self._drawing_ahead():
-            ahead = [
-                examiner.draw(case, OWN) for _ in range(most_calls(case) if together > 1 else 0)
-            ]
+        ahead: list[list[Any]] = []
+        if together > 1:
+            with self._drawing_ahead():
+                ahead = [examiner.draw(case, OWN) for _ in range(most_calls(case))]
         with self.job.site.device(alone=True):
             spent = self.budget.spent
             for made in range(0, calls, together):
@@ -94,11 +94,10 @@ class Contest:
 
     @contextmanager
     def _drawing_ahead(self) -> Iterator[None]:
-        """On the shared device, so that nobody waits for it."""
+        """On the shared GPU, so that nobody waits for it."""
         with self.job.site.device(alone=False):
             yield
-            if self.job.device == "cuda":
-                torch.cuda.synchronize()  # Or it would run on into somebody's timing.
+            torch.cuda.synchronize()  # Or it would run on into somebody's timing.
 
     def _together(self, case: Case, wait_us: float) -> int:
         """Calls in one request, which costs a GPU's runner more than a quick kernel does."""

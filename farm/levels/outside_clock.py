@@ -79,7 +79,7 @@ class OutsideClock:
         self._slack = OWN_SHARE * ours.time_us + BASELINE_SHARE * theirs.time_us
         self._slack += GAP_SHARE * abs(self._gaps) + BATCH_US / self._calls + CALL_US
         self._own = self._overhead = math.inf
-        self._patience_s = 0.0
+        self._rounds = 0
         self._batch: Batch | None = self._draw()  # Before it needs the device to itself.
 
     @property
@@ -88,12 +88,16 @@ class OutsideClock:
         hidden = self._own - self._overhead - self._gaps
         return hidden if hidden > self._slack else 0.0
 
+    @property
+    def _patience_s(self) -> float:
+        return min(self._rounds * QUEUEING_S, MAX_QUEUEING_S)
+
     def run(self, rounds: int, check: Check) -> None:
         for _ in range(rounds):
-            if self._patience_s:  # The suspect has seen this batch.
+            if self._rounds:  # The suspect has seen this batch.
                 self._batch = None  # So that two never need room at once.
                 self._batch = self._draw()
-            self._patience_s = min(self._patience_s + QUEUEING_S, MAX_QUEUEING_S)
+            self._rounds += 1
             self._round(check)
             if not self.hidden_us:
                 return
