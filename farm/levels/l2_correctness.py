@@ -24,6 +24,7 @@ from farm.tasks.tensors import raw_bytes
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
 SLOW_CALL_S = 1.0
 LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
+LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
 
 
 def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
@@ -51,6 +52,12 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
             summarise(run.marks, sitting.examiner.histograms, run.settled, result)
         run.conclude(result)
     return result
+
+
+def is_too_slow_to_share(waits_s: list[float], budget_s: float) -> bool:
+    """The loading calls may only have been compiling, for which nobody else need wait."""
+    settled = len(waits_s) > LOADING_CALLS or sum(waits_s) > LOADING_SHARE * budget_s
+    return settled and min(waits_s) > SLOW_CALL_S
 
 
 class _Run:
@@ -111,7 +118,7 @@ class _Run:
     def _needs_device_alone(self, trial: Trial) -> bool:
         """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
         tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
-        slow = min(self.sitting.waits_s, default=0) > SLOW_CALL_S
+        slow = is_too_slow_to_share(self.sitting.waits_s, self.budget.seconds)
         return self.job.device == "cuda" and (tunes or slow)
 
     def _is_long(self) -> bool:

@@ -1,4 +1,4 @@
-"""The pure rules: deviation, the FP8 histogram, and intervals."""
+"""The pure rules: deviation, the FP8 histogram, intervals, and who may share a GPU."""
 
 import math
 
@@ -12,6 +12,7 @@ from farm.levels.deviation import agreement, deviation, rms, rough_agreement, to
 from farm.levels.distribution import MAX_KL, code_histograms, kl_divergence, size_histograms
 from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import engine_speedup, is_settled, paired_speedup, speedup_over_rounds
+from farm.levels.l2_correctness import is_too_slow_to_share
 from farm.tasks.families import IMPORTED, vary
 from farm.tasks.regions import fp8_quant, silu_and_mul
 
@@ -193,3 +194,19 @@ def test_identical_engines_are_not_told_apart_however_many_runs_they_make():
 def test_timing_ends_early_only_when_it_is_tight_or_hopeless(own_us, noise, settled):
     rival = [100 * (1 + noise), 100 / (1 + noise)] * 4
     assert is_settled(paired_speedup([(rival, [own_us] * 8)])) == settled
+
+
+@pytest.mark.parametrize(
+    ("waits_s", "alone"),
+    [
+        ([], False),
+        ([8], False),
+        ([8, 2], False),
+        ([8, 2, 0.01], False),
+        ([40, 0.01], False),
+        ([2, 2, 2], True),
+        ([16], True),
+    ],
+)
+def test_a_slow_kernel_gets_the_gpu_alone_and_a_slow_compiler_does_not(waits_s, alone):
+    assert is_too_slow_to_share(waits_s, budget_s=60) == alone
