@@ -3,6 +3,7 @@
 import pickle
 import socket
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
@@ -29,10 +30,16 @@ class Reply(BaseModel, Generic[R]):
     fault: Fault | None = None
 
 
+@cache
+def _reply_with(schema: type[BaseModel]) -> type[Reply[Any]]:
+    """Pydantic holds these weakly, and takes milliseconds to make one again."""
+    return Reply[schema]  # type: ignore[valid-type]
+
+
 def parse_reply(line: bytes, schema: type[R]) -> R:
     """Whatever the bytes, the result is a valid reply or a Halt."""
     try:
-        reply = Reply[schema].model_validate_json(line)  # type: ignore[valid-type]
+        reply = _reply_with(schema).model_validate_json(line)
     except ValidationError as error:
         why = explain(error)[:200]
         raise rejection("crash", f"its process sent the judge a malformed reply ({why})") from None
