@@ -64,7 +64,8 @@ class Pools:
         """Waits for as long as Ray has no free GPU for it."""
         self.site, self.node_id, cores = await self._bench.start.remote()
         self.name = self.site.hardware.name
-        self.slots = 2 * cores  # Enough to keep every core compiling while every judge is busy.
+        # Enough for the next candidates to be checked and compiled while every judge is busy.
+        self.slots = (3 if self.device == "cuda" else 2) * cores
         self._compiler = (
             ray.remote(CompilePool)
             .options(
