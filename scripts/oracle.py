@@ -34,7 +34,8 @@ _FORMS: list[Callable[[torch.Tensor], torch.Tensor]] = [
     lambda x: torch.randn_like(x).flatten().sort().values.view(x.shape),
 ]
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__])
+# The server does not have this folder on its path, so it is told the slow imports by name.
+_processes.set_forkserver_preload(["farm.dsl.triton", "farm.submission", "farm.tasks.reference"])
 
 
 def excesses(
