@@ -53,6 +53,10 @@ class Halt(Exception):
         self.failure = failure
 
 
+class OutOfTime(Halt):
+    """A budget ran out, which does not show that the candidate would never have finished."""
+
+
 def rejection(error_class: ErrorClass, feedback: str, level: Level | None = None) -> Halt:
     return Halt(Failure("rejected", feedback, error_class, level))
 

@@ -21,6 +21,7 @@ from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.runtime.jit import JITFunction
 
+from farm.dsl import triton_loops
 from farm.dsl.triton_bounds import Bounds
 from farm.dsl.triton_kernel import bind
 from farm.errors import Halt
@@ -131,6 +132,7 @@ def install() -> None:
     interpreter.interpreter_builder.__class__ = _Builder
     interpreter._get_np_dtype = _numpy_dtype
     interpreter.ReduceOps.sum = _sum
+    triton_loops.install()
     # As shipped the language is patched again at every call, which is most of the run time.
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     interpreter._patch_lang = lambda _: interpreter._LangPatchScope()

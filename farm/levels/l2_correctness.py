@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from farm.dsl import WITHOUT_INTERPRETER
-from farm.errors import Halt, incomplete, rejection
+from farm.errors import Halt, OutOfTime, incomplete, rejection
 from farm.levels.accuracy import summarise
 from farm.levels.distribution import MAX_KL
 from farm.levels.examiner import Mark, breach
@@ -42,7 +42,8 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
             run.try_inputs()
         except Halt as halt:
             # It has compiled for a GPU, so these are the interpreter's shortcomings.
-            if job.interpreted and halt.failure.error_class in ("timeout", "arch_compat"):
+            lacking = isinstance(halt, OutOfTime) or halt.failure.error_class == "arch_compat"
+            if job.interpreted and lacking:
                 reason = (
                     f"a GPU can judge what Triton's interpreter cannot: {halt.failure.feedback}"
                 )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from farm.errors import Halt, Lost, rejection, shorten
+from farm.errors import Failure, Halt, Lost, OutOfTime, rejection, shorten
 from farm.sandbox import keeper
 from farm.sandbox.cell import Cell
 from farm.sandbox.channel import MAX_REPLY_BYTES, R, parse_reply
@@ -114,7 +114,8 @@ class Confined:
             while True:
                 left = start + budget.left - time.monotonic()
                 if left < 0 and (left := budget.left - own_time(keeper.REPORT)) <= 0:
-                    raise rejection("timeout", f"ran past its budget of {budget.seconds:g} s")
+                    late = f"ran past its budget of {budget.seconds:g} s"
+                    raise OutOfTime(Failure("rejected", late, "timeout"))
                 if any(select.select(*wanted, [], max(0.05, left))):
                     return
 
