@@ -94,10 +94,11 @@ class Contest:
 
     @contextmanager
     def _drawing_ahead(self) -> Iterator[None]:
-        """On the shared GPU, so that nobody waits for it."""
+        """On the shared device, so that nobody waits for it."""
         with self.job.site.device(alone=False):
             yield
-            torch.cuda.synchronize()  # Or it would run on into somebody's timing.
+            if self.job.device == "cuda":
+                torch.cuda.synchronize()  # Or it would run on into somebody's timing.
 
     def _together(self, case: Case, wait_us: float) -> int:
         """Calls in one request, which costs a GPU's runner more than a quick kernel does."""
