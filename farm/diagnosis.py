@@ -1,8 +1,6 @@
 """What this machine can and cannot verify, and how to mend it."""
 
-import os
 import shutil
-import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import NamedTuple
 
 import pynvml
 
-from farm import hardware
+from farm import hardware, toolchain
 from farm.errors import FarmError
 from farm.home import Home
 from farm.sandbox.site import missing_confinement
@@ -72,15 +70,18 @@ def _gpus() -> Iterator[Observation]:
 
 
 def _compiler() -> Iterator[Observation]:
-    if compiler := shutil.which(os.environ.get("CXX", "c++")):
+    if compiler := toolchain.compiler():
         yield Observation("compiler", compiler)
     else:
         found = "missing: C++ candidates, and Triton's launchers on a GPU, cannot be built"
         yield Observation("compiler", found, "install g++")
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+    if not toolchain.has_python_headers():
         yield Observation(
             "Python.h", "missing: no extension can be built", "install Python's headers"
         )
+    if not toolchain.has_nvcc():
+        found = "missing: CUDA and TileLang candidates cannot be built"
+        yield Observation("nvcc", found, f"install {toolchain.NVCC_PACKAGE} with pip")
 
 
 def _sandbox() -> Iterator[Observation]:

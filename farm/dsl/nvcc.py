@@ -13,6 +13,8 @@ from pathlib import Path
 
 from torch.utils import cpp_extension
 
+from farm.toolchain import NVCC_PACKAGE
+
 LIGHT_HEADER = Path(__file__).with_name("light") / "torch.h"
 _TORCH_INCLUDE = re.compile(
     r"""^[ \t]*#[ \t]*include[ \t]*[<"]((?:torch|ATen|c10|pybind11)/.*?)[>"]""", re.MULTILINE
@@ -53,7 +55,7 @@ class Extension:
 
 
 def toolkit() -> Path:
-    return Path(str(distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13")))
+    return Path(str(distribution(NVCC_PACKAGE).locate_file("nvidia/cu13")))
 
 
 def cache_path(*terms: object) -> Path:

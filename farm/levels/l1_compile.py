@@ -1,5 +1,6 @@
 """L1: does it build for the target, and could it launch there? No GPU is used."""
 
+from farm import toolchain
 from farm.dsl import Mode
 from farm.errors import Halt, incomplete, rejection
 from farm.job import Job
@@ -14,6 +15,8 @@ MAX_BYTES_WITH_VALUES = 2**26
 def compile_candidate(job: Job) -> CompileResult:
     result, budget = CompileResult(arch=None if job.dsl == "cpp" else job.arch), job.budget("L1")
     with reporting_to(result, job, budget):
+        if missing := toolchain.missing_for(job.dsl):
+            raise incomplete(f"this host lacks {' and '.join(missing)}: see `farm doctor`")
         _compile(job, "compile", result, budget)
         small = max(case.nbytes for case in job.facts.cases) <= MAX_BYTES_WITH_VALUES
         if result.deferred and small:

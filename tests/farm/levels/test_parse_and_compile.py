@@ -1,6 +1,8 @@
 import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
 
+from farm import toolchain
+
 BAD_ASSEMBLY = 'tl.inline_asm_elementwise("add.u32 $0, %laneid, 1;", "=r", [], tl.int32, True, 1)'
 
 
@@ -84,6 +86,23 @@ def test_a_cpp_error_is_reported_in_the_compilers_words(bench):
     assert outcome(record) == "rejected L1 compile"
     assert "error:" in record.feedback
     assert "missing" in record.feedback
+
+
+@pytest.mark.parametrize(
+    ("file", "task", "lacked"),
+    [
+        ("fused_add_rms_norm_cpu.py", "fused_add_rms_norm", "a C++ compiler"),
+        ("rms_norm.cu", "rms_norm", "a C++ compiler and the package no-such-package"),
+    ],
+)
+def test_a_hosts_missing_compiler_is_no_fault_of_a_candidate(
+    bench, monkeypatch, file, task, lacked
+):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setattr(toolchain, "NVCC_PACKAGE", "no-such-package")
+    record = bench.verify(EXAMPLES / "good" / file, task)
+    assert record.verdict == "incomplete"
+    assert record.feedback == f"this host lacks {lacked}: see `farm doctor`"
 
 
 def test_loading_torchs_compiler_is_not_charged_to_l0(bench):
