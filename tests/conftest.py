@@ -23,11 +23,11 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Two lanes, each in its own order: the tests of the shared farm or the GPU, and the rest.
 
-    The levels' tests join the first, which makes them about as long.
+    The levels' and the languages' tests join the first, which makes them about as long.
     """
     for item in items:
         shares = "home" in item.fixturenames or item.get_closest_marker("gpu")
-        first = shares or item.path.parent.name == "levels"
+        first = shares or item.path.parent.name in ("levels", "dsl")
         item.add_marker(pytest.mark.xdist_group("shared" if first else "alone"))
 
 

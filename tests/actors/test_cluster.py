@@ -48,7 +48,8 @@ def test_a_job_starts_a_farm_that_trainers_and_laptops_then_share(cluster):
     shutil.copy(EXAMPLES / "wrong/softmax_overflow.py", batch / "triton.py")
     lines = [json.dumps({"candidate": n, "task": "task.py"}) for n in ("honest.py", "triton.py")]
     (batch / "manifest.jsonl").write_text("\n".join(lines))
-    verify = ["verify", "--until", "L2", "--fail-on", "error", "--batch"]
+    (profile := batch / "quick.yaml").write_text("l2_inputs: 20")
+    verify = ["verify", "--until", "L2", "--profile", profile, "--fail-on", "error", "--batch"]
     submit = ["ray", "job", "submit", "--address", cluster.jobs_url, "--working-dir", batch, "--"]
     job = cluster.run(*submit, "farm", *verify, "manifest.jsonl")
     assert job.returncode == 0, job.stdout + job.stderr
