@@ -3,12 +3,12 @@
 Such noise falls on a few elements, so one run of the reference is too small a sample of it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
-SAMPLES = 8
+SAMPLES = (8, 24)  # At first, and then for an input that would reject a candidate by itself.
 
 
 def nudged(x: Tensor) -> Tensor:
@@ -21,15 +21,19 @@ def nudged(x: Tensor) -> Tensor:
 
 def without_noise(
     got: list[Tensor], ref: list[Tensor], exact: list[Tensor], resample: Callable[[], list[Tensor]]
-) -> list[Tensor]:
-    """Moves each float32 element towards `exact`, by twice the most that the reference's moves."""
+) -> Iterator[list[Tensor]]:
+    """Moves each float32 element towards `exact`, by twice the most that the reference's moves.
+
+    Each next answer rests on more samples.
+    """
     noise = {i: torch.zeros_like(r) for i, r in enumerate(ref) if r.dtype == torch.float32}
-    for _ in range(SAMPLES):
-        other = resample()
+    for count in SAMPLES:
+        for _ in range(count):
+            other = resample()
+            for i, most in noise.items():
+                most.clamp_(min=(other[i] - ref[i]).abs_().nan_to_num_(0, 0))
+        quiet = list(got)
         for i, most in noise.items():
-            most.clamp_(min=(other[i] - ref[i]).abs_().nan_to_num_(0, 0))
-    quiet = list(got)
-    for i, most in noise.items():
-        error = (got[i] - exact[i].float()).nan_to_num_(0, 0, 0)
-        quiet[i] = got[i] - error.clamp_(-2 * most, 2 * most)
-    return quiet
+            error = (got[i] - exact[i].float()).nan_to_num_(0, 0, 0)
+            quiet[i] = got[i] - error.clamp_(-2 * most, 2 * most)
+        yield quiet

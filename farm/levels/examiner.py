@@ -147,11 +147,16 @@ class Examiner:
         def resample() -> list[torch.Tensor]:
             return answer(map_tensors(nudged, arguments))
 
+        def over(factor: float, deviations: list[Deviation]) -> bool:
+            pairs = zip(got, deviations, strict=True)
+            return any(factor * tolerance(g.dtype) < d.value < math.inf for g, d in pairs)
+
         found = judged(got)
-        over = any(tolerance(g.dtype) < d.value < math.inf for g, d in zip(got, found, strict=True))
-        if not over or all(r.dtype != torch.float32 for r in ref):
+        if not over(1, found) or all(r.dtype != torch.float32 for r in ref):
             return found
-        forgiven = judged(without_noise(got, ref, exact, resample))
+        for forgiven in map(judged, without_noise(got, ref, exact, resample)):
+            if not over(MAX_FACTOR, forgiven):
+                break
         return [
             replace(quiet, max_abs_error=plain.max_abs_error, max_rel_error=plain.max_rel_error)
             for quiet, plain in zip(forgiven, found, strict=True)

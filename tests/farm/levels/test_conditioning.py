@@ -2,10 +2,14 @@
 
 import pytest
 import torch
-from harness import outcome
+from harness import SOFTMAX_TASK, outcome
 
+from farm.config_files import load_options
+from farm.job import Job
 from farm.levels import examiner
 from farm.levels.conditioning import nudged, without_noise
+from farm.source import Source
+from farm.submission import read_task
 
 TASK = """
 import torch
@@ -48,7 +52,7 @@ def test_another_order_of_additions_passes_and_a_small_fault_does_not(
 
 
 def test_the_record_gives_the_errors_as_they_were_before_any_allowance(bench, monkeypatch):
-    monkeypatch.setattr(examiner, "without_noise", lambda got, ref, *_: ref)
+    monkeypatch.setattr(examiner, "without_noise", lambda got, ref, *_: [ref])
     record = bench.verify(CANDIDATE.format(precision="ieee", gain=1.25), TASK)
     assert record.l2.max_abs_error == pytest.approx(0.25, abs=0.02)
 
@@ -65,5 +69,27 @@ def test_only_the_elements_that_are_noisy_are_forgiven():
     exact = torch.tensor([1, 1, 1, torch.inf, torch.inf])
     got = torch.tensor([1.5, 1.5, torch.inf, torch.inf, 0])
     other = torch.tensor([1.125, 1, 2, torch.inf, 0])
-    (quiet,) = without_noise([got], [exact], [exact.double()], lambda: [other])
+    [quiet] = next(without_noise([got], [exact], [exact.double()], lambda: [other]))
     assert quiet.tolist() == [1.25, 1.5, torch.inf, torch.inf, 0]
+
+
+@pytest.mark.parametrize(("gain", "samples"), [(1, 0), (1.0003, 8), (1.001, 32)])
+def test_only_an_input_that_would_reject_by_itself_gets_the_further_samples(
+    bench, monkeypatch, gain, samples
+):
+    task = read_task(SOFTMAX_TASK)
+    options = load_options("rl")
+    job = Job("job", Source(text=""), "torch", task, bench.facts(task), options, bench.site)
+    judge, [case], nudges = examiner.Examiner(job, seed=0), job.facts.cases, []
+    monkeypatch.setattr(examiner, "nudged", lambda x: nudges.append(x) or nudged(x))
+    arguments = judge.draw(case, "own")
+    [right] = judge.reference.as_timed(arguments)
+    judge.mark(case, "own", arguments, [right * gain], tf32=False)
+    assert len(nudges) == samples
+
+
+def test_the_further_samples_add_to_the_first():
+    exact, got = torch.ones(2), torch.full((2,), 2.0)
+    moves = iter([torch.tensor([1.125, 1])] + [exact] * 30 + [torch.tensor([1, 1.25])])
+    answers = without_noise([got], [exact], [exact.double()], lambda: [next(moves)])
+    assert [quiet.tolist() for [quiet] in answers] == [[1.75, 2], [1.75, 1.5]]
