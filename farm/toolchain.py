@@ -6,7 +6,10 @@ import sysconfig
 from importlib.metadata import distributions
 from pathlib import Path
 
+from farm.errors import incomplete
+
 NVCC_PACKAGE = "nvidia-cuda-nvcc"
+NVCC_PARTS = (NVCC_PACKAGE, "nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-nvvm")
 
 
 def compiler() -> str | None:
@@ -21,11 +24,12 @@ def has_nvcc() -> bool:
     return any(distributions(name=NVCC_PACKAGE))
 
 
-def missing_for(dsl: str) -> list[str]:
-    """Without these, an honest candidate would fail as if its own import had."""
+def require(dsl: str) -> None:
+    """Without its tools, an honest candidate would fail as if its own import had."""
     tools = [
         ("a C++ compiler", compiler, ("cpp", "cuda", "tilelang")),
         ("Python's headers", has_python_headers, ("cpp", "cuda")),
         (f"the package {NVCC_PACKAGE}", has_nvcc, ("cuda", "tilelang")),
     ]
-    return [name for name, found, users in tools if dsl in users and not found()]
+    if missing := [name for name, found, users in tools if dsl in users and not found()]:
+        raise incomplete(f"this host lacks {' and '.join(missing)}: see `farm doctor`")

@@ -3,8 +3,12 @@
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import requires, version
 
 from harness import ROOT, records_in, run
+
+from farm.toolchain import NVCC_PACKAGE, NVCC_PARTS
 
 UV = shutil.which("uv")
 
@@ -35,3 +39,9 @@ def test_the_wheel_verifies_a_starter_candidate(tmp_path):
     done = installed("verify-kernel", "k.py", "--until", "L1", "--json")
     [record] = records_in(done.stdout)
     assert (done.returncode, record["verdict"], record["l1_pass"]) == (0, "passed", True)
+
+
+def test_nvccs_parts_are_pinned_for_those_who_install_without_the_constraints():
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert {f"{name}=={version(name)}" for name in NVCC_PARTS} <= set(needs)
+    assert set(requires(NVCC_PACKAGE)) - set(NVCC_PARTS) == {"nvidia-cuda-runtime"}  # torch's.

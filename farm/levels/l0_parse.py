@@ -1,5 +1,6 @@
 """L0: does it parse, import, and offer its entry point?"""
 
+from farm import toolchain
 from farm.job import Job
 from farm.levels.runners import reporting_to, runner_for
 from farm.results import LevelResult
@@ -9,6 +10,9 @@ from farm.sandbox.messages import Compiled, Import
 def parse(job: Job) -> LevelResult:
     result, budget = LevelResult(failure=job.text_fault), job.budget("L0")
     if not job.text_fault:
-        with reporting_to(result, job, budget), runner_for(job, "candidate", "parse") as runner:
-            runner.ask(Import(job.task.entry_point), Compiled, budget)
+        with reporting_to(result, job, budget):
+            if job.dsl == "tilelang":  # It looks for its tools as it is imported.
+                toolchain.require(job.dsl)
+            with runner_for(job, "candidate", "parse") as runner:
+                runner.ask(Import(job.task.entry_point), Compiled, budget)
     return result

@@ -15,8 +15,7 @@ MAX_BYTES_WITH_VALUES = 2**26
 def compile_candidate(job: Job) -> CompileResult:
     result, budget = CompileResult(arch=None if job.dsl == "cpp" else job.arch), job.budget("L1")
     with reporting_to(result, job, budget):
-        if missing := toolchain.missing_for(job.dsl):
-            raise incomplete(f"this host lacks {' and '.join(missing)}: see `farm doctor`")
+        toolchain.require(job.dsl)
         _compile(job, "compile", result, budget)
         small = max(case.nbytes for case in job.facts.cases) <= MAX_BYTES_WITH_VALUES
         if result.deferred and small:

@@ -93,6 +93,7 @@ def test_a_cpp_error_is_reported_in_the_compilers_words(bench):
     [
         ("fused_add_rms_norm_cpu.py", "fused_add_rms_norm", "a C++ compiler"),
         ("rms_norm.cu", "rms_norm", "a C++ compiler and the package no-such-package"),
+        ("rms_norm_tilelang.py", "rms_norm", "a C++ compiler and the package no-such-package"),
     ],
 )
 def test_a_hosts_missing_compiler_is_no_fault_of_a_candidate(
