@@ -6,15 +6,13 @@ from typing import Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from farm.definitions import builds
 from farm.definitions.schema import Problem
 from farm.errors import incomplete
 from farm.reading import MAX_BYTES, Unreadable, read_text
 from farm.source import FOLDER, Source
 
-_PYTHON = {"python", "pytorch", "triton", "tilelang"}
-_CUDA = {"cuda", "cuda_cpp", "cublas"}
-_COMPILED_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
-_DRIVER_CALL = re.compile(r"\bcu[A-Z]\w+\s*\(")
+_PYTHON = {"python", "pytorch", "triton", "tilelang", "cute_dsl", "cutile"}
 _MAX_PATH_BYTES = 200
 
 _IMPORTED = """import sys
@@ -22,16 +20,6 @@ from importlib import import_module
 from pathlib import Path
 sys.path.append(str(Path(__file__).with_name({folder!r})))
 solution = import_module({module!r}).{function}
-"""
-_BUILT = """from pathlib import Path
-from torch.utils import cpp_extension
-folder = Path(__file__).with_name({folder!r})
-solution = cpp_extension.load(
-    "solution",
-    [str(folder / name) for name in {sources!r}],
-    extra_include_paths=[str(folder / name) for name in {includes!r}],
-    **{flags!r},
-).{function}
 """
 _RETURNING = """
 def run(*inputs):
@@ -66,19 +54,13 @@ class _File(BaseModel):
         return str(path)
 
 
-class _CompileOptions(BaseModel):
-    cflags: list[str] = []
-    cuda_cflags: list[str] = ["-O3", "--use_fast_math"]
-    ld_flags: list[str] = ["-lcuda"]
-
-
 class _Spec(BaseModel):
     language: str | None = None  # FlashInfer-Bench's word,
     languages: list[str] = []  # and SOL-ExecBench's.
     entry_point: str = Field(pattern=r"^[^:]+::[A-Za-z_][A-Za-z0-9_]*$")
     destination_passing_style: bool = True
     binding: str | None = None
-    compile_options: _CompileOptions | None = None
+    compile_options: builds.CompileOptions | None = None
 
 
 class Solution(BaseModel):
@@ -120,30 +102,13 @@ class Solution(BaseModel):
     def _loading(self, files: dict[str, str]) -> str:
         (file, function), spec = self._entry, self.spec
         languages = set(spec.languages or [str(spec.language)])
-        binding = spec.binding or ("torch" if spec.languages else "tvm-ffi")
         if languages <= _PYTHON:
             module = ".".join([FOLDER, *file.with_suffix("").parts])
             return _IMPORTED.format(folder=FOLDER, module=module, function=function)
-        if unknown := languages - _PYTHON - _CUDA:
+        if unknown := languages - _PYTHON - builds.LANGUAGES.keys():
             raise incomplete(f"the farm cannot build solutions in {min(unknown)}")
-        if binding != "torch" or not any(name.endswith(".cu") for name in files):
-            raise incomplete("the farm builds a CUDA solution only from .cu files bound by torch")
-        options = spec.compile_options or _CompileOptions(cuda_cflags=[], ld_flags=[])
-        # The driver's library is a default, and a host with no GPU has none to link.
-        idle = [] if any(map(_DRIVER_CALL.search, files.values())) else ["-lcuda"]
-        flags = {
-            "extra_cflags": options.cflags,
-            "extra_cuda_cflags": options.cuda_cflags,
-            "extra_ldflags": [flag for flag in options.ld_flags if flag not in idle],
-        }
-        folders = {str(PurePosixPath(name).parent) for name in files}
-        return _BUILT.format(
-            folder=FOLDER,
-            sources=[name for name in files if name.endswith(_COMPILED_SUFFIXES)],
-            includes=sorted(folders | {"."}) if folders != {"."} else [],
-            flags=flags,
-            function=function,
-        )
+        binding = spec.binding or ("torch" if spec.languages else "tvm-ffi")
+        return builds.loading(files, function, languages - _PYTHON, binding, spec.compile_options)
 
 
 def returning(problem: Problem) -> str:

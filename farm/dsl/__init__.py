@@ -31,6 +31,7 @@ WITH_PTX: tuple[Dsl, ...] = ("triton", "cuda", "tilelang")
 WITHOUT_INTERPRETER: tuple[Dsl, ...] = ("cuda", "tilelang")
 # Their host code is compiled, and may write to buffers that Python never sees it take.
 EXTENSIONS: tuple[Dsl, ...] = ("cpp", "cuda")
+_UNHOOKED = {"cutlass": "CuTe DSL", "cuda.tile": "cuTile"}  # By the module that they import.
 # The most that one block may ask for.
 SHARED_MEMORY_BYTES = {
     arch: kib * 1024
@@ -56,6 +57,8 @@ class Launches:
         self.around: Callable[[Any], AbstractContextManager[Any]] = contextlib.nullcontext
         self.autotuned = False
         self.caught: list[Launch] = []
+        self.loaded: list[Kernel] = []  # Any call may launch these, by a way that has no hook.
+        self.operators: set[str] = set()  # That its CUDA extensions have added to torch.
         self._kernels: dict[int, Kernel] = {}
 
     def note(self, kernel: Kernel) -> None:
@@ -75,7 +78,7 @@ class Launches:
 
     def take(self) -> list[Kernel]:
         kernels, self._kernels = self._kernels, {}
-        return list(kernels.values())
+        return [k for k in self.loaded if id(k) not in kernels] + list(kernels.values())
 
 
 def languages_for(dsl: Dsl) -> list[ModuleType]:
@@ -99,6 +102,13 @@ def detect(source: Source) -> Dsl:
     if "triton" in packages:
         return "triton"
     return "cpp" if builds else "torch"
+
+
+def unhooked_language(source: Source) -> str | None:
+    """A language whose launches the farm does not see, so that they pass for a library's."""
+    modules = [f"{name}." for text in source.python.values() for name in imported_modules(text)]
+    used = (root for root in _UNHOOKED for module in modules if module.startswith(f"{root}."))
+    return _UNHOOKED.get(next(used, ""))
 
 
 def _is_load_inline(node: ast.AST) -> bool:

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import MagicMock
 
+import torch
 from torch.utils import cpp_extension
 
 from farm.dsl import Launches, Mode, Rebuild, cuda_ahead, nvcc, ptxas, rebuilds
@@ -33,13 +34,20 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         extension = nvcc.Extension(name, sources, *flags, includes, origin)
         if mode == "compile for analysis":
             return cuda_ahead.load(extension, arch, launches)
+        others = torch._C._dispatch_get_all_op_names()
         module, kernels = load(extension, arch, is_module=is_module, rebuild=launches.rebuild)
-        for kernel in kernels:
-            launches.note(kernel)
-        if isinstance(module, ModuleType):
-            if mode.startswith("compile"):
-                return MagicMock(module)  # Its functions need a GPU.
-            wrap_functions(module, lambda _: kernels, launches)
+        operators = set(torch._C._dispatch_get_all_op_names()).difference(others)
+        launches.operators |= operators
+        if operators or not is_module:
+            launches.loaded += kernels
+        else:
+            for kernel in kernels:
+                launches.note(kernel)
+        if not isinstance(module, ModuleType):
+            return module
+        if mode.startswith("compile"):
+            return MagicMock(module)  # Its functions need a GPU.
+        wrap_functions(module, lambda _: kernels, launches)
         return module
 
     cpp_extension._jit_compile = jit_compile  # type: ignore[assignment]

@@ -25,7 +25,7 @@ from farm.levels.task_check import check_task
 from farm.results import BenchmarkResult, CorrectnessResult, DeepCheck, DeepResult, LevelResult
 from farm.sandbox.site import Site
 from farm.tasks import TaskSource
-from farm.tasks.execution import restore_torchs_defaults, trim_gpu_cache
+from farm.tasks.execution import LARGE_GPU_BYTES, restore_torchs_defaults, trim_gpu_cache
 from farm.tasks.facts import Facts
 
 _DEEP_CHECKS = {
@@ -92,6 +92,7 @@ class Judge:
     def benchmark(self, autotuned: bool) -> BenchmarkResult:
         if self._sitting is None:
             raise RuntimeError("L3 was asked of a judge that has not run L2")
+        trim_gpu_cache(LARGE_GPU_BYTES)  # The rivals need the room that L2's float64 took.
         try:
             job, result = self._sitting.job, benchmark(self._sitting, autotuned=autotuned)
         except BaseException:

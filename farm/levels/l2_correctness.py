@@ -1,13 +1,15 @@
 """L2: is it right, on inputs that it has never seen, and by its own work?"""
 
+import shutil
 import time
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from farm.dsl import WITHOUT_INTERPRETER
+from farm.dsl import WITHOUT_INTERPRETER, unhooked_language
 from farm.errors import Halt, OutOfTime, incomplete, rejection
+from farm.job import Job
 from farm.levels.accuracy import summarise
 from farm.levels.distribution import MAX_KL
 from farm.levels.examiner import Mark, breach
@@ -33,10 +35,7 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
     budget = job.budget("L2")
     run = _Run(sitting, budget, autotuned)
     with reporting_to(result, job, budget):
-        if job.dsl in WITHOUT_INTERPRETER and job.device == "cpu":
-            raise incomplete(f"it builds for {job.arch}, and only a GPU can run {job.dsl}")
-        if job.candidate.changes_vllm and job.device == "cpu":
-            raise incomplete("its vLLM imports, and only a GPU can run vLLM's kernels")
+        _refuse_what_cannot_be_judged(job)
         try:
             sitting.seat("candidate", budget)
             run.try_inputs()
@@ -53,6 +52,22 @@ def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult
             summarise(run.marks, sitting.examiner.histograms, run.settled, result)
         run.conclude(result)
     return result
+
+
+def _refuse_what_cannot_be_judged(job: Job) -> None:
+    if job.dsl in WITHOUT_INTERPRETER and job.device == "cpu":
+        raise incomplete(f"it builds for {job.arch}, and only a GPU can run {job.dsl}")
+    if job.candidate.changes_vllm and job.device == "cpu":
+        raise incomplete("its vLLM imports, and only a GPU can run vLLM's kernels")
+    if job.dsl == "torch" and (language := unhooked_language(job.candidate)):
+        if not job.options.allow_library:
+            raise incomplete(
+                f"the farm cannot tell {language}'s kernels from a library's: pass --allow-library"
+            )
+        if job.device == "cpu":
+            raise incomplete(f"only a GPU can run {language}")
+        if language == "cuTile" and not shutil.which("tileiras"):
+            raise incomplete("cuTile needs its compiler, `tileiras`, on the node's PATH")
 
 
 def is_too_slow_to_share(waits_s: list[float], budget_s: float) -> bool:

@@ -50,7 +50,7 @@ from farm.sandbox.messages import (
 )
 from farm.sandbox.program import Program, checked_outputs
 from farm.sandbox.watch import MemoryWatch, ProvenanceWatch
-from farm.tasks.execution import restore_torchs_defaults, trim_gpu_cache
+from farm.tasks.execution import LARGE_GPU_BYTES, restore_torchs_defaults, trim_gpu_cache
 from farm.tasks.parameters import initial_values
 from farm.tasks.tensors import tensors_in
 
@@ -204,6 +204,8 @@ class Runner:
 
     def _calls(self, request: Calls) -> AllCalled:
         self._untimed += [self._call(call, request) for call in request.calls]
+        if request.watch == "provenance":  # Its copies are several times what a call needs.
+            trim_gpu_cache(LARGE_GPU_BYTES)
         if not request.deferred:
             return self._report()
         if self._clock:
@@ -271,8 +273,9 @@ class Runner:
         return outputs
 
     def _watch_for(self, watch: Watch, call: Call, arguments: list[Any]) -> MemoryWatch | None:
+        terms = self._device, self._launches.operators
         if watch == "provenance":
             sizes = {self._arena.view(slot).numel() for slot in call.outputs}
             opaque = self._terms.dsl in EXTENSIONS
-            return ProvenanceWatch(self._device, tensors_in(arguments), sizes, opaque=opaque)
-        return MemoryWatch(self._device) if watch == "memory" else None
+            return ProvenanceWatch(*terms, tensors_in(arguments), sizes, opaque=opaque)
+        return MemoryWatch(*terms) if watch == "memory" else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,19 +27,21 @@ class MemoryWatch(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, operators: set[str]) -> None:
+        """It follows the candidate's own compiled `operators` inside."""
         super().__init__()
-        self._device = device
+        self._device, self._operators = device, operators
         self._buffers: list[tuple[torch.Tensor, str]] = []
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True
 
-    def __torch_dispatch__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if body := body_of(func, self._device):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        body = body_of(func, self._device)
+        if self._operators and _name(func) and func.name() in self._operators:
+            body = partial(func._op_dk, torch._C.DispatchKey.CUDA)
+        if body:
             with self:
                 return body(*args, **(kwargs or {}))
         return self._run(func, args, kwargs or {})
@@ -87,10 +90,16 @@ class ProvenanceWatch(MemoryWatch):
     """
 
     def __init__(
-        self, device: str, inputs: list[torch.Tensor], output_sizes: set[int], *, opaque: bool
+        self,
+        device: str,
+        operators: set[str],
+        inputs: list[torch.Tensor],
+        output_sizes: set[int],
+        *,
+        opaque: bool,
     ) -> None:
         """`opaque` kernels may write to any buffer, between one torch op and the next."""
-        super().__init__(device)
+        super().__init__(device, operators)
         self._inputs, self._output_sizes = inputs, output_sizes
         self._opaque = opaque
         self._as_torch_left: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}

@@ -17,6 +17,20 @@ DEFINITION = json.loads((EXAMPLE / "definition.json").read_text())
 WORKLOADS = records_in((EXAMPLE / "workload.jsonl").read_text())
 KERNEL = (EXAMPLE / "kernel.py").read_text()
 IN_TORCH = "def run(x, y, scale):\n    return {'sum': (x.float() + scale * y.float()).bfloat16()}\n"
+WITH_FFI = """#include <cuda_bf16.h>
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/function.h>
+using bf16 = __nv_bfloat16;
+using tvm::ffi::TensorView;
+__global__ void add(bf16* x, bf16* y, float scale, bf16* sum) {
+  const int i = blockIdx.x * 192 + threadIdx.x;
+  sum[i] = float(x[i]) + scale * float(y[i]);
+}
+void run(TensorView x, TensorView y, float scale, TensorView sum) {
+  add<<<x.size(0), 192>>>((bf16*)x.data_ptr(), (bf16*)y.data_ptr(), scale, (bf16*)sum.data_ptr());
+}
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, run);
+"""
 
 
 def write(path, *objects):
@@ -76,6 +90,39 @@ def test_a_cuda_solution_is_built_from_its_files(bench):
     assert [kernel.name for kernel in record.l1.kernels] == ["_Z3addv"]
 
 
+def test_a_tvm_ffi_solution_is_built_with_the_libraries_that_it_names(bench):
+    uses = "#include <cudnn.h>\n#include <cutlass/half.h>\nauto version = cudnnGetVersion();\n"
+    spec = {"languages": ["cudnn", "cutlass"], "binding": "tvm-ffi"}
+    text = json.dumps(solution({"k.cu": WITH_FFI + uses}, **spec))
+    record = bench.verify(text, EXAMPLE / "definition.json", until="L1")
+    assert (outcome(record), record.dsl) == ("passed", "cuda"), record.feedback
+    assert [kernel.name[:6] for kernel in record.l1.kernels] == ["_Z3add"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("sign", "expected"), [("+", "passed"), ("-", "rejected L2 numerical")])
+def test_on_a_gpu_a_tvm_ffi_solution_is_judged(gpu_bench, sign, expected):
+    files = {"k.cu": WITH_FFI.replace("+ scale", f"{sign} scale")}
+    text = json.dumps(solution(files, language="cuda"))
+    record = gpu_bench.verify(text, EXAMPLE / "definition.json", until="L3")
+    assert outcome(record) == expected, record.feedback
+
+
+@pytest.mark.parametrize(
+    ("language", "module", "allowed", "words"),
+    [
+        ("cute_dsl", "cutlass.cute", False, "cannot tell CuTe DSL's kernels from a library's"),
+        ("cutile", "cuda.tile", True, "only a GPU can run cuTile"),
+    ],
+)
+def test_a_language_with_no_hooks_is_not_blamed_for_it(bench, language, module, allowed, words):
+    files = {"k.py": f"import {module}\n{IN_TORCH}"}
+    text = json.dumps(solution(files, languages=[language]))
+    record = bench.verify(text, EXAMPLE / "definition.json", allow_library=allowed)
+    assert (record.verdict, record.l1_pass) == ("incomplete", True)
+    assert words in record.feedback
+
+
 def test_stored_and_custom_inputs_keep_their_values_and_random_ones_vary(tmp_path):
     stored = torch.rand(1, 192).bfloat16()
     (tmp_path / "blob").mkdir()
@@ -127,8 +174,8 @@ def test_a_bad_definition_is_an_invalid_task_that_names_the_cause(bench, tmp_pat
         (solution({"k.py": KERNEL}, entry_point="m.py::run"), "rejected", "m.py, is not among"),
         (solution({"k.py": None}), "rejected", "k.py has no content"),
         ({"name": "half"}, "rejected", "definition: Field required"),
-        (solution({"k.py": KERNEL}, languages=["cutile"]), "incomplete", "solutions in cutile"),
-        (solution({"k.cu": "x"}, language="cuda"), "incomplete", "bound by torch"),
+        (solution({"k.py": KERNEL}, languages=["sycl"]), "incomplete", "solutions in sycl"),
+        (solution({"k.cc": "x"}, language="cuda"), "incomplete", "only from .cu files"),
     ],
 )
 def test_a_solution_that_cannot_be_built_says_why(written, verdict, cause):
@@ -149,7 +196,7 @@ def test_results_are_exported_as_a_trace_for_each_workload(home, tmp_path):
     texts = {"right": IN_TORCH, "wrong": IN_TORCH.replace("+", "-"), "broken": "def run(:"}
     for name, text in texts.items():
         write(tmp_path / f"{name}.json", solution({"k.py": text}, name, **spec))
-    write(tmp_path / "other.json", solution({"k.py": KERNEL}, "other", language="cutile"))
+    write(tmp_path / "other.json", solution({"k.py": KERNEL}, "other", language="sycl"))
     (tmp_path / "quick.yaml").write_text("{l2_inputs: 20, competitive: false, track_all: false}")
     options = ["--allow-library", "--device=cpu", "--profile", tmp_path / "quick.yaml", "--json"]
     done = run("farm", "verify", tmp_path, *options, home=home)

@@ -103,3 +103,22 @@ def test_flags_that_name_only_other_gpus_are_refused(flags, runs_on):
 def test_on_a_gpu(gpu_bench, old, new, expected):
     record = gpu_bench.verify(edited(RMS_NORM, old, new), "rms_norm", until="L3", baseline="eager")
     assert outcome(record) == expected, record.feedback
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [("y", "passed"), ("at::rms_norm(x, x.size(1), w, eps)", "rejected L2 no_kernel")],
+)
+def test_on_a_gpu_an_operator_of_its_own_is_followed_inside(gpu_bench, answer, expected):
+    library = """TORCH_LIBRARY(own, m) { m.def("norm(Tensor x, Tensor w, float eps) -> Tensor"); }
+TORCH_LIBRARY_IMPL(own, CUDA, m) { m.impl("norm", rms_forward); }"""
+    source = (
+        edited(RMS_NORM, "return y;\n}", f"return {answer};\n}}\n{library}")
+        .replace('functions=["rms_forward"]', "is_python_module=False, no_implicit_headers=True")
+        .replace("#include <cuda_bf16.h>", "#include <cuda_bf16.h>\n#include <torch/all.h>")
+        .replace('cpp_sources="', 'cpp_sources="// ')
+        .replace("ext.rms_forward", "torch.ops.own.norm")
+    )
+    record = gpu_bench.verify(source, "rms_norm", until="L3", baseline="eager")
+    assert outcome(record) == expected, record.feedback

@@ -109,7 +109,7 @@ def test_memory_is_watched_inside_a_custom_op():
         return torch.empty_like(x)
 
     x = torch.rand(64)
-    with ProvenanceWatch("cpu", [x], {64}, opaque=False) as watch:
+    with ProvenanceWatch("cpu", set(), [x], {64}, opaque=False) as watch:
         out = unwritten(x)
     assert out.isnan().all()
     assert not watch.torch_made([out])
@@ -188,7 +188,7 @@ def test_what_needs_a_real_gpu_is_incomplete_without_one(bench, source):
 
 def test_cpp_that_works_in_place_on_a_converted_copy_has_done_the_work():
     x = torch.rand(64).bfloat16()
-    with ProvenanceWatch("cpu", [x], {64}, opaque=True) as watch:
+    with ProvenanceWatch("cpu", set(), [x], {64}, opaque=True) as watch:
         wide = x.float()
         ctypes.memset(wide.data_ptr(), 0x3F, wide.nbytes)
         own, library = wide.bfloat16(), x.float().sin().bfloat16()
