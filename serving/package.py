@@ -4,12 +4,15 @@ import json
 import re
 import shutil
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 
 from farm.config import ServingSetup
+from farm.dsl import detect
 from farm.record import Record
 from farm.source import Source
 from farm.tasks.facts import Facts, Place
+from farm.toolchain import NVCC_PARTS
 
 PACKAGE = "kernel_farm_plugin"
 _PROJECT = """[project]
@@ -39,11 +42,14 @@ def export_plugin(folder: Path, record: Record, kernel: Source, facts: Facts) ->
     write_package(folder / name, kernel, facts)
     (folder / name / "record.json").write_text(record.model_dump_json(indent=2), "utf-8")
     # A user's region imports the farm, and its file is the plugin's reference.
-    needs = ["vllm", *(["kernel-farm"] if record.task_sha256 else [])]
+    packages = ["vllm", *(["kernel-farm"] if record.task_sha256 else [])]
+    needs = [f"{package}=={record.versions[package]}" for package in packages]
+    if detect(kernel) in ("cuda", "tilelang"):
+        needs += [f"{package}=={version(package)}" for package in NVCC_PARTS]
     project = _PROJECT.format(
         name=name,
         version=f"{record.timestamp:%Y%m%d.%H%M%S}",
-        needs=json.dumps([f"{package}=={record.versions[package]}" for package in needs]),
+        needs=json.dumps(needs),
     )
     (folder / "pyproject.toml").write_text(project)
 
@@ -53,10 +59,12 @@ def write_package(package: Path, kernel: Source, facts: Facts) -> None:
     for path in Path(__file__).with_name("plugin").glob("*.py"):
         shutil.copyfile(path, package / path.name)
     (package / "reference.py").write_text(facts.reference.text, "utf-8")
-    place = {"module": facts.place}
+    place: dict[str, object] = {"module": facts.place}
     if isinstance(facts.place, Place):
         place = {"module": "layer", **asdict(facts.place)}
-    (package / "place.json").write_text(json.dumps(place))
+    (package / "place.json").write_text(
+        json.dumps(place | {"builds_cuda": detect(kernel) == "cuda"})
+    )
 
 
 def write_model(folder: Path, setup: ServingSetup, weights: list[Path]) -> None:

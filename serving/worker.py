@@ -1,16 +1,17 @@
 """vLLM's `worker_extension_cls`, imported in the worker before the model is built."""
 
 import itertools
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import torch
-from torch.profiler import DeviceType, ProfilerActivity, profile
+from torch.profiler import ProfilerActivity, profile
 from vllm.model_executor.model_loader import dummy_loader
 
 from farm.results import MAX_NAME
 
 _FP8_GAIN = 256  # Or most of an FP8 matrix would be denormal.
+_TRACE_BYTES = 2**23
 _seeds = itertools.count()
 
 
@@ -42,25 +43,32 @@ dummy_loader.initialize_single_dummy_weight = _seed  # For a layer that is quant
 
 
 class Tracer:
-    """A replayed CUDA graph runs no Python, so only the device's own trace proves a kernel ran."""
+    """A replayed CUDA graph runs no Python, so only the device's own trace proves a kernel ran.
+
+    On a GPU it is not torch's, which changes the names by which L3 knows C++ kernels.
+    """
 
     device: torch.device
 
     def start_trace(self) -> None:
-        on_gpu = self.device.type == "cuda"
-        self._trace = profile(
-            activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]
-        )
-        self._trace.start()
+        if self.device.type == "cuda":
+            from farm.sandbox.device_clock import Recorder  # Only a traced engine loads CUPTI.
+
+            self._recorder = Recorder(_TRACE_BYTES, copies=False)
+        else:
+            self._profile = profile(activities=[ProfilerActivity.CPU])
+            self._profile.start()
 
     def stop_trace(self) -> dict[str, tuple[int, float]]:
         """Calls and microseconds of each kernel, or on a CPU of each outermost op."""
-        self._trace.stop()
-        calls: Counter[str] = Counter()
-        times: Counter[str] = Counter()
-        wanted = DeviceType.CUDA if self.device.type == "cuda" else DeviceType.CPU
-        for event in self._trace.events():
-            if event.device_type == wanted and event.cpu_parent is None:
-                calls[event.name[:MAX_NAME]] += 1
-                times[event.name[:MAX_NAME]] += event.time_range.elapsed_us()
-        return {name: (calls[name], times[name]) for name in calls}
+        if self.device.type == "cuda":
+            spans = [(s.name, (s.end_ns - s.start_ns) / 1000) for s in self._recorder.drain()]
+            self._recorder.close()
+        else:
+            self._profile.stop()
+            outermost = (event for event in self._profile.events() if event.cpu_parent is None)
+            spans = [(event.name, event.time_range.elapsed_us()) for event in outermost]
+        times = defaultdict(list)
+        for name, time_us in spans:
+            times[name[:MAX_NAME]].append(time_us)
+        return {name: (len(each), sum(each)) for name, each in times.items()}

@@ -1,10 +1,12 @@
 """What the tests share: paths, the command line, and the levels without Ray."""
 
 import asyncio
+import difflib
 import json
 import os
 import subprocess
 import textwrap
+from importlib.metadata import distribution
 from pathlib import Path
 
 import psutil
@@ -59,6 +61,16 @@ def edited(path, old, new):
     text = path.read_text()
     assert old in text
     return text.replace(old, new)
+
+
+def diff(name, old, new):
+    """A patch to one file of the installed vLLM."""
+    before = distribution("vllm").locate_file(name).read_text() if old else ""
+    assert old in before
+    after = before.replace(old, new, 1)
+    sides = (text.splitlines(keepends=True) for text in (before, after))
+    hunks = difflib.unified_diff(*sides, f"a/{name}" if old else "/dev/null", f"b/{name}")
+    return f"diff --git a/{name} b/{name}\n" + "new file mode 100644\n" * (not old) + "".join(hunks)
 
 
 def softmax_that(statements):

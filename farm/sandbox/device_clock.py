@@ -60,37 +60,20 @@ def _activity(spans: list[Span], outside_call: bool) -> Activity:
     )
 
 
-class DeviceClock:
-    def __init__(self) -> None:
+class Recorder:
+    """What the device does from now on, with each kernel under its mangled name."""
+
+    def __init__(self, buffer_bytes: int, *, copies: bool) -> None:
         self._spans: list[Span] = []
-        l2_bytes = torch.cuda.get_device_properties().L2_cache_size
-        self._eviction = torch.zeros(l2_bytes // 2, dtype=torch.float32, device="cuda")
-        # Not from torch's pool, which hands out the same 32 streams again and again.
-        stream = cuda(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        self._stream = torch.cuda.ExternalStream(int(stream))
-        cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._collect)
+        cupti.activity_register_callbacks(lambda: (buffer_bytes, 0), self._collect)
         kinds = cupti.ActivityKind
-        for kind in (kinds.CONCURRENT_KERNEL, kinds.MEMCPY, kinds.MEMSET):
+        self._kinds = [kinds.CONCURRENT_KERNEL, *[kinds.MEMCPY, kinds.MEMSET] * copies]
+        for kind in self._kinds:
             cupti.activity_enable(kind)
-        self.start()
-        self._stream_id = self.drain()[-1].stream
 
-    def aside(self) -> AbstractContextManager[object]:
-        """What is launched inside is no part of a call."""
-        return torch.cuda.stream(self._stream)
-
-    def empty_cache(self) -> None:
-        """The L2 cache, by reading, as evicting dirty lines would be charged to the call."""
-        self._eviction.sum()
-
-    def start(self) -> None:
-        with self.aside():
-            self.empty_cache()
-        torch._C._cuda_synchronize()
-
-    def stop(self, calls: int) -> list[Activity]:
-        """Once for many calls, as flushing CUPTI costs a millisecond."""
-        return activities(self.drain(), self._stream_id, calls)
+    def close(self) -> None:
+        for kind in self._kinds:
+            cupti.activity_disable(kind)
 
     def drain(self) -> list[Span]:
         torch.cuda.synchronize()
@@ -111,3 +94,32 @@ class DeviceClock:
             else:
                 continue
             self._spans.append(Span(name, item.start, item.end, to_host, item.stream_id))
+
+
+class DeviceClock:
+    def __init__(self) -> None:
+        l2_bytes = torch.cuda.get_device_properties().L2_cache_size
+        self._eviction = torch.zeros(l2_bytes // 2, dtype=torch.float32, device="cuda")
+        # Not from torch's pool, which hands out the same 32 streams again and again.
+        stream = cuda(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._stream = torch.cuda.ExternalStream(int(stream))
+        self.drain = Recorder(_BUFFER_BYTES, copies=True).drain
+        self.start()
+        self._stream_id = self.drain()[-1].stream
+
+    def aside(self) -> AbstractContextManager[object]:
+        """What is launched inside is no part of a call."""
+        return torch.cuda.stream(self._stream)
+
+    def empty_cache(self) -> None:
+        """The L2 cache, by reading, as evicting dirty lines would be charged to the call."""
+        self._eviction.sum()
+
+    def start(self) -> None:
+        with self.aside():
+            self.empty_cache()
+        torch._C._cuda_synchronize()
+
+    def stop(self, calls: int) -> list[Activity]:
+        """Once for many calls, as flushing CUPTI costs a millisecond."""
+        return activities(self.drain(), self._stream_id, calls)

@@ -24,4 +24,6 @@ def _use_own_cache() -> None:
 def register() -> None:
     _use_own_cache()
     place = json.loads(Path(__file__).with_name("place.json").read_text())
+    if place.pop("builds_cuda"):
+        importlib.import_module(".toolkit", __name__).use_wheels()
     importlib.import_module(f".{place.pop('module')}", __name__).install(**place)

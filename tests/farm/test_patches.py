@@ -1,25 +1,15 @@
 """Patches to the installed vLLM, as candidates."""
 
-import difflib
 from functools import partial
 from importlib.metadata import distribution
 
 import pytest
-from harness import outcome, request_for
+from harness import diff, outcome, request_for
 
 KERNEL = "vllm/model_executor/layers/fused_moe/fused_moe.py"
 TUNING = "vllm/model_executor/layers/fused_moe/configs/E=384,N=256,device_name=Some_GPU.json"
 LOGGER = "logger = init_logger(__name__)\n"
 MAIL = "From 0123 Mon Sep 17 00:00:00 2001\nSubject: [PATCH] Tune\n\n```\n{}\n```\n---\n"
-
-
-def diff(name, old, new):
-    before = distribution("vllm").locate_file(name).read_text() if old else ""
-    assert old in before
-    after = before.replace(old, new, 1)
-    sides = (text.splitlines(keepends=True) for text in (before, after))
-    hunks = difflib.unified_diff(*sides, f"a/{name}" if old else "/dev/null", f"b/{name}")
-    return f"diff --git a/{name} b/{name}\n" + "new file mode 100644\n" * (not old) + "".join(hunks)
 
 
 @pytest.fixture

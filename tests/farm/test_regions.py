@@ -8,6 +8,7 @@ import torch
 from harness import EXAMPLES, edited, outcome
 from torch.nn.functional import scaled_dot_product_attention
 
+from farm import Farm
 from farm.baselines import production_kernel
 from farm.levels.deviation import deviation, tolerance
 from farm.tasks import REGIONS, TaskSource
@@ -36,6 +37,12 @@ FAULTS = {
         ("past % page", "past % 16", "numerical"),
     ],
     "mla_decode": [("scores * scale", "scores * 0.0722", "numerical")],
+}
+SMALL_FAULTS = {
+    "rms_norm": [("/ width + eps", "/ BLOCK_K + eps")],
+    "fused_add_rms_norm": [("tl.sum(summed * summed)", "tl.sum(x * x) * 2")],
+    "silu_and_mul": [("gate * tl.sigmoid(gate) * up", "up * tl.sigmoid(up) * gate")],
+    "fp8_quant": [("tl.max(tl.abs(x))", "tl.max(x)")],
 }
 
 
@@ -139,13 +146,23 @@ def test_own_inputs_differ_and_are_the_same_work(name):
     assert work.read_bytes < sum(tensor.nbytes for tensor in draws[0][:3])
 
 
+@pytest.fixture(scope="module")
+def on_a_gpu(home):
+    """One batch: each region's starter, and each with its first fault."""
+    faults = {name: planted[0] for name, planted in (FAULTS | SMALL_FAULTS).items()}
+    texts = {name: starter(name).read_text() for name in REGIONS}
+    texts |= {f"faulty {name}": edited(starter(name), *faults[name][:2]) for name in REGIONS}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FARM_HOME", str(home))
+        with Farm("rl") as farm:
+            batch = ({"candidate": text, "candidate_id": name} for name, text in texts.items())
+            return {record.candidate_id: record for record in farm.verify_many(batch)}
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", NAMES)
-def test_on_a_gpu_vllms_kernel_passes_and_the_starter_is_timed_against_it(gpu_bench, name):
-    text = production_kernel(TaskSource(name)).text
-    production = gpu_bench.verify(text, name, allow_library=True)
-    assert outcome(production) == "passed", production.feedback
-    record = gpu_bench.verify(starter(name), until="L3")
-    assert (outcome(record), len(record.l3.shapes)) == ("passed", 4), record.feedback
-    old, new, error_class = FAULTS[name][0]
-    assert gpu_bench.verify(edited(starter(name), old, new)).error_class == error_class
+@pytest.mark.parametrize("name", REGIONS)
+def test_on_a_gpu_a_starter_is_timed_and_a_planted_fault_is_rejected(on_a_gpu, name):
+    record, faulty = on_a_gpu[name], on_a_gpu[f"faulty {name}"]
+    assert outcome(record) == "passed", record.feedback
+    assert [shape.supported for shape in record.l3.shapes] == [True] * 4
+    assert outcome(faulty) == "rejected L2 numerical", faulty.feedback

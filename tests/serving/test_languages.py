@@ -1,0 +1,72 @@
+"""CUDA, TileLang and patches to vLLM at L4."""
+
+import pytest
+import yaml
+from harness import EXAMPLES, diff, outcome, run
+from shapes import shapes_only
+
+from farm import Farm
+from farm.config_files import CONFIGS
+from farm.source import Source
+from farm.tasks import TaskSource
+from serving.package import write_package
+
+MOE = "vllm/model_executor/layers/fused_moe/fused_moe.py"
+LOAD = "b = tl.load(b_ptrs, mask=b_mask, other=0.0"
+BARE = """
+from torch.utils.cpp_extension import load_inline
+source = "__global__ void k() {}\\nvoid launch() { k<<<1, 1>>>(); }"
+library = load_inline(
+    "k", [], source, extra_cuda_cflags=["-arch=sm_90"], extra_ldflags=["-lcublas"],
+    is_python_module=False, no_implicit_headers=True,
+)
+run = lambda: library
+"""
+
+
+def test_a_plugin_builds_cuda_on_a_host_with_no_toolkit(tmp_path):
+    write_package(tmp_path / "plugin", Source(text=BARE), shapes_only(TaskSource("rms_norm")))
+    script = "import plugin; plugin.register(); print(plugin.calls.run())"
+    places = {"CUDA_HOME": str(tmp_path / "none"), "TORCH_EXTENSIONS_DIR": str(tmp_path)}
+    done = run("python", "-c", script, home=tmp_path, cwd=tmp_path, **places)
+    assert done.stdout.endswith("k.so\n"), done.stderr
+
+
+def served(folder, candidate, region, name, gib):
+    """In a small set-up, and whatever its speed."""
+    setup = yaml.safe_load((CONFIGS / f"serving/{name}.yaml").read_text())
+    setup["model"]["num_hidden_layers"] = 2
+    setup["engine"]["kv_cache_memory_bytes"] = 2**29
+    setup["engine"]["compilation_config"] = {"cudagraph_capture_sizes": [1, 128, 512]}
+    setup |= {"engines_per_side": 2, "engine_gib": gib, "runs": {1: 5, 512: 5}}
+    (serving := folder / "small.yaml").write_text(yaml.dump(setup))
+    (profile := folder / "lenient.yaml").write_text(
+        "{competitive: false, noise_floor: 0.5, ncu: false, deep: false, l3_rounds: 1}"
+    )
+    with Farm(profile, serving=serving) as farm:
+        record = farm.verify(candidate, region)
+    assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
+    assert record.l4.kernel_calls >= setup["output_tokens"]
+    assert 0 < record.l4.region_share < 1
+    return record
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dsl", "file"), [("cuda", "rms_norm.cu"), ("tilelang", "rms_norm_tilelang.py")]
+)
+def test_a_kernel_finishes_l4(in_home, tmp_path, dsl, file):
+    assert served(tmp_path, EXAMPLES / "good" / file, "rms_norm", "llama-8b-slice", 5).dsl == dsl
+
+
+@pytest.mark.gpu
+def test_a_patch_to_the_moe_kernel_finishes_l4(in_home, tmp_path):
+    """It renames the kernel, so that only the patched vLLM can prove to have run it."""
+    changes = {
+        LOAD: f'{LOAD}, eviction_policy="evict_first"',
+        "def fused_moe_kernel(": "def streaming_kernel(",
+        "    fused_moe_kernel[grid]": "    streaming_kernel[grid]",
+    }
+    (patch := tmp_path / "change.patch").write_text("".join(diff(MOE, *c) for c in changes.items()))
+    record = served(tmp_path, patch, "fused_moe", "moe-384-slice", 9)
+    assert record.l3.kernels == ["streaming_kernel"]
