@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from pydantic import JsonValue, TypeAdapter
 
-from farm.dsl import Dsl, c_entry, detect, python
+from farm.dsl import Dsl, borrowed, c_entry, detect, python
 from farm.errors import Failure
 from farm.source import Source
 from farm.tasks import TaskSource
@@ -37,6 +37,10 @@ class Request:
             self.dsl = detect(self.candidate)
         if self.candidate and self.task:
             in_python = python.fault_in(self.candidate, self.task.entry_point)
+            undefined = in_python and in_python.error_class == "type"
+            if undefined and self.task.source and self.task.format == "kernelbench":
+                self.candidate = borrowed.with_constants(self.candidate, self.task.source)
+                in_python = python.fault_in(self.candidate, self.task.entry_point)
             self.text_fault = in_python or c_entry.fault_in(self.candidate)
         return self
 

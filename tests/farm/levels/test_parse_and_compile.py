@@ -149,3 +149,17 @@ def test_a_name_that_vllm_defines_only_on_a_gpu_waits_for_one(bench):
     assert outcome(bench.verify(source, "silu_and_mul", until="L0")) == "passed"
     source = "from vllm.no_such_module import run\n"
     assert outcome(bench.verify(source, "silu_and_mul", until="L0")) == "rejected L0 import"
+
+
+@pytest.mark.parametrize(
+    ("constants", "expected"),
+    [
+        ("gain = 2\nother, gain = 'a', 1", "passed"),
+        ("gain = -1", "rejected L2 numerical"),
+        ("gain = 1\ngain = len('a')", "rejected L0 type"),
+    ],
+)
+def test_a_candidate_may_use_its_tasks_literal_constants(bench, constants, expected):
+    task = f"{SOFTMAX_TASK.read_text()}\n{constants}\n"
+    record = bench.verify(softmax_that("x = x * gain"), task)
+    assert outcome(record) == expected, record.feedback
