@@ -157,7 +157,7 @@ class Runner:
             total = torch.cuda.get_device_properties().total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, start.gpu_bytes / total))
         else:
-            stand_in.hide_nvml()
+            stand_in.hide_driver()
         languages = languages_for(start.dsl)
         self._blame = Blame(start.source, languages, without_gpu=self._pretends)
         for language in languages:

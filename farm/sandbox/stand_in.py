@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from cuda.bindings import driver
 from torch.overrides import TorchFunctionMode
 
 from farm.dsl import SHARED_MEMORY_BYTES
@@ -65,8 +66,11 @@ def arguments(specs: bytes, device: str) -> list[Any]:
     return map_specs(stand_in_for, pickle.loads(specs))
 
 
-def hide_nvml() -> None:
-    """It counts a host's GPUs for a runner that may not open them, and vLLM's import then fails."""
+def hide_driver() -> None:
+    """From a runner that may not open the host's GPUs.
+
+    NVML would count them, which fails vLLM's import. `cuInit` would crash CuTe DSL's.
+    """
     load = ctypes._dlopen  # type: ignore[attr-defined]
 
     def unless_nvml(name: object, mode: int) -> int:
@@ -75,6 +79,7 @@ def hide_nvml() -> None:
         return load(name, mode)
 
     ctypes._dlopen = unless_nvml  # type: ignore[attr-defined]
+    driver.cuInit = lambda _flags: (driver.CUresult.CUDA_ERROR_NO_DEVICE,)
 
 
 def answer_for_device(arch: str) -> None:
