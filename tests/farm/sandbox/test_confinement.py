@@ -141,3 +141,12 @@ def test_whatever_a_runner_sends_is_a_sane_reply_or_its_own_failure(line):
         assert 0 <= parse_reply(line, Called).wait_us < 1e10
     except Halt as halt:
         assert halt.failure.verdict == "rejected"
+
+
+def test_a_runner_with_no_gpu_is_told_so_without_a_call_to_the_driver(bench):
+    asking = """
+        from cuda.bindings import driver
+        assert driver.cuInit(0) == (driver.CUresult.CUDA_ERROR_NO_DEVICE,)
+    """
+    record = bench.verify(softmax_that(asking), SOFTMAX_TASK, until="L1")
+    assert outcome(record) == "passed", record.feedback
