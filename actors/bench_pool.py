@@ -17,7 +17,7 @@ from actors.judge import JudgeActor
 from actors.trimming import keep_trimmed
 from farm import hardware
 from farm.config import Device, ServingSetup
-from farm.errors import Crowded, Failure, Level, Lost
+from farm.errors import NO_ROOM, Crowded, Failure, Level, Lost
 from farm.job import Job
 from farm.request import new_id
 from farm.results import BenchmarkResult, CorrectnessResult, DeepCheck, DeepResult, ServingResult
@@ -83,7 +83,7 @@ class BenchPool:
                 return facts
             except Crowded:
                 if memory == math.inf:
-                    return Failure("invalid_task", "the reference does not fit the device's memory")
+                    return NO_ROOM
                 memory = math.inf
             except RayActorError:
                 family = note.read_text()  # Missing if the judge died before the task ran.

@@ -21,7 +21,7 @@ from actors.ray_errors import describe
 from farm import canary
 from farm.cascade import Stage
 from farm.config import Device, Options, ServingSetup
-from farm.errors import Failure
+from farm.errors import NO_ROOM, Failure
 from farm.job import Job
 from farm.levels.l0_parse import parse
 from farm.record import Record
@@ -131,10 +131,13 @@ class Pools:
         if key not in self._checks:
             self._checks[key] = asyncio.ensure_future(self._check(task, setup, limit_s))
         try:
-            return await asyncio.shield(self._checks[key])
+            facts = await asyncio.shield(self._checks[key])
         except Exception:
             self._checks.pop(key, None)
             raise
+        if facts == NO_ROOM:  # Another program may have held the memory.
+            self._checks.pop(key, None)
+        return facts
 
     async def run(
         self, stage: Stage, job: Job, record: Record, neighbours: list[Self]

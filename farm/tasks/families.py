@@ -94,16 +94,29 @@ def times(x: Tensor, scale: float) -> Tensor:
     return torch.empty_like(x).copy_(_widened(x) * scale) if x.is_floating_point() else x
 
 
+def _symmetric(x: Tensor) -> Tensor:
+    upper = torch.ones(x.shape[-2:], dtype=torch.bool, device=x.device).triu()
+    return torch.where(upper, x, x.mT)
+
+
+def _structures(x: Tensor) -> list[Callable[[Tensor], Tensor]]:
+    if x.dim() < 2 or not x.shape[-1] == x.shape[-2] >= 4:
+        return []
+    kept = [keep for keep in (torch.triu, torch.tril, _symmetric) if torch.equal(keep(x), x)]
+    # A constant matrix is symmetric by accident.
+    return kept if kept and x.min() < x.max() else []
+
+
 def vary(own: Tensor, family: str) -> Tensor:
-    """Integers stay in the task's domain, and so do triangular and symmetric matrices."""
+    """Integers stay in the task's domain, and so do triangular and symmetric matrices.
+
+    An input may be a fifth of a GPU's memory, so a float32 one has two copies at most at a time.
+    """
     if family == OWN or not own.is_floating_point() or not own.numel():
         return own
     wide = _widened(own)
+    structures = _structures(wide)
     varied = (IMPORTED | FP8)[family](wide)
-    if own.dim() >= 2 and own.shape[-1] == own.shape[-2] >= 4:
-        structures = (torch.triu, torch.tril, lambda m: m.triu() + m.triu(1).mT)
-        kept = [keep for keep in structures if torch.equal(keep(wide), wide)]
-        # A constant matrix is symmetric by accident.
-        for keep in kept if wide.min() < wide.max() else []:
-            varied = keep(varied)
+    for keep in structures:
+        varied = keep(varied)
     return torch.empty_like(own).copy_(varied)

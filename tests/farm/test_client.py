@@ -94,6 +94,19 @@ def test_a_task_that_kills_or_hangs_its_judge_is_invalid_and_the_farm_goes_on(tm
         assert farm.verify(SOFTMAX, TASK + f"# after {statement}\n").verdict == "passed"
 
 
+def test_a_task_that_found_the_device_full_is_checked_again(tmp_path):
+    full = tmp_path / "full"
+    full.touch()
+    failing = f"if __import__('os').path.exists({str(full)!r}): raise RuntimeError('out of memory')"
+    task = edited(SOFTMAX_TASK, "return torch.softmax", f"{failing}\n        return torch.softmax")
+    with Farm(profile="rl", until="L1") as farm:
+        record = farm.verify(SOFTMAX, task)
+        assert record.verdict == "invalid_task"
+        assert "another program" in record.feedback
+        full.unlink()
+        assert farm.verify(SOFTMAX, task).verdict == "passed"
+
+
 def test_a_driver_that_outruns_its_window_gets_every_record(monkeypatch):
     monkeypatch.setattr(outbox, "GROUP", 4)
     monkeypatch.setattr(outbox, "WINDOW", 8)

@@ -1,4 +1,5 @@
 import ctypes
+import itertools
 import textwrap
 
 import pytest
@@ -237,6 +238,17 @@ def test_families_keep_a_matrixs_structure_and_leave_integers(family):
     symmetric = vary(matrix + matrix.T, family)
     assert torch.equal(symmetric, symmetric.T)
     assert torch.equal(vary(labels, family), labels)
+
+
+@pytest.mark.parametrize("family", IMPORTED)
+@pytest.mark.parametrize("structure", [torch.clone, lambda m: m + m.mT], ids=["any", "symmetric"])
+def test_a_family_holds_two_copies_of_an_input_at_most(family, structure):
+    own = structure(torch.randn(64, 32, 32))
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+        vary(own, family)
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    held = itertools.accumulate((event.nbytes() for event in events), initial=0)
+    assert (family != "own") * own.nbytes <= max(held) < 2.5 * own.nbytes
 
 
 @pytest.mark.parametrize(
