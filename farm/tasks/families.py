@@ -102,7 +102,8 @@ def _symmetric(x: Tensor) -> Tensor:
 def _structures(x: Tensor) -> list[Callable[[Tensor], Tensor]]:
     if x.dim() < 2 or not x.shape[-1] == x.shape[-2] >= 4:
         return []
-    kept = [keep for keep in (torch.triu, torch.tril, _symmetric) if torch.equal(keep(x), x)]
+    structures: list[Callable[[Tensor], Tensor]] = [torch.triu, torch.tril, _symmetric]
+    kept = [keep for keep in structures if torch.equal(keep(x), x)]
     # A constant matrix is symmetric by accident.
     return kept if kept and x.min() < x.max() else []
 
