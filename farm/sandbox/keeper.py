@@ -24,6 +24,7 @@ from farm.errors import ErrorClass
 from farm.sandbox import confinement
 from farm.sandbox.cell import Cell
 from farm.sandbox.core_meter import CoreMeter, Usage
+from farm.sandbox.descendants import Descendants
 
 FREEZE, THAW, REPORT = b"f", b"t", b"r"
 PACKET_BYTES = 2**16
@@ -50,13 +51,14 @@ def keep(
     if "namespaces" not in lacks:
         confinement.enter_namespaces()
     output, sink = os.pipe()
+    descendants = Descendants()
     if (child := os.fork()) == 0:
         judge.close()
         os.close(output)
         _become(cell, hidden, lacks, sink, descriptors, serve)
     for descriptor in descriptors:  # The sink stays open, so that `output` is never at its end.
         os.close(descriptor)
-    tree = Tree(child, cell.limits, output)
+    tree = Tree(child, descendants, cell.limits, output)
     try:
         _attend(judge, tree)
     finally:
@@ -100,15 +102,16 @@ def _attend(judge: socket.socket, tree: "Tree") -> None:
             tail = tree.tail.decode(errors="replace") if command == REPORT else ""
             processes = [member.pid for member in tree.members[: tree.limits.processes]]
             judge.send(pickle.dumps(Status(tree.meter.usage, tree.ending, tail, processes)))
-        if command != THAW:  # Counting takes milliseconds, for which no call should wait.
+        if command != THAW:  # No call should wait for the counting.
             tree.count()
 
 
 class Tree:
     """The confined process and all that it has started."""
 
-    def __init__(self, child: int, limits: Limits, output: int) -> None:
+    def __init__(self, child: int, descendants: Descendants, limits: Limits, output: int) -> None:
         self.child, self.limits, self.output = child, limits, output
+        self._descendants = descendants
         os.set_blocking(output, False)
         self.exited = os.pidfd_open(child)
         self.members = [psutil.Process(child)]
@@ -136,7 +139,7 @@ class Tree:
         if self.ending or time.monotonic() - self._counted_at < POLL_S:
             return
         self._counted_at = time.monotonic()
-        self.members = psutil.Process().children(recursive=True)
+        self.members = self._descendants.find()
         if self.frozen:
             self._signal(signal.SIGSTOP)
         if ending := self._broken_limit():
@@ -148,7 +151,7 @@ class Tree:
         self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
 
     def kill(self) -> None:
-        while members := psutil.Process().children(recursive=True):
+        while members := self._descendants.find():
             self.members = members
             self._signal(signal.SIGKILL)
             with contextlib.suppress(ChildProcessError):
