@@ -21,7 +21,7 @@ from farm.errors import NO_ROOM, Crowded, Failure, Level, Lost
 from farm.job import Job
 from farm.request import new_id
 from farm.results import BenchmarkResult, CorrectnessResult, DeepCheck, DeepResult, ServingResult
-from farm.sandbox.site import STEADY_MALLOC, Site, SiteOwner
+from farm.sandbox.site import FEW_QUEUES, STEADY_MALLOC, Site, SiteOwner
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Facts
 
@@ -181,6 +181,7 @@ class BenchPool:
             "CUDA_VISIBLE_DEVICES": self._owner.site.hardware.index,
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
+            **FEW_QUEUES,
             **STEADY_MALLOC,
         }
         return (

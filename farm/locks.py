@@ -1,8 +1,12 @@
 """File locks, which the kernel releases however their holder ends."""
 
+import contextlib
 import fcntl
+import time
 from pathlib import Path
 from typing import IO
+
+POLL_S = 0.005
 
 
 def lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[str]:
@@ -25,6 +29,16 @@ def lock_in_turn(path: Path, *, shared: bool) -> IO[str]:
     """Whoever waits to have it alone holds up those who come later, and so is never starved."""
     with lock(turnstile_of(path)):
         return lock(path, shared=shared)
+
+
+def lock_one_of(path: Path, places: int) -> IO[str]:
+    """At most so many hold it at once. Only the first in the queue looks for a free place."""
+    with lock(turnstile_of(path)):
+        while True:
+            for place in range(places):
+                with contextlib.suppress(BlockingIOError):
+                    return lock(path.with_suffix(f".{place}"), wait=False)
+            time.sleep(POLL_S)
 
 
 def is_held(path: Path) -> bool:

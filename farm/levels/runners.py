@@ -1,7 +1,7 @@
 """Starting a runner for one of a job's programs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -56,7 +56,9 @@ def started(
 ) -> Iterator[Confined]:
     with Confined(job.site, cell, arena.descriptor if arena else None) as runner:
         sizes = arena.size if arena else 0, cell.limits.gpu_memory_gib * 2**30
-        runner.ask_trusted(Start(mode, dsl, job.arch, cell.readable[0], *sizes, job.rebuild), Done)
+        start = Start(mode, dsl, job.arch, cell.readable[0], *sizes, job.rebuild)
+        with job.site.new_context() if mode == "cuda" else nullcontext():
+            runner.ask_trusted(start, Done)
         yield runner
 
 

@@ -16,10 +16,11 @@ from typing import IO
 
 from farm.errors import Lost
 from farm.hardware import Hardware
-from farm.locks import lock_in_turn
+from farm.locks import lock_in_turn, lock_one_of
 from farm.source import Source
 
 MIN_FREE_BYTES = 2**25
+NEW_CONTEXTS = 3
 # All that a runner inherits. Ray's token and cloud credentials are among what it does not.
 _INHERITED = (
     "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "CUDA_HOME", "CC", "CXX",
@@ -27,6 +28,9 @@ _INHERITED = (
 )  # fmt: skip
 # Or glibc maps each large tensor anew, and page faults are most of what a CPU is timed doing.
 STEADY_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+# Each copy engine's 8 queues are half the cost of a context, and slow the making of every other.
+# Kernels keep their 8, or streams would wait for one another.
+FEW_QUEUES = {"CUDA_DEVICE_MAX_COPY_CONNECTIONS": "1"}
 SETTINGS = {
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     "LANG": "C.UTF-8",
@@ -101,6 +105,10 @@ class Site:
         Take it before the device.
         """
         return lock_in_turn(self.private / "contexts", shared=changing)
+
+    def new_context(self) -> IO[str]:
+        """A few at once keep the driver busy. Each more delays every allocation on the GPU."""
+        return lock_one_of(self.private / "new-context", NEW_CONTEXTS)
 
     def note_progress(self) -> None:
         os.utime(self.private)

@@ -8,7 +8,7 @@ import pytest
 
 from farm import hardware
 from farm.locks import is_held, turnstile_of
-from farm.sandbox.site import Site
+from farm.sandbox.site import NEW_CONTEXTS, Site
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -55,3 +55,14 @@ def test_stillness_waits_for_a_context_that_is_being_made(site):
             sleep(0.1)
             assert not still.done()
         still.result()
+
+
+def test_only_a_few_contexts_are_made_at_once(site):
+    with ThreadPoolExecutor() as pool, ExitStack() as making:
+        *_, last = (making.enter_context(site.new_context()) for _ in range(NEW_CONTEXTS))
+        another = pool.submit(lambda: site.new_context().close())
+        once_waiting(site, "new-context")
+        sleep(0.1)
+        assert not another.done()
+        last.close()
+        another.result()
