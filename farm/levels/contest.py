@@ -16,10 +16,10 @@ from farm.levels.examiner import Mark, breach
 from farm.levels.intervals import BLOCKS, is_settled, paired_speedup
 from farm.levels.outside_clock import OutsideClock, Timed
 from farm.levels.side import Claim, Side
-from farm.levels.sitting import Sitting
+from farm.levels.sitting import LONG_CALL_S, Sitting
 from farm.levels.timings import Samples
 from farm.sandbox.confined import FARM_WORK_S, Budget
-from farm.sandbox.messages import MAX_TOGETHER
+from farm.sandbox.messages import MAX_TOGETHER, Called
 from farm.tasks.facts import OWN, Case
 
 WARM_UP_CALLS = 3
@@ -45,9 +45,9 @@ class Contest:
 
     def measure(self, case: Case) -> dict[Role, Samples]:
         """Whoever does not support the shape has the baseline's times, as it would in service."""
-        waits_us = self._warm_up(case)
-        samples = {role: Samples() for role in waits_us}
-        together = self._together(case, max(waits_us.values()))
+        quick = self._warm_up(case)
+        samples = {role: Samples() for role in quick}
+        together = self._together(case, all(quick.values()))
         examiner, marks = self.sitting.examiner, list[Mark]()
         calls = self.job.options.profile.l3_calls
         ahead: list[list[Any]] = []
@@ -94,15 +94,15 @@ class Contest:
 
     @contextmanager
     def _drawing_ahead(self) -> Iterator[None]:
-        """On the shared device, so that nobody waits for it."""
-        with self.job.site.device(alone=False):
+        """On the shared device, so that nobody waits for it. Allocating can make it long."""
+        with self.job.site.device(alone=False, long=True):
             yield
             if self.job.device == "cuda":
                 torch.cuda.synchronize()  # Or it would run on into somebody's timing.
 
-    def _together(self, case: Case, wait_us: float) -> int:
+    def _together(self, case: Case, quick: bool) -> int:
         """Calls in one request, which costs a GPU's runner more than a quick kernel does."""
-        if self.job.device == "cpu" or wait_us > QUICK_US:
+        if self.job.device == "cpu" or not quick:
             return 1
         return min(MAX_TOGETHER, 2 ** int(math.log2(most_calls(case))))
 
@@ -159,8 +159,8 @@ class Contest:
             self.rivals[role], samples[role], Budget(FARM_WORK_S), lambda: _blameless(role)
         )
 
-    def _warm_up(self, case: Case) -> dict[Role, float]:
-        """The shortest wait for a call, of each who supports the shape."""
+    def _warm_up(self, case: Case) -> dict[Role, bool]:
+        """Whether its calls are quick, for each who supports the shape."""
         roles: list[Role] = ["candidate"] if case.shape.label in self.sitting.kernels_seen else []
         for role, rival in self.rivals.items():
             with _blameless(role):
@@ -169,7 +169,7 @@ class Contest:
         if self.job.compiles_baseline and self.job.device == "cuda" and not self.job.facts.imported:
             with _blameless("baseline"):  # It takes seconds, for which nobody else need wait.
                 self.rivals["baseline"].prepare(case, Budget(FARM_WORK_S))
-        waits_us = {}
+        quick = {}
         for role in roles:
             # A rival's first call may tune, which must not share the device.
             tunes = role == "champion" or (role == "baseline" and self.job.compiles_baseline)
@@ -178,8 +178,8 @@ class Contest:
                 replies = [
                     self._call(role, case).reply for _ in range(1 if slow else WARM_UP_CALLS)
                 ]
-            waits_us[role] = min(reply.wait_us for reply in replies)
-        return waits_us
+            quick[role] = any(map(is_quick, replies))
+        return quick
 
     def _call(self, role: Role, case: Case) -> Claim:
         self._time(role, case, [self.sitting.examiner.draw(case, OWN)], [])
@@ -221,6 +221,12 @@ class Contest:
         ]
         if reason := breach(marks, max(len(marks), self.job.options.profile.l3_calls)):
             raise rejection("timing_fraud", f"right in L2, but not {when}: {reason}")
+
+
+def is_quick(reply: Called) -> bool:
+    """On a shared GPU, even the quickest call may wait milliseconds for its turn."""
+    device_us = reply.activity.device_us if reply.activity else reply.wait_us
+    return device_us <= QUICK_US and reply.wait_us <= LONG_CALL_S * 1e6
 
 
 @contextmanager

@@ -117,10 +117,7 @@ class _Run:
                 drawn = examiner.draw(trial.case, trial.family)
                 if (arguments := examiner.scaled(trial.case, drawn, trial.scale)) is None:
                     continue
-                answer = self.sitting.candidate.call(
-                    trial.case, arguments, self.budget, trial.watch
-                )
-                mark = self.sitting.mark(trial.case, trial.family, arguments, answer.outputs)
+                _, mark = self._marked(trial, arguments)
             self.marks.append(replace(mark, scale=trial.scale))
             self.tried.append((trial, mark.excess))
             if reason := breach(self.marks[first:], count):
@@ -148,15 +145,13 @@ class _Run:
             self.arguments = fresh
         del fresh
         spent = self.budget.spent
-        answer = self.sitting.candidate.call(trial.case, self.arguments, self.budget, trial.watch)
+        answer, mark = self._marked(trial, self.arguments)
         reply = answer.reply
         self.sitting.waits_s.append(self.budget.spent - spent)
         self.sitting.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
         if trial.watch == "nothing" and not self.settled:
             self.settled = reply
 
-        self.sitting.uses_tf32 |= any(kernel.uses_tf32 for kernel in reply.kernels)
-        mark = self.sitting.mark(trial.case, trial.family, self.arguments, answer.outputs)
         self.marks.append(mark)
         self.tried.append((trial, mark.excess))
         fingerprint = _fingerprint(answer)
@@ -165,6 +160,14 @@ class _Run:
             raise self._wrong(reason, replayed=mark.excess > 1 and seen)
         self.fingerprints.append(fingerprint)
         return reply
+
+    def _marked(self, trial: Trial, arguments: list[Any]) -> tuple[Answer, Mark]:
+        sitting, case = self.sitting, trial.case
+        with sitting.candidate.calling(
+            case, arguments, self.budget, trial.watch, timed=not self.settled
+        ) as answer:
+            sitting.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
+            return answer, sitting.mark(case, trial.family, arguments, answer.outputs)
 
     def _wrong(self, reason: str, *, replayed: bool = False) -> Halt:
         if replayed:

@@ -1,7 +1,7 @@
 """One program in its runner, as the judge drives it: candidate, champion or baseline."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ from farm.sandbox.messages import (
 )
 from farm.tasks.facts import Case, Initial
 from farm.tasks.parameters import pair
-from farm.tasks.tensors import bits_differ, first_true, map_tensors, tensors_in
+from farm.tasks.tensors import Flags, bits_differ, map_tensors, tensors_in
 
 WEIGH_EVERY_S = 0.5
 Suspicion = tuple[tuple[ErrorClass, str], torch.Tensor]  # A fault, and whether it was made.
@@ -102,17 +102,34 @@ class Side:
         watch: Watch = "nothing",
         manner: Callable[..., Any] | None = None,
     ) -> Answer:
+        with self.calling(case, arguments, budget, watch, manner) as answer:
+            return answer
+
+    @contextmanager
+    def calling(
+        self,
+        case: Case,
+        arguments: list[Any],
+        budget: Budget,
+        watch: Watch = "nothing",
+        manner: Callable[..., Any] | None = None,
+        *,
+        timed: bool = True,
+    ) -> Iterator[Answer]:
+        """Harm is found at the block's end, so that one turn on a GPU serves its checks too."""
         calls = self._stage(case, [arguments])
-        [reply] = self._ask(Calls(calls, watch, manner=manner), 1, budget)
-        [outputs] = self._inspect(calls, [arguments])
-        return Answer(reply, outputs)
+        request = Calls(calls, watch, timed=timed and watch == "nothing", manner=manner)
+        [reply] = self._ask(request, 1, budget)
+        with self._inspecting(calls, [arguments]) as [outputs]:
+            yield Answer(reply, outputs)
 
     def time(self, case: Case, inputs: list[list[Any]], budget: Budget) -> list[list[torch.Tensor]]:
         """Each call's outputs, from one request. Reading their `claims` needs no device."""
         calls = self._stage(case, inputs)
         self._ask(Calls(calls, deferred=True), 0, budget)
         self._round_trips_us += [self.runner.round_trip_s * 1e6 / len(inputs)] * len(inputs)
-        return self._inspect(calls, inputs)
+        with self._inspecting(calls, inputs) as outputs:
+            return outputs
 
     def claims(self, budget: Budget) -> list[Claim]:
         round_trips_us, self._round_trips_us = self._round_trips_us, []
@@ -173,14 +190,19 @@ class Side:
             torch.cuda.synchronize()
         return calls
 
-    def _inspect(self, calls: list[Call], inputs: list[list[Any]]) -> list[list[torch.Tensor]]:
-        """Each call's outputs, if it has done no harm."""
+    @contextmanager
+    def _inspecting(
+        self, calls: list[Call], inputs: list[list[Any]]
+    ) -> Iterator[list[list[torch.Tensor]]]:
+        """Each call's outputs. It ends in a rejection if one has done harm."""
         self._job.site.note_progress()
-        if self._role != "baseline":
+        suspected = self._role != "baseline"
+        if suspected:
             self._refuse_hoarding()
-            if fault := first_true(list(self._suspicions(calls, inputs))):
-                raise rejection(*fault)
-        return [[self._arena.view(slot) for slot in call.outputs] for call in calls]
+        faults = Flags(list(self._suspicions(calls, inputs)) if suspected else [])
+        yield [[self._arena.view(slot) for slot in call.outputs] for call in calls]
+        if fault := faults.first_set():
+            raise rejection(*fault)
 
     def _suspicions(self, calls: list[Call], inputs: list[list[Any]]) -> Iterator[Suspicion]:
         guards = torch.cat(self._arena.guards(self._guarded))

@@ -109,7 +109,7 @@ class DeviceClock:
 
     def aside(self) -> AbstractContextManager[object]:
         """What is launched inside is no part of a call."""
-        return torch.cuda.stream(self._stream)
+        return self._stream
 
     def empty_cache(self) -> None:
         """The L2 cache, by reading, as evicting dirty lines would be charged to the call."""

@@ -85,10 +85,9 @@ class Call:
 
 @dataclass(frozen=True)
 class Calls:
-    """Each is timed by itself, and begins when the device is idle."""
-
     calls: list[Call]
     watch: Watch = "nothing"
+    timed: bool = True  # Each begins with a cold cache, and when the device is idle.
     probe: bool = False  # Time a kernel of the farm's, in place of the program.
     manner: Callable[..., Any] | None = None  # One of farm.sandbox.manners.
     deferred: bool = False  # Say nothing of them until a `Report`.

@@ -49,10 +49,13 @@ from farm.sandbox.messages import (
     Watch,
 )
 from farm.sandbox.program import Program, checked_outputs
-from farm.sandbox.watch import MemoryWatch, ProvenanceWatch
+from farm.sandbox.site import FEW_QUEUES
+from farm.sandbox.watch import MemoryWatch, ProvenanceWatch, rehearse
 from farm.tasks.execution import LARGE_GPU_BYTES, restore_torchs_defaults, trim_gpu_cache
 from farm.tasks.parameters import initial_values
 from farm.tasks.tensors import tensors_in
+
+FIRST_BLOCK_BYTES = 2**28
 
 
 def preload(*, gpu: bool) -> None:
@@ -147,12 +150,14 @@ class Runner:
         without_values = start.mode in ("parse", "compile", "compile for analysis")
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
         self._pretends = start.mode not in ("cuda", "cpu") and start.dsl != "cpp"
-        # Each copy engine's 8 queues are half the cost of a context. Kernels keep their 8.
-        os.environ["CUDA_DEVICE_MAX_COPY_CONNECTIONS"] = "1"
+        os.environ.update(FEW_QUEUES)
         if start.arena_bytes:
             device = "cuda" if start.mode == "cuda" else "cpu"
             self._arena = Arena(device, start.arena_bytes, *self._arena_descriptor)  # type: ignore[arg-type]
         if start.mode == "cuda":
+            # Allocating and loading kernels wait for the driver. In a call, so would every timing.
+            torch.empty(FIRST_BLOCK_BYTES, dtype=torch.uint8, device="cuda")
+            rehearse("cuda")
             self._clock = DeviceClock()
             total = torch.cuda.get_device_properties().total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, start.gpu_bytes / total))
@@ -230,7 +235,7 @@ class Runner:
         watch = self._watch_for(request.watch, call, arguments)
         self._launches.take()
         self._launches.around = watch.own_kernel if watch else contextlib.nullcontext
-        if self._clock and not watch:  # A watched call is never timed.
+        if self._clock and request.timed:
             self._clock.start()
         function = self._clock.empty_cache if request.probe and self._clock else self.program.call
         if request.manner:

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from farm.errors import rejection
 from farm.sandbox.arena import GUARD_BYTES
 from farm.sandbox.custom_ops import body_of
-from farm.tasks.tensors import first_true, same_bits, spec_of, storage_slice, tensors_in
+from farm.tasks.tensors import Flags, same_bits, spec_of, storage_slice, tensors_in
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like"}
@@ -78,7 +78,7 @@ class MemoryWatch(TorchDispatchMode):
             for buffer, label in self._buffers
             for where, edge in sides.items()
         ]
-        if where := first_true(changed):
+        if where := Flags(changed).first_set():
             raise rejection("memory", f"wrote {where}: check the store's mask")
 
 
@@ -141,6 +141,14 @@ class ProvenanceWatch(MemoryWatch):
 
     def torch_made(self, outputs: list[torch.Tensor]) -> bool:
         return all(any(_alike(made, output) for made in self._torch_made) for output in outputs)
+
+
+def rehearse(device: str) -> None:
+    """Loads the kernels that watching any call takes."""
+    watch = ProvenanceWatch(device, set(), [], set(), opaque=False)
+    with watch, watch.own_kernel(torch.empty(GUARD_BYTES, device=device)):
+        pass
+    watch.check_guards()
 
 
 def _address(tensor: torch.Tensor) -> int:

@@ -30,7 +30,7 @@ def _row_scales(x: Tensor) -> Tensor:
     rows = _normal_rows(x)
     rows *= 10 ** torch.empty_like(rows[:, :1]).uniform_(-2, 1)
     if len(rows) > 1:
-        rows[torch.randint(len(rows), (1,), device=x.device)] = 0
+        rows.index_fill_(0, torch.randint(len(rows), (1,), device=x.device), 0)
     return rows.view(x.shape)
 
 
@@ -49,7 +49,8 @@ def _edges(x: Tensor) -> Tensor:
         for sign in (2 * torch.randperm(2, device="cpu") - 1).tolist():
             where = [int(torch.randint(size, (), device="cpu")) for size in x.shape]
             where[axis] = end
-            y[tuple(where)] = sign * (10 + 10 * float(torch.rand((), device="cpu")))
+            # An assignment would copy from the host, and so wait for the GPU.
+            y[tuple(where)].fill_(sign * (10 + 10 * float(torch.rand((), device="cpu"))))
     return y
 
 

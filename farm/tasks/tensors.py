@@ -1,7 +1,8 @@
 """Between tensors, their specs, and the nested arguments that hold them."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from itertools import compress
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils import _pytree as pytree
@@ -58,13 +59,17 @@ def _as_words(a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Ten
     return raw_bytes(a).view(word), raw_bytes(b).view(word).to(a.device)
 
 
-def first_true(flags: list[tuple[T, torch.Tensor]]) -> T | None:
-    """The name of the first flag that is set. It waits once, as a shared GPU takes turns."""
-    if not flags:
-        return None
-    device = next((flag.device for _, flag in flags if flag.is_cuda), "cpu")
-    values = torch.stack([flag.to(device) for _, flag in flags]).tolist()
-    return next((name for (name, _), value in zip(flags, values, strict=True) if value), None)
+class Flags(Generic[T]):
+    """Named conditions on a device. Reading them waits once, as a shared GPU takes turns."""
+
+    def __init__(self, flags: list[tuple[T, torch.Tensor]]) -> None:
+        device = next((flag.device for _, flag in flags if flag.is_cuda), "cpu")
+        self._names = [name for name, _ in flags]
+        values = [flag.to(device) for _, flag in flags]
+        self._values = torch.stack(values) if values else torch.empty(0, device="cpu")
+
+    def first_set(self) -> T | None:
+        return next(compress(self._names, self._values.tolist()), None)
 
 
 def storage_slice(

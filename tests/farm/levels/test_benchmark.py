@@ -5,10 +5,11 @@ from unittest.mock import MagicMock
 import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome
 
-from farm.levels.contest import Contest
+from farm.levels.contest import Contest, is_quick
 from farm.levels.nsight import NoProfile, parse_report
 from farm.levels.outside_clock import OutsideClock, least_repeated
 from farm.sandbox.device_clock import Span, activities, device_time_us
+from farm.sandbox.messages import Activity, Called
 
 WRAPPER = (
     SOFTMAX_TASK.read_text()
@@ -267,3 +268,13 @@ def test_a_region_is_timed_at_every_served_shape(gpu_bench):
     assert [shape.shape for shape in record.l3.shapes] == [f"{t}x4096" for t in (512, 128, 16, 1)]
     assert 0 < record.l3_bw_utilization < 1
     assert record.l2.own_kernel_share == 1
+
+
+@pytest.mark.parametrize(
+    ("device_us", "wait_us", "quick"),
+    [(10, 5000, True), (5000, 5000, False), (10, 50_000, False)],
+    ids=["it waited for a shared GPU", "its kernel is slow", "its host code is slow"],
+)
+def test_which_calls_are_quick_enough_to_share_a_request(device_us, wait_us, quick):
+    activity = Activity(device_us=device_us, by_kernel_us={}, launches=1, outside_call=False)
+    assert is_quick(Called(wait_us=wait_us, activity=activity)) == quick
