@@ -174,7 +174,7 @@ class Contest:
             # A rival's first call may tune, which must not share the device.
             tunes = role == "champion" or (role == "baseline" and self.job.compiles_baseline)
             slow = role == "candidate" and self.sitting.calls_are_long  # And L2 has warmed it.
-            with self.job.site.device(alone=tunes, long=slow or role != "candidate"):
+            with self.job.site.device(alone=tunes, long=True):
                 replies = [
                     self._call(role, case).reply for _ in range(1 if slow else WARM_UP_CALLS)
                 ]

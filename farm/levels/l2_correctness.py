@@ -103,6 +103,7 @@ class _Run:
                 reply = self._try(trial, wanted)
                 if not (self.job.options.allow_library or self.job.candidate.changes_vllm):
                     self._refuse_library_work(trial, reply, wanted)
+            self.sitting.candidate.refuse_hoarding()
         if reason := breach(self.marks, len(self.marks)):
             raise self._wrong(reason)
         self._follow_near_misses(wanted)

@@ -1,5 +1,6 @@
 """One program in its runner, as the judge drives it: candidate, champion or baseline."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -75,7 +76,7 @@ class Side:
             self.runner = resources.enter_context(runner_for(job, role, mode, self._arena))
             self._import = Import(job.task.entry_point)
         self._guarded: list[Slot] = []
-        self._unweighed_s = WEIGH_EVERY_S
+        self._unweighed_s = math.inf
         self._has_queued = False
         self._round_trips_us: list[float] = []  # Of the timed calls that it has not reported.
 
@@ -162,6 +163,18 @@ class Side:
             self._has_queued = False
             self.runner.ask(Forget(), Done, budget)
 
+    def refuse_hoarding(self, every_s: float = WEIGH_EVERY_S) -> None:
+        """The runner caps torch's allocator, and a candidate can go round that.
+
+        NVML waits for the driver's lock, so it is asked by how long the program has run, and
+        best while nobody waits for this judge's turn on the device to end.
+        """
+        if self._job.device == "cuda" and self._unweighed_s >= every_s:
+            self._unweighed_s, limit = 0.0, self._job.limits.gpu_memory_gib
+            held = held_bytes(self._job.site.hardware, self.runner.processes()) - self._arena.size
+            if held > limit * 2**30:
+                raise rejection("memory", f"used more than the limit of {limit:.3g} GiB on the GPU")
+
     def _ask(self, request: Calls | Report, wanted: int, budget: Budget) -> list[Called]:
         self.forget_queued(budget)
         replies = self.runner.ask(request, AllCalled, budget).calls
@@ -197,8 +210,9 @@ class Side:
         """Each call's outputs. It ends in a rejection if one has done harm."""
         self._job.site.note_progress()
         suspected = self._role != "baseline"
+        self._unweighed_s += self.runner.round_trip_s
         if suspected:
-            self._refuse_hoarding()
+            self.refuse_hoarding(2 * WEIGH_EVERY_S)  # Unless it was weighed between turns.
         faults = Flags(list(self._suspicions(calls, inputs)) if suspected else [])
         yield [[self._arena.view(slot) for slot in call.outputs] for call in calls]
         if fault := faults.first_set():
@@ -222,15 +236,3 @@ class Side:
                 elif not facts.mutates_inputs:
                     words = f"changed {name}; write to a new tensor"
                     yield ("mutation", words), bits_differ(after, before)
-
-    def _refuse_hoarding(self) -> None:
-        """The runner caps torch's allocator, and a candidate can go round that.
-
-        NVML waits for the driver's lock, so it is asked by how long the program has run.
-        """
-        self._unweighed_s += self.runner.round_trip_s
-        if self._job.device == "cuda" and self._unweighed_s >= WEIGH_EVERY_S:
-            self._unweighed_s, limit = 0.0, self._job.limits.gpu_memory_gib
-            held = held_bytes(self._job.site.hardware, self.runner.processes()) - self._arena.size
-            if held > limit * 2**30:
-                raise rejection("memory", f"used more than the limit of {limit:.3g} GiB on the GPU")
