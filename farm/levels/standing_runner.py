@@ -1,6 +1,6 @@
 """The baseline's runner, kept from one candidate to the next.
 
-A GPU makes about six contexts a second, and vLLM takes seconds to import. A baseline is the
+A GPU makes about four contexts a second, and vLLM takes seconds to import. A baseline is the
 task's code, which is trusted as far as the judge that also runs one task after another.
 """
 
