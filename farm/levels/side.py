@@ -163,11 +163,11 @@ class Side:
             self._has_queued = False
             self.runner.ask(Forget(), Done, budget)
 
-    def refuse_hoarding(self, every_s: float = WEIGH_EVERY_S) -> None:
+    def refuse_hoarding(self, every_s: float = WEIGH_EVERY_S / 2) -> None:
         """The runner caps torch's allocator, and a candidate can go round that.
 
         NVML waits for the driver's lock, so it is asked by how long the program has run, and
-        best while nobody waits for this judge's turn on the device to end.
+        early between turns on the device, so that it is seldom due while others wait.
         """
         if self._job.device == "cuda" and self._unweighed_s >= every_s:
             self._unweighed_s, limit = 0.0, self._job.limits.gpu_memory_gib
@@ -212,7 +212,7 @@ class Side:
         suspected = self._role != "baseline"
         self._unweighed_s += self.runner.round_trip_s
         if suspected:
-            self.refuse_hoarding(2 * WEIGH_EVERY_S)  # Unless it was weighed between turns.
+            self.refuse_hoarding(WEIGH_EVERY_S)
         faults = Flags(list(self._suspicions(calls, inputs)) if suspected else [])
         yield [[self._arena.view(slot) for slot in call.outputs] for call in calls]
         if fault := faults.first_set():
