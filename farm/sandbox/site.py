@@ -16,11 +16,11 @@ from typing import IO
 
 from farm.errors import Lost
 from farm.hardware import Hardware
-from farm.locks import lock_in_turn, lock_one_of
+from farm.locks import lock, lock_in_turn, lock_one_of, turnstile_of
 from farm.source import Source
 
 MIN_FREE_BYTES = 2**25
-NEW_CONTEXTS = 3
+NEW_CONTEXTS = 4
 # All that a runner inherits. Ray's token and cloud credentials are among what it does not.
 _INHERITED = (
     "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "CUDA_HOME", "CC", "CXX",
@@ -87,14 +87,19 @@ class Site:
     def device(self, *, alone: bool, long: bool = False) -> Iterator[None]:
         """Judges share the device one input at a time, so one that times never waits for long.
 
-        It first waits out the `long` steps, and lets the others go on meanwhile.
+        It first waits out the `long` steps, and lets the others go on meanwhile. New long steps
+        wait until nobody is waiting to time, and so overlap, where turn by turn they would add up.
         """
+        long_steps = self.private / "long"
         with ExitStack() as held:
-            if alone or long:
-                gate = held.enter_context(lock_in_turn(self.private / "long", shared=not alone))
+            if alone:
+                waiting = held.enter_context(lock(turnstile_of(long_steps), shared=True))
+                lock(long_steps).close()
+            elif long:
+                held.enter_context(lock_in_turn(long_steps, shared=True))
             held.enter_context(lock_in_turn(self.private / "device", shared=not alone))
             if alone:
-                gate.close()  # So that the next to time can follow straight on.
+                waiting.close()
             self.note_progress()
             yield
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from threading import Barrier
 from time import sleep
 
 import pytest
@@ -45,6 +46,26 @@ def test_a_quick_step_that_comes_after_a_timing(site, long, waits_at, order):
         quick.result() if long else sleep(0.1)
         assert "timing" not in went
     assert went == order
+
+
+def test_timings_go_together_and_then_the_long_steps_that_came_between_them(site):
+    went, side_by_side = [], Barrier(2, timeout=20)
+
+    def use(alone):
+        with site.device(alone=alone, long=True):
+            went.append("timing" if alone else "long")
+            if not alone:
+                side_by_side.wait()
+
+    with ThreadPoolExecutor(4) as pool, site.device(alone=False, long=True):
+        users = []
+        for alone in (True, False, True, False):
+            users.append(pool.submit(use, alone))
+            once_waiting(site, "long")
+            sleep(0.2)
+        assert not went
+    assert [user.exception() for user in users] == [None] * 4
+    assert went == ["timing", "timing", "long", "long"]
 
 
 def test_stillness_waits_for_a_context_that_is_being_made(site):
