@@ -26,7 +26,7 @@ WARM_UP_CALLS = 3
 QUICK_US = 3000
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
 ENOUGH_S = 0.25  # Of a slow kernel's calls, after which a settled interval ends its timing.
-OUTSIDE_ROUNDS, STILL_ROUNDS = 2, 4  # Of the outside clock, and of its second opinion.
+OUTSIDE_ROUNDS, STILL_ROUNDS = 4, 2  # Of the outside clock, and of its second opinion.
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
 

@@ -38,8 +38,7 @@ class Sitting:
     def seat(self, role: Role, budget: Budget) -> Side:
         """The candidate comes first, and which parameters it has decides which are perturbed."""
         model = self.examiner.reference.model
-        with self.job.site.contexts(changing=True):
-            side = Side(self.job, role, self._resources, self._standing)
+        side = Side(self.job, role, self._resources, self._standing)
         with self.job.site.device(alone=False):
             names = side.build(self.examiner.model_seed, self._initial, budget)
             if role == "candidate":

@@ -42,7 +42,8 @@ class StandingRunner:
         terms = job.arch, _rounded_up(job.limits)
         fit = terms == self._terms and self._programs < MAX_PROGRAMS
         if not (fit and self._answers(ImportLibraries([]))):
-            self.close()
+            with job.site.contexts(changing=True):
+                self.close()
             self._start(job, terms[1])
             self._terms = terms
         self._programs += 1

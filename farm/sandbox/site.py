@@ -20,7 +20,7 @@ from farm.locks import lock, lock_in_turn, lock_one_of, turnstile_of
 from farm.source import Source
 
 MIN_FREE_BYTES = 2**25
-NEW_CONTEXTS = 4
+NEW_CONTEXTS = 6
 # All that a runner inherits. Ray's token and cloud credentials are among what it does not.
 _INHERITED = (
     "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "CUDA_HOME", "CC", "CXX",
@@ -111,9 +111,14 @@ class Site:
         """
         return lock_in_turn(self.private / "contexts", shared=changing)
 
-    def new_context(self) -> IO[str]:
-        """A few at once keep the driver busy. Each more delays every allocation on the GPU."""
-        return lock_one_of(self.private / "new-context", NEW_CONTEXTS)
+    @contextmanager
+    def new_context(self) -> Iterator[None]:
+        """A few at once keep the driver busy. Each more delays every allocation on the GPU.
+
+        Stillness waits for those few, and not for the queue behind them.
+        """
+        with lock_one_of(self.private / "new-context", NEW_CONTEXTS), self.contexts(changing=True):
+            yield
 
     def note_progress(self) -> None:
         os.utime(self.private)

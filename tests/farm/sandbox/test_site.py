@@ -26,6 +26,11 @@ def once_waiting(site, name):
         sleep(0.01)
 
 
+def in_turn(turn, went, name):
+    with turn():
+        went.append(name)
+
+
 @pytest.mark.parametrize(
     ("long", "waits_at", "order"),
     [(True, "long", ["quick", "timing"]), (False, "device", ["timing", "quick"])],
@@ -80,10 +85,25 @@ def test_stillness_waits_for_a_context_that_is_being_made(site):
 
 def test_only_a_few_contexts_are_made_at_once(site):
     with ThreadPoolExecutor() as pool, ExitStack() as making:
-        *_, last = (making.enter_context(site.new_context()) for _ in range(NEW_CONTEXTS))
-        another = pool.submit(lambda: site.new_context().close())
-        once_waiting(site, "new-context")
-        sleep(0.1)
-        assert not another.done()
-        last.close()
+        for _ in range(NEW_CONTEXTS - 1):
+            making.enter_context(site.new_context())
+        with site.new_context():
+            another = pool.submit(in_turn, site.new_context, [], "made")
+            once_waiting(site, "new-context")
+            sleep(0.1)
+            assert not another.done()
         another.result()
+
+
+def test_stillness_waits_for_the_contexts_being_made_and_not_for_their_queue(site):
+    went = []
+    with ThreadPoolExecutor() as pool, ExitStack() as making:
+        for _ in range(NEW_CONTEXTS):
+            making.enter_context(site.new_context())
+        pool.submit(in_turn, site.new_context, went, "queued")
+        once_waiting(site, "new-context")
+        pool.submit(in_turn, lambda: site.contexts(changing=False), went, "still")
+        once_waiting(site, "contexts")
+        sleep(0.1)
+        assert not went
+    assert went == ["still", "queued"]
