@@ -69,7 +69,7 @@ class Contest:
         for role in samples.keys() - {"baseline"}:
             self._charge(role, case, samples, self._hidden_time_us(role, case, samples, marks))
         for role in samples.keys() - {"candidate"}:
-            self._timed(role, samples).forget_queued()
+            self._timed(role, samples).forget_records()
         return samples
 
     def undo_interference(self, case: Case, samples: dict[Role, Samples]) -> None:

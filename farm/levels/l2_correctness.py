@@ -107,6 +107,7 @@ class _Run:
         if reason := breach(self.marks, len(self.marks)):
             raise self._wrong(reason)
         self._follow_near_misses(wanted)
+        self.sitting.candidate.forget_records(self.budget)  # Or L3 would, while it has the device.
 
     def _follow_near_misses(self, count: int) -> None:
         """These inputs are a sample of their own, and are held to the same rule."""

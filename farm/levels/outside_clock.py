@@ -45,9 +45,9 @@ class Timed:
         with self.blame():
             return self.side.probe_us(self.budget)
 
-    def forget_queued(self) -> None:
+    def forget_records(self) -> None:
         with self.blame():
-            self.side.forget_queued(self.budget)
+            self.side.forget_records(self.budget)
 
     def unclaimed_us(self, batch: Batch, patience_s: float) -> float:
         with self.blame():
@@ -115,7 +115,7 @@ class OutsideClock:
         batch = self._batch
         assert batch
         self._time_the_baseline()
-        self._suspect.forget_queued()
+        self._suspect.forget_records()
         self._own = min(self._own, self._suspect.unclaimed_us(batch, self._patience_s))
         *others, last = batch.queue.calls
         checked = [last, *self._examiner.random.sample(others, min(len(others), CHECKED_CALLS - 1))]
@@ -123,6 +123,6 @@ class OutsideClock:
 
     def _time_the_baseline(self) -> None:
         assert self._batch
-        self._baseline.forget_queued()  # Or CUPTI might hand its records over in mid-batch.
+        self._baseline.forget_records()  # Or CUPTI might hand its records over in mid-batch.
         read = partial(self._baseline.unclaimed_us, self._batch, self._patience_s)
         self._overhead = least_repeated(read, self._overhead, self._slack)

@@ -77,7 +77,7 @@ class Side:
             self._import = Import(job.task.entry_point)
         self._guarded: list[Slot] = []
         self._unweighed_s = math.inf
-        self._has_queued = False
+        self._has_records = False  # In its clock, of calls that were queued or not timed.
         self._round_trips_us: list[float] = []  # Of the timed calls that it has not reported.
 
     def build(self, seed: int, reference: list[Initial], budget: Budget) -> dict[str, str]:
@@ -149,7 +149,7 @@ class Side:
 
     def queue(self, batch: Batch, patience_s: float, budget: Budget) -> None:
         """Host code that waits for the device stalls, and goes on once the batch is released."""
-        self._guarded, self._has_queued = [], True
+        self._guarded, self._has_records = [], True
         batch.prepare(self._arena)
         try:
             release = Meanwhile(patience_s, lambda: batch.release(self._arena))
@@ -158,9 +158,9 @@ class Side:
         finally:
             batch.settle(self._arena)
 
-    def forget_queued(self, budget: Budget) -> None:
-        if self._has_queued:
-            self._has_queued = False
+    def forget_records(self, budget: Budget) -> None:
+        if self._has_records:
+            self._has_records = False
             self.runner.ask(Forget(), Done, budget)
 
     def refuse_hoarding(self, every_s: float = WEIGH_EVERY_S / 2) -> None:
@@ -176,7 +176,10 @@ class Side:
                 raise rejection("memory", f"used more than the limit of {limit:.3g} GiB on the GPU")
 
     def _ask(self, request: Calls | Report, wanted: int, budget: Budget) -> list[Called]:
-        self.forget_queued(budget)
+        if isinstance(request, Calls) and not request.timed:
+            self._has_records = True
+        else:
+            self.forget_records(budget)
         replies = self.runner.ask(request, AllCalled, budget).calls
         if len(replies) != wanted:
             raise rejection("crash", "its process answered other calls than the judge made")

@@ -114,7 +114,7 @@ class Finish:
 
 @dataclass(frozen=True)
 class Forget:
-    """Drop the clock's records of queued calls. That takes longer than the calls did."""
+    """Drop the clock's records of queued or untimed calls. That takes longer than they did."""
 
 
 @dataclass(frozen=True)

@@ -211,15 +211,15 @@ class Runner:
         self._untimed += [self._call(call, request) for call in request.calls]
         if request.watch == "provenance":  # Its copies are several times what a call needs.
             trim_gpu_cache(LARGE_GPU_BYTES)
-        if not request.deferred:
-            return self._report()
         if self._clock:
             torch._C._cuda_synchronize()
-        return AllCalled(calls=[])
+        if request.deferred:
+            return AllCalled(calls=[])
+        return self._report(clocked=request.timed or self._terms.dsl == "cuda")
 
-    def _report(self) -> AllCalled:
+    def _report(self, *, clocked: bool = True) -> AllCalled:
         replies, self._untimed = self._untimed, []
-        activities = self._clock.stop(len(replies)) if self._clock and replies else []
+        activities = self._clock.stop(len(replies)) if self._clock and replies and clocked else []
         for reply, activity in zip(replies, activities, strict=False):
             reply.activity = activity
             if self._terms.dsl == "cuda":  # Only CUPTI sees which of them ran.

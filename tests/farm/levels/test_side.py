@@ -6,11 +6,11 @@ import pytest
 from farm.errors import Halt
 from farm.levels import side
 from farm.levels.side import Side
+from farm.sandbox.messages import Calls, Forget
 
 
-def test_a_runner_is_weighed_after_its_first_call_and_each_half_second_of_calls(monkeypatch):
-    held = MagicMock(return_value=0)
-    monkeypatch.setattr(side, "held_bytes", held)
+@pytest.fixture
+def candidate(monkeypatch):
     monkeypatch.setattr(side, "runner_for", MagicMock())
     monkeypatch.setattr(Side, "_suspicions", lambda *_: [])
     monkeypatch.setattr(side, "Arena", MagicMock(return_value=MagicMock(size=0)))
@@ -18,7 +18,21 @@ def test_a_runner_is_weighed_after_its_first_call_and_each_half_second_of_calls(
     job = MagicMock(device="cuda")
     job.facts.cases = [MagicMock(inputs=[], outputs=[])]
     job.options.last_level, job.limits.gpu_memory_gib = "L2", 1
-    candidate = Side(job, "candidate", ExitStack(), None)
+    return Side(job, "candidate", ExitStack(), None)
+
+
+def test_the_records_of_untimed_calls_are_dropped_once_and_before_a_timed_call(candidate):
+    candidate.runner.ask.return_value.calls = []
+    untimed, timed = Calls([], timed=False), Calls([])
+    for request in (untimed, untimed, timed, timed):
+        candidate._ask(request, 0, None)
+    sent = [call.args[0] for call in candidate.runner.ask.call_args_list]
+    assert sent == [untimed, untimed, Forget(), timed, timed]
+
+
+def test_a_runner_is_weighed_after_its_first_call_and_each_half_second(candidate, monkeypatch):
+    held = MagicMock(return_value=0)
+    monkeypatch.setattr(side, "held_bytes", held)
     candidate.runner.round_trip_s = 0.25
 
     def call():
