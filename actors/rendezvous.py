@@ -14,6 +14,7 @@ import psutil
 
 from farm.errors import FarmError
 from farm.home import Home
+from farm.linux import pidfd_open
 from farm.locks import is_held, lock
 
 _QUIET_RAY = {
@@ -100,7 +101,7 @@ class Rendezvous:
     def stop_host(self) -> None:
         if host := self.host():
             with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
-                exited = os.pidfd_open(host.pid)  # Unlike `wait`, it needs nobody to reap it.
+                exited = pidfd_open(host.pid)
                 host.terminate()
                 select.select([exited], [], [])
                 os.close(exited)

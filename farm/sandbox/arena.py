@@ -1,6 +1,5 @@
 """What a judge shares with one runner: an allocation of its own, sent as a descriptor."""
 
-import fcntl
 import mmap
 import os
 from collections.abc import Callable, Iterable
@@ -13,6 +12,7 @@ import torch
 from cuda.bindings import driver
 
 from farm.config import Device
+from farm.linux import sealed_memory
 from farm.tasks.facts import TensorSpec
 from farm.tasks.tensors import storage_slice
 
@@ -106,10 +106,7 @@ class Arena:
 
     def _attach_host(self, descriptor: int | None) -> tuple[int, torch.Tensor]:
         if descriptor is None:
-            descriptor = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-            os.ftruncate(descriptor, self.size)
-            # Or a runner could shrink it, and the judge would die of SIGBUS.
-            fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+            descriptor = sealed_memory(b"arena", self.size)
         return descriptor, torch.frombuffer(mmap.mmap(descriptor, self.size), dtype=torch.uint8)
 
     def _attach_cuda(self, descriptor: int | None) -> tuple[int, torch.Tensor]:

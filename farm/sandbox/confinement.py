@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-_libc = ctypes.CDLL(None, use_errno=True)
+from farm.linux import check, libc, syscall, wide
 
 _NEWNS, _NEWIPC, _NEWUSER, _NEWPID, _NEWNET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 _MS_NOSUID_NODEV_NOEXEC, _MS_BIND, _MS_REC, _MS_PRIVATE = 0xE, 0x1000, 0x4000, 0x40000
@@ -22,23 +22,8 @@ _SYSCALLS = {"x86_64": (0xC000003E, 41, 42), "aarch64": (0xC00000B7, 198, 203)}
 _IO_URING_SETUP = 425
 
 
-def _check(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
-def _wide(*arguments: object) -> list[object]:
-    """Variadic calls read whole registers."""
-    return [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
-
-
-def _syscall(*arguments: object) -> int:
-    return _check(_libc.syscall(*_wide(*arguments)))
-
-
 def _prctl(option: int, first: int, second: object = 0) -> None:
-    _check(_libc.prctl(*_wide(option, first, second, 0, 0)))
+    check(libc.prctl(*wide(option, first, second, 0, 0)))
 
 
 def adopt_orphans() -> None:
@@ -52,7 +37,7 @@ def die_with_parent() -> None:
 def enter_namespaces() -> None:
     """The caller's next child is process 1 of a tree that ends with it, and sees only loopback."""
     uid, gid = os.getuid(), os.getgid()
-    _check(_libc.unshare(_NEWUSER | _NEWPID | _NEWNET | _NEWIPC))
+    check(libc.unshare(_NEWUSER | _NEWPID | _NEWNET | _NEWIPC))
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
     Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
@@ -62,7 +47,7 @@ def enter_namespaces() -> None:
 
 def _mount(source: str | Path, target: str | Path, kind: str, flags: int, data: str = "") -> None:
     names = map(os.fsencode, (source, target, kind))
-    _check(_libc.mount(*names, ctypes.c_ulong(flags), data.encode()))
+    check(libc.mount(*names, ctypes.c_ulong(flags), data.encode()))
 
 
 def _bind(path: Path, *, read_only: bool) -> None:
@@ -73,12 +58,12 @@ def _bind(path: Path, *, read_only: bool) -> None:
 def _set_read_only(path: Path, read_only: bool) -> None:
     change = (_MOUNT_ATTR_RDONLY, 0) if read_only else (0, _MOUNT_ATTR_RDONLY)
     attributes = struct.pack("4Q", *change, 0, 0)
-    _syscall(_MOUNT_SETATTR, -100, os.fsencode(path), _AT_RECURSIVE, attributes, len(attributes))
+    syscall(_MOUNT_SETATTR, -100, os.fsencode(path), _AT_RECURSIVE, attributes, len(attributes))
 
 
 def remount(writable: Iterable[Path], hidden: Iterable[Path]) -> None:
     """For process 1. Landlock governs neither chmod nor connecting to a socket file; mounts do."""
-    _check(_libc.unshare(_NEWNS))
+    check(libc.unshare(_NEWNS))
     _mount("", "/", "", _MS_REC | _MS_PRIVATE)
     _mount("proc", "/proc", "proc", _MS_NOSUID_NODEV_NOEXEC)
     for path in hidden:
@@ -96,7 +81,7 @@ def remount(writable: Iterable[Path], hidden: Iterable[Path]) -> None:
 
 
 def landlock_abi() -> int:
-    return max(0, _libc.syscall(*_wide(_LANDLOCK_CREATE, None, 0, 1)))
+    return max(0, libc.syscall(*wide(_LANDLOCK_CREATE, None, 0, 1)))
 
 
 def restrict_files(readable: Iterable[Path], writable: Iterable[Path]) -> None:
@@ -104,21 +89,21 @@ def restrict_files(readable: Iterable[Path], writable: Iterable[Path]) -> None:
     abi = landlock_abi()
     handled = (1 << {1: 13, 2: 14}.get(abi, 15)) - 1
     scopes = 0b11 if abi >= 6 else 0
-    ruleset = _syscall(_LANDLOCK_CREATE, struct.pack("3Q", handled, 0, scopes), 24, 0)
+    ruleset = syscall(_LANDLOCK_CREATE, struct.pack("3Q", handled, 0, scopes), 24, 0)
     for paths, rights in ((readable, _EXECUTE | _READ_FILE | _READ_DIR), (writable, handled)):
         for path in filter(os.path.exists, paths):
             of_a_file = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
             allowed = rights if path.is_dir() else rights & of_a_file
             descriptor = os.open(path, os.O_PATH)
-            _syscall(_LANDLOCK_ADD, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0)
+            syscall(_LANDLOCK_ADD, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0)
             os.close(descriptor)
-    _syscall(_LANDLOCK_RESTRICT, ruleset, 0)
+    syscall(_LANDLOCK_RESTRICT, ruleset, 0)
     os.close(ruleset)
 
 
 def drop_privileges() -> None:
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    _check(_libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)))
+    check(libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)))
 
 
 def forbid_connections() -> None:

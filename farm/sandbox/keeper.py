@@ -21,6 +21,7 @@ import psutil
 
 from farm.config import Limits
 from farm.errors import ErrorClass
+from farm.linux import pidfd_open
 from farm.sandbox import confinement
 from farm.sandbox.cell import Cell
 from farm.sandbox.core_meter import CoreMeter, Usage
@@ -113,7 +114,7 @@ class Tree:
         self.child, self.limits, self.output = child, limits, output
         self._descendants = descendants
         os.set_blocking(output, False)
-        self.exited = os.pidfd_open(child)
+        self.exited = pidfd_open(child)
         self.members = [psutil.Process(child)]
         self.ending: tuple[ErrorClass, str] | None = None
         self.frozen = False
