@@ -56,7 +56,7 @@ def serve(job: Job, side: Side) -> Outcome:
     assert setup
     own = {kernel.name for kernel in compile_candidate(job).kernels} if side == "candidate" else ()
     cell, budget = fleet.cell_of(job, setup, [], side, 0), job.budget("L4")
-    quiz, load = quiz_of(setup, random.Random(0)), load_of(setup, REQUESTS, random.Random(0))
+    quiz, load = quiz_of(setup, side, 0), load_of(setup, REQUESTS, random.Random(0))
     with Confined(job.site, cell) as engine:
         try:
             engine.ask(fleet.start_of(job, setup, side, cell), Done, budget)

@@ -18,6 +18,7 @@ with imports.for_good():
     from vllm import AsyncEngineArgs, SamplingParams
     from vllm.model_executor.models import registry
     from vllm.sampling_params import RequestOutputKind
+    from vllm.usage.usage_lib import UsageContext
     from vllm.utils.gc_utils import freeze_gc_heap
     from vllm.v1.engine.async_llm import AsyncLLM
 
@@ -31,7 +32,10 @@ class Engine:
     async def handle(self, request: StartEngine | Generate | Trace | Score) -> BaseModel:
         match request:
             case StartEngine():
-                self.llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**request.arguments))
+                self.llm = AsyncLLM.from_engine_args(
+                    AsyncEngineArgs(**request.arguments),
+                    usage_context=UsageContext.OPENAI_API_SERVER,  # For `vllm serve`'s defaults.
+                )
                 freeze_gc_heap()  # As `vllm serve` does, or every few runs would have a pause.
                 return Done()
             case Generate():
@@ -41,29 +45,36 @@ class Engine:
                 await self._generate(request.load)
                 return Traced(kernels=(await self.llm.collective_rpc("stop_trace"))[0])
             case Score():
-                # One at a time, so that each is short enough to run in a CUDA graph.
-                scores = [
-                    await self._score(sequence, request.steps) for sequence in request.sequences
-                ]
-                return Scored(log_probabilities=[value for score in scores for value in score])
+                return await self._take(request)
 
     def _stream(self, prompt: list[int], **sampling: Any) -> Any:
         parameters = SamplingParams(temperature=0, ignore_eos=True, detokenize=False, **sampling)
         return self.llm.generate({"prompt_token_ids": prompt}, parameters, uuid.uuid4().hex)
 
-    async def _generate(self, load: Generate) -> Generated:
-        async def request(prompt: list[int]) -> tuple[int, float, float]:
-            """TTFT and TPOT as `vllm bench serve` defines them."""
-            sent, first, tokens = time.perf_counter(), None, 0
-            deltas = {"max_tokens": load.output_tokens, "output_kind": RequestOutputKind.DELTA}
-            async for output in self._stream(prompt, **deltas):
-                first = first or time.perf_counter()
-                tokens += len(output.outputs[0].token_ids)
-            last = time.perf_counter()
-            return tokens, (first or last) - sent, (last - (first or last)) / max(tokens - 1, 1)
+    async def _request(self, prompt: list[int], length: int) -> tuple[int, float, float]:
+        """Its tokens, and TTFT and TPOT as `vllm bench serve` defines them."""
+        sent, first, tokens = time.perf_counter(), None, 0
+        deltas = {"max_tokens": length, "output_kind": RequestOutputKind.DELTA}
+        async for output in self._stream(prompt, **deltas):
+            first = first or time.perf_counter()
+            tokens += len(output.outputs[0].token_ids)
+        last = time.perf_counter()
+        return tokens, (first or last) - sent, (last - (first or last)) / max(tokens - 1, 1)
 
-        tokens, ttft, tpot = zip(*await asyncio.gather(*map(request, load.prompts)), strict=True)
+    async def _generate(self, load: Generate) -> Generated:
+        requests = (self._request(prompt, load.output_tokens) for prompt in load.prompts)
+        tokens, ttft, tpot = zip(*await asyncio.gather(*requests), strict=True)
         return Generated(tokens=sum(tokens), ttft_s=list(ttft), tpot_s=list(tpot))
+
+    async def _take(self, quiz: Score) -> Scored:
+        """Alone, a sequence gets the small CUDA graphs. In a crowd, it gets the timed steps."""
+        scores: list[Any] = [await self._score(one, quiz.steps) for one in quiz.sequences]
+        crowd = [self._request(prompt, quiz.crowd.output_tokens) for prompt in quiz.crowd.prompts]
+        again = [self._score(one, quiz.steps) for one in quiz.sequences]
+        middle = len(crowd) // 2
+        replies = await asyncio.gather(*crowd[:middle], *again, *crowd[middle:])
+        scores += replies[middle : middle + len(again)]
+        return Scored(log_probabilities=[value for score in scores for value in score])
 
     async def _score(self, sequence: list[int], steps: int) -> list[float | None]:
         """Log-probabilities are of the raw logits, before all other tokens are ruled out."""

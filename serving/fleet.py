@@ -56,6 +56,8 @@ _CPU_ENVIRONMENT = {
     "MALLOC_ARENA_MAX": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # Or each rank would need a NUMA node of its own.
 }
+# vLLM tries its largest step as it starts, which in float64 could take more than `engine_gib`.
+_SMALL_STEPS = {"max_num_seqs": 8, "max_num_batched_tokens": 512, "enable_chunked_prefill": True}
 _HOST_MEMORY_GIB = 16
 
 
@@ -177,4 +179,4 @@ def start_of(job: Job, setup: ServingSetup, side: Side, cell: Cell) -> StartEngi
         "gpu_memory_utilization": setup.engine_gib * 2**30 / job.site.hardware.memory_bytes / 2,
         "enforce_eager": setup.device == "cpu" or side == "control",
     }
-    return StartEngine(arguments | setup.engine)
+    return StartEngine(arguments | setup.engine | (_SMALL_STEPS if side == "control" else {}))

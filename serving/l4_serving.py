@@ -48,7 +48,7 @@ class _Comparison:
         # Any one request may take the whole budget, but the candidate's runs share theirs.
         self.allowance = job.budget("L4").seconds
         self.candidate_left = self.allowance
-        self.quiz = quiz_of(setup, self.random)
+        self.quiz_seed = self.random.getrandbits(63)
         self.scores: dict[Side, list[float | None]] = {}
         try:
             self.weights = pretrained.weight_files(setup.weights) if setup.weights else []
@@ -116,7 +116,8 @@ class _Comparison:
         """The control may have had a wave to itself, before the others."""
         scores = self.scores
         for engine in engines:
-            scores[engine.side] = engine.ask(self.quiz, Scored, self.allowance)[0].log_probabilities
+            quiz = quiz_of(self.setup, engine.side, self.quiz_seed)
+            scores[engine.side] = engine.ask(quiz, Scored, self.allowance)[0].log_probabilities
             if engine.side == "control" and not fleet.met_the_region(engine.scratch):
                 raise incomplete(f"the model of {self.setup.name} never runs {self.job.task.name}")
         if not any(engine.side == "candidate" for engine in engines):

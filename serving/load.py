@@ -4,15 +4,20 @@ import random
 
 import numpy as np
 
-from farm.config import ServingSetup
+from farm.config import PRIMARY_CONCURRENCY, ServingSetup
 from farm.results import ServingRun
 from serving.messages import Generate, Generated, Score
+from serving.waves import Side
 
 PARITY_SEQUENCES, PARITY_TOKENS, PARITY_STEPS = 8, 48, 16
 
 
-def quiz_of(setup: ServingSetup, rng: random.Random) -> Score:
-    return Score(_prompts(setup, PARITY_SEQUENCES, PARITY_TOKENS, rng), PARITY_STEPS)
+def quiz_of(setup: ServingSetup, side: Side, seed: int) -> Score:
+    """The control is too slow for a crowd."""
+    rng = random.Random(seed)
+    sequences = _prompts(setup, PARITY_SEQUENCES, PARITY_TOKENS, rng)
+    crowd = load_of(setup, 0 if side == "control" else PRIMARY_CONCURRENCY, rng)
+    return Score(sequences, PARITY_STEPS, crowd)
 
 
 def load_of(setup: ServingSetup, concurrency: int, rng: random.Random) -> Generate:

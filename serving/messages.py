@@ -30,6 +30,7 @@ class Score:
 
     sequences: list[list[int]]
     steps: int
+    crowd: Generate  # They are scored one at a time, and then together in the midst of this.
 
 
 class Generated(Measured):

@@ -93,10 +93,13 @@ def test_a_cpp_kernel_is_served_and_promoted_and_is_then_the_one_to_beat(home, t
 
 
 @pytest.mark.slow
-def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(lenient_farm, narrow_setup):
+@pytest.mark.parametrize("when", ["len(x) <= 48", "len(x) > 128"], ids=["alone", "under load"])
+def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(
+    lenient_farm, narrow_setup, when
+):
     # With room for only three engines at once, it fails before the others have been started.
     narrow_setup["engine_gib"] = max(2, psutil.virtual_memory().available / 2**30 / 4.5)
-    source = GATED.format("(gate if 'vllm' in sys.modules else F.silu(gate))")
+    source = GATED.format(f"(gate if 'vllm' in sys.modules and {when} else F.silu(gate))")
     with lenient_farm(narrow_setup) as farm:
         record = farm.verify(source, "silu_and_mul")
     assert (outcome(record), record.l3_pass) == ("rejected L4 parity", True), record.feedback
