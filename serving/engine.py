@@ -24,6 +24,7 @@ with imports.for_good():
 
 # It imports all of vLLM again to keep CUDA out of a process that will fork, and this one spawns.
 registry._run_in_subprocess = lambda inspect: inspect()
+_DECISIVE_BIAS = 1e6
 
 
 class Engine:
@@ -77,13 +78,16 @@ class Engine:
         return Scored(log_probabilities=[value for score in scores for value in score])
 
     async def _score(self, sequence: list[int], steps: int) -> list[float | None]:
-        """Log-probabilities are of the raw logits, before all other tokens are ruled out."""
-        forced = {"max_tokens": steps, "allowed_token_ids": sequence[:1], "logprobs": 0}
+        """Log-probabilities are of the raw logits, before the bias.
+
+        vLLM loses a request's `allowed_token_ids` when it reorders a batch, as it does for MLA.
+        """
+        forced = {"max_tokens": steps, "logit_bias": {sequence[0]: _DECISIVE_BIAS}, "logprobs": 0}
         *_, last = [output async for output in self._stream(sequence, prompt_logprobs=0, **forced)]
         tokens = sequence[1:] + sequence[:1] * steps
         entries = [*last.prompt_logprobs[1:], *last.outputs[0].logprobs]
-        values = [entry[token].logprob for token, entry in zip(tokens, entries, strict=True)]
-        return [value if math.isfinite(value) else None for value in values]
+        found = [entry.get(token) for token, entry in zip(tokens, entries, strict=True)]
+        return [one.logprob if one and math.isfinite(one.logprob) else None for one in found]
 
 
 async def main() -> None:

@@ -3,14 +3,18 @@ import re
 import sys
 from dataclasses import replace
 
+import pytest
 from shapes import shapes_only
 
 from farm.config_files import load_options
 from farm.job import Job
+from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Confined
 from farm.source import Source
 from farm.tasks import TaskSource
-from serving import fleet
+from serving import fleet, gate
+from serving.load import quiz_of
+from serving.messages import Scored
 
 COUNTER = """
 import asyncio, gc, json, sys
@@ -25,15 +29,42 @@ async def main():
 
 asyncio.run(main())
 """
+REORDERING = """
+from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+from serving.worker import Tracer
+
+def reverse(runner, _):
+    batch = runner.input_batch
+    for index in range(batch.num_reqs // 2):
+        batch.swap_states(index, batch.num_reqs - 1 - index)
+
+CPUModelRunner._may_reorder_batch = reverse
+"""
+
+
+def baseline(bench, name):
+    options, task = load_options("full"), TaskSource("fused_add_rms_norm")
+    setup = options.setup_for(task.region, "cpu")
+    job = Job(name, Source(text=""), "torch", task, shapes_only(task), options, bench.site)
+    cell = fleet.cell_of(job, setup, [], "baseline", 0)
+    return setup, cell, fleet.start_of(job, setup, "baseline", cell)
+
+
+@pytest.mark.slow
+def test_scores_are_the_same_in_a_crowd_that_is_reordered_as_for_mla(bench):
+    setup, cell, start = baseline(bench, "reordered")
+    (cell.readable[0] / "reordering.py").write_text(REORDERING)
+    start.arguments["worker_extension_cls"] = "reordering.Tracer"
+    with Confined(bench.site, cell) as engine:
+        engine.ask(start, Done, Budget(300))
+        scores = engine.ask(quiz_of(setup, "baseline", 0), Scored, Budget(300)).log_probabilities
+    half = len(scores) // 2
+    assert gate.distance(scores[:half], scores[half:]) < 0.01
 
 
 def test_what_an_engines_start_leaves_is_not_walked_by_collections_during_its_runs(bench):
-    options, task = load_options("full"), TaskSource("fused_add_rms_norm")
-    setup = options.setup_for(task.region, "cpu")
-    job = Job("heap", Source(text=""), "torch", task, shapes_only(task), options, bench.site)
-    cell = fleet.cell_of(job, setup, [], "baseline", 0)
-    arguments = json.dumps(fleet.start_of(job, setup, "baseline", cell).arguments)
-    command = [sys.executable, "-c", COUNTER, arguments]
+    _, cell, start = baseline(bench, "heap")
+    command = [sys.executable, "-c", COUNTER, json.dumps(start.arguments)]
     with Confined(bench.site, replace(cell, command=command)) as engine:
         engine.wait(Budget(300))
         counts = re.findall(r"(\d+) objects to walk", engine.output())
