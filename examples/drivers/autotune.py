@@ -61,6 +61,8 @@ def tune(
             source = Template(template).substitute(finalist.tags)
             record = contest.verify(source, task, tags=finalist.tags)
             print(record.tags, record.verdict, record.feedback or record.l4_speedup_vs_baseline)
+            if record.verdict == "promoted":
+                break
 
 
 if __name__ == "__main__":

@@ -166,11 +166,11 @@ def test_every_configuration_of_the_experts_example_is_right(monkeypatch):
     search = runpy.run_path(str(EXAMPLES / "drivers/autotune.py"))["search"]
     example = runpy.run_path(str(EXAMPLES / "drivers/autotune_moe.py"))
     # A CPU's shapes must span several of the router's chunks too.
-    template = example["KERNEL"].replace("experts, 1024)", "experts, 16)")
+    template = example["KERNEL"].replace("CHUNK = 4096", "CHUNK = 16")
     assert template != example["KERNEL"]
     with Farm(profile="rl", until="L2", device="cpu", arch="sm_90") as farm:
         ranked = search(farm, template, "fused_moe", example["SPACE"])
-    assert [record.verdict for record in ranked] == ["passed"] * 8, ranked[-1].feedback
+    assert [record.verdict for record in ranked] == ["passed"] * 4, ranked[-1].feedback
 
 
 def test_a_dead_zygote_is_replaced(home):
