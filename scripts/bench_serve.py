@@ -1,6 +1,6 @@
 """L4's figures beside those of `vllm bench serve`, and an exported champion's gain there.
 
-    python scripts/bench_serve.py [--serving SETUP] [--engines N] [--plugin FOLDER] > runs.jsonl
+    python scripts/bench_serve.py [--serving SETUP] [--plugin FOLDER] [OPTIONS] > runs.jsonl
 
 The farm's engines and plain `vllm serve` processes have the same arguments and weights, and take
 turns. FOLDER is where a champion is installed: pip install --no-deps --target FOLDER ./plugin
@@ -48,13 +48,14 @@ FIGURES = ("tokens_per_s", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p9
 
 @contextmanager
 def plain_server(
-    job: Job, setup: ServingSetup, cell: Cell, number: int, plugin: Path | None = None
+    front_ends: int, plugin: Path | None, job: Job, setup: ServingSetup, cell: Cell, number: int
 ) -> Iterator[Measure]:
     arguments = fleet.start_of(job, setup, "baseline", cell).arguments
     model, port = arguments.pop("model"), free_port()
     write_tokenizer(Path(model), setup.model.vocab_size)
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
     command += flags(arguments | {"skip_tokenizer_init": False, "host": "127.0.0.1", "port": port})
+    command += flags({"api_server_count": front_ends})
     environment = os.environ | SETTINGS | {"CUDA_VISIBLE_DEVICES": cell.gpu} | cell.environment
     environment |= dict.fromkeys(["HOME", "TMPDIR"], str(cell.scratch))
     sockets = tempfile.TemporaryDirectory(dir=environment["VLLM_RPC_BASE_PATH"])
@@ -143,13 +144,17 @@ def installed(name: str) -> Path:
     return Path(name).resolve()
 
 
-def main(serving: str, engines: int, plugin: Path | None) -> None:
+def main(
+    serving: str, engines: int, plugin: Path | None, front_ends: int, only: int | None
+) -> None:
     setup = load_options("full", serving).serving[0]
-    starters: list[Starter] = [farms_engine, plain_server]
+    starters: list[Starter] = [farms_engine, partial(plain_server, front_ends, None)]
     if plugin:
-        starters.append(partial(plain_server, plugin=plugin))
+        starters.append(partial(plain_server, front_ends, plugin))
     with running(setup, starters * engines) as started:
         for concurrency, count in setup.runs.items():
+            if only not in (None, concurrency):
+                continue
             runs = in_turns(started, concurrency, count)
             print(f"concurrency {concurrency}", *report(runs), sep="\n", file=sys.stderr)
 
@@ -159,4 +164,6 @@ if __name__ == "__main__":
     parser.add_argument("--serving", default="llama-8b-slice")
     parser.add_argument("--engines", type=int, default=3, choices=range(2, 13), help="A side.")
     parser.add_argument("--plugin", type=installed, metavar="FOLDER")
+    parser.add_argument("--front-ends", type=int, default=1, help="vLLM's --api-server-count.")
+    parser.add_argument("--only", type=int, metavar="CONCURRENCY")
     main(**vars(parser.parse_args()))

@@ -18,7 +18,7 @@ from farm import Farm, Record, Submission
 from farm.config_files import load_options
 from farm.results import Interval
 
-VALUES = [2**10, 2**23, 2**28]
+VALUES = [2**19, 2**23, 2**28]
 TASK = """import torch
 class Model(torch.nn.Module):
     def forward(self, x):
