@@ -1,6 +1,6 @@
 # What a serving set-up with `weights` has, by its device, unless it says otherwise.
 cuda:
-  engine: {max_model_len: 512, max_num_seqs: 512}
+  engine: {max_model_len: 512, max_num_seqs: 512, max_num_batched_tokens: 2048}
   engine_gib: 4
   engines_per_side: 3
   prompt_tokens: 32

@@ -197,6 +197,7 @@ class ServingResult(LevelResult):
     concurrencies: list[ConcurrencyResult] = []
     kernel_calls: int | None = None
     region_share: float | None = None
+    gpu_busy: float | None = None  # The share of a run at the primary concurrency.
     parity_distance: float | None = None
     parity_limit: float | None = None
     flags: list[str] = []

@@ -53,7 +53,7 @@ def running(setup: ServingSetup, starters: list[Starter]) -> Iterator[list[Measu
     if setup.devices > 1:
         sys.exit(f"{setup.name} needs {setup.devices} GPUs, and this script takes one")
     with closing(SiteOwner(device, [])) as owner, ExitStack() as held:
-        job = replace(job_for("rms_norm", owner.site, None, None), setup=setup)
+        job = replace(job_for("rms_norm", owner.site, None), setup=setup)
         members = [
             start(job, setup, fleet.cell_of(job, setup, weights, "baseline", number), number)
             for number, start in enumerate(starters)

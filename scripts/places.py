@@ -1,8 +1,8 @@
 """Whether each region's starter runs inside vLLM, and leaves the model's outputs alone.
 
-    python scripts/places.py [--at-once 4] [--layers N] [--graphs SIZE...] [-- REGION...]
+    python scripts/places.py [--at-once 4] [--layers N] [-- REGION...]
 
-It needs a GPU. These are L4's engines, parity and proof, without its load or Ray Serve.
+It needs a GPU. These are L4's engines, parity and proof, without its timing or Ray Serve.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import random
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
 
 from shapes import shapes_only
 
@@ -34,7 +33,7 @@ REQUESTS = 50  # So that a CUDA graph's batch is padded.
 Outcome = tuple[list[float | None], int]
 
 
-def job_for(region: str, site: Site, layers: int | None, graphs: list[int] | None) -> Job:
+def job_for(region: str, site: Site, layers: int | None) -> Job:
     request = prepare(Submission(candidate=CONFIGS.parent / f"starters/{region}.py"), "places")
     options = load_options("full")
     setup = options.setup_for(region, site.hardware.device)
@@ -42,8 +41,6 @@ def job_for(region: str, site: Site, layers: int | None, graphs: list[int] | Non
     values = setup.model_dump()
     if layers:
         values["model"]["num_hidden_layers"] = layers
-    if graphs:
-        values["engine"]["compilation_config"] = {"cudagraph_capture_sizes": graphs}
     return Job(
         request.id, request.candidate, request.dsl, request.task, shapes_only(request.task),
         options, site, ServingSetup.model_validate(values),
@@ -82,15 +79,15 @@ def holds(job: Job, engines: dict[Side, Future[Outcome]]) -> bool:
         gate.parity_limit(gate.distance(control, baseline)),
     )
     print(
-        f"{job.task.name} in {job.setup.name}: {calls} launches in {steps} steps, parity "
+        f"{job.task.name} in {job.setup.name}: {calls} launches, parity "
         f"{distance:.2g} with a limit of {limit:.2g}{'' if met else ', and the control missed it'}"
     )
     return bool(met) and calls >= steps and distance <= limit
 
 
-def main(regions: list[str], at_once: int, **smaller: Any) -> int:
+def main(regions: list[str], at_once: int, layers: int | None) -> int:
     with closing(SiteOwner(hardware.gpu("0"), [])) as owner, ThreadPoolExecutor(at_once) as pool:
-        jobs = [job_for(region, owner.site, **smaller) for region in regions]
+        jobs = [job_for(region, owner.site, layers) for region in regions]
         baselines: dict[str, Future[Outcome]] = {}
         trials: list[dict[Side, Future[Outcome]]] = []
         for job in jobs:
@@ -110,5 +107,4 @@ if __name__ == "__main__":
     parser.add_argument("regions", nargs="*", default=REGIONS)
     parser.add_argument("--at-once", type=int, default=4, help="Engines, of about 10 GB each.")
     parser.add_argument("--layers", type=int, help="In place of each set-up's own number.")
-    parser.add_argument("--graphs", type=int, nargs="+", help="The batch sizes to capture.")
     sys.exit(main(**vars(parser.parse_args())))

@@ -4,11 +4,14 @@ import math
 import statistics
 from collections import defaultdict
 
+from farm.config import PRIMARY_CONCURRENCY, ServingSetup
+from farm.errors import incomplete, rejection
 from farm.levels.intervals import CONFIDENCE, CONFIRMING_CONFIDENCE, engine_speedup, is_regression
-from farm.results import ConcurrencyResult, Confirmation, ServingRun, primary
+from farm.results import ConcurrencyResult, Confirmation, ServingRun, ShapeResult, primary
 
 PARITY_FACTOR = 3  # Times the distance between two honest implementations.
 MIN_PARITY_LIMIT = 2**-8  # One bfloat16 step of a logit near 1, should those two agree exactly.
+LEAST_BUSY = 0.7
 
 
 def rates_by_engine(runs: list[ServingRun]) -> list[list[float]]:
@@ -76,6 +79,34 @@ def parity_limit(honest_distance: float) -> float:
     return max(PARITY_FACTOR * honest_distance, MIN_PARITY_LIMIT)
 
 
+def require_proof(calls: int, steps: int, largest: ShapeResult) -> None:
+    """Every step passes through the region, whether in a CUDA graph or not."""
+    if calls >= steps:
+        return
+    seldom = f"its kernels ran {calls} times in {steps} steps or more"
+    if not largest.supported:
+        raise incomplete(f"{seldom}, as it does not support this load's {largest.shape}")
+    raise rejection(
+        "integration",
+        f"{seldom}. One that is not launched on the current stream escapes CUDA graph capture",
+    )
+
+
 def explicable_speedup(region_share: float, kernel_speedup: float) -> float:
     """Amdahl's law, from the region's share of the candidate's own engine."""
     return 1 + region_share * max(kernel_speedup - 1, 0)
+
+
+def busy_share(runs: list[ServingRun], setup: ServingSetup, kernels_us: float) -> float:
+    """The traced run itself is no measure, as tracing slows the host."""
+    own = (run for run in runs if (run.side, run.concurrency) == ("candidate", PRIMARY_CONCURRENCY))
+    rate = statistics.median(run.tokens_per_s for run in own)
+    return kernels_us / 1e6 * rate / (PRIMARY_CONCURRENCY * setup.output_tokens)
+
+
+def idleness(busy: float) -> list[str]:
+    flag = (
+        f"the GPU is busy for only {busy:.0%} of a run, so the host sets the pace and hides a "
+        "kernel's gain: give the set-up longer prompts, larger steps or a larger model"
+    )
+    return [flag] if busy < LEAST_BUSY else []

@@ -159,12 +159,9 @@ class _Comparison:
         names = self.l3.kernels if self.job.device == "cuda" else [OP_NAME]
         own = [traced.kernels[name] for name in names if name in traced.kernels]
         self.result.kernel_calls = sum(calls for calls, _ in own)
-        # Every step passes through the region, whether in a CUDA graph or not.
-        if self.result.kernel_calls < (steps := self.setup.output_tokens):
-            raise rejection(
-                "integration",
-                f"its kernels ran {self.result.kernel_calls} times in {steps} steps. One that is "
-                "not launched on the current stream escapes CUDA graph capture",
-            )
+        gate.require_proof(self.result.kernel_calls, self.setup.output_tokens, self.l3.shapes[0])
         total_us = sum(time_us for _, time_us in traced.kernels.values())
         self.result.region_share = sum(time_us for _, time_us in own) / total_us
+        if self.job.device == "cuda":
+            self.result.gpu_busy = gate.busy_share(self.result.runs, self.setup, total_us)
+            self.result.flags += gate.idleness(self.result.gpu_busy)

@@ -17,8 +17,11 @@ engine:
   max_model_len: 512
   max_num_seqs: 512
   kv_cache_memory_bytes: 2147483648
+  max_num_batched_tokens: 4096
+  compilation_config:
+    cudagraph_capture_sizes: [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096]
 engine_gib: 9
 engines_per_side: 3
-prompt_tokens: 32
-output_tokens: 64
+prompt_tokens: 384
+output_tokens: 8
 runs: {1: 5, 128: 5, 512: 6}

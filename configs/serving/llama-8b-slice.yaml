@@ -1,6 +1,6 @@
 # Eight layers of Llama 3.1 8B's architecture, so that nine engines fit an 80 GB GPU.
 device: cuda
-regions: [rms_norm, fused_add_rms_norm, silu_and_mul, rotary_embedding, paged_decode_attention]
+regions: [rms_norm, fused_add_rms_norm, silu_and_mul, rotary_embedding]
 model:
   architectures: [LlamaForCausalLM]
   model_type: llama
@@ -12,9 +12,15 @@ model:
   vocab_size: 32000
   max_position_embeddings: 4096
   rms_norm_eps: 1.0e-5
-engine: {max_model_len: 512, max_num_seqs: 512, kv_cache_memory_bytes: 2147483648}
+engine:
+  max_model_len: 512
+  max_num_seqs: 512
+  kv_cache_memory_bytes: 1073741824
+  max_num_batched_tokens: 2048
+  compilation_config:
+    cudagraph_capture_sizes: [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048]
 engine_gib: 9
 engines_per_side: 3
-prompt_tokens: 32
-output_tokens: 64
+prompt_tokens: 256
+output_tokens: 8
 runs: {1: 5, 128: 5, 512: 6}

@@ -1,4 +1,4 @@
-# moe-384-slice with FP8 weights, scaled in blocks of 128x128.
+# moe-384-slice with FP8 weights, scaled in blocks of 128x128, and so room for twice the layers.
 device: cuda
 regions: [fused_moe_fp8_block, fp8_gemm_block]
 model:
@@ -7,8 +7,8 @@ model:
   hidden_size: 7168
   intermediate_size: 2304
   moe_intermediate_size: 256
-  num_hidden_layers: 2
-  first_k_dense_replace: 1
+  num_hidden_layers: 4
+  first_k_dense_replace: 0
   moe_layer_freq: 1
   n_routed_experts: 384
   n_shared_experts: 1
@@ -33,9 +33,15 @@ model:
   rms_norm_eps: 1.0e-6
   quantization_config:
     {quant_method: fp8, fmt: e4m3, activation_scheme: dynamic, weight_block_size: [128, 128]}
-engine: {max_model_len: 512, max_num_seqs: 512, kv_cache_memory_bytes: 268435456}
-engine_gib: 8
+engine:
+  max_model_len: 1024
+  max_num_seqs: 512
+  kv_cache_memory_bytes: 536870912
+  max_num_batched_tokens: 8192
+  compilation_config:
+    cudagraph_capture_sizes: [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192]
+engine_gib: 14
 engines_per_side: 3
-prompt_tokens: 32
-output_tokens: 64
+prompt_tokens: 1000
+output_tokens: 4
 runs: {1: 5, 128: 5, 512: 6}

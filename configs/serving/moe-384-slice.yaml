@@ -1,6 +1,6 @@
 # Two layers after Kimi K2 and DeepSeek-V3, as one of eight GPUs holds them: 384 experts, and MLA.
 device: cuda
-regions: [fused_moe, moe_dispatch_384expert, mla_decode]
+regions: [fused_moe, moe_dispatch_384expert]
 model:
   architectures: [DeepseekV3ForCausalLM]
   model_type: deepseek_v3
@@ -8,7 +8,7 @@ model:
   intermediate_size: 2304
   moe_intermediate_size: 256
   num_hidden_layers: 2
-  first_k_dense_replace: 1
+  first_k_dense_replace: 0
   moe_layer_freq: 1
   n_routed_experts: 384
   n_shared_experts: 1
@@ -31,9 +31,15 @@ model:
   max_position_embeddings: 4096
   num_nextn_predict_layers: 0
   rms_norm_eps: 1.0e-6
-engine: {max_model_len: 512, max_num_seqs: 512, kv_cache_memory_bytes: 268435456}
-engine_gib: 10
+engine:
+  max_model_len: 1024
+  max_num_seqs: 512
+  kv_cache_memory_bytes: 268435456
+  max_num_batched_tokens: 8192
+  compilation_config:
+    cudagraph_capture_sizes: [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192]
+engine_gib: 14
 engines_per_side: 3
-prompt_tokens: 32
-output_tokens: 64
+prompt_tokens: 1000
+output_tokens: 4
 runs: {1: 5, 128: 5, 512: 6}

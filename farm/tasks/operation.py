@@ -11,7 +11,7 @@ from farm.config import Architecture, Device, ServingSetup
 from farm.source import Source
 from farm.tasks.facts import OWN, Shape
 from farm.tasks.families import GENERAL
-from farm.tasks.region import TIMED_TOKENS, standing_alone
+from farm.tasks.region import TIMED_TOKENS, standing_alone, timed_tokens
 
 _CHEAP_CPU_TOKENS = 16
 Outputs = list[torch.Tensor]
@@ -38,6 +38,7 @@ class Operation:
     place: str  # The module of serving.plugin that puts it into vLLM.
     # What a served model makes of `timed`, unless that is outside the region's contract.
     served: Callable[[Architecture], tuple[int, ...] | None] = lambda _: None
+    decodes: bool = False  # It gets one token of each request, and never a prompt.
     requires = None
 
     @property
@@ -50,7 +51,8 @@ class Operation:
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         others = (setup and self.served(setup.shard)) or self.timed[device]
-        timed = [(tokens, *others) for tokens in TIMED_TOKENS]
+        counts = TIMED_TOKENS if self.decodes else timed_tokens(setup)
+        timed = [(tokens, *others) for tokens in counts]
         _, *names = inspect.signature(self.arguments).parameters
         kept = frozenset(n for n, name in enumerate(self.parameters) if name not in self.varied)
         return [

@@ -30,6 +30,12 @@ CHECKED: dict[Device, list[tuple[int, int]]] = {
 _CHEAP_CPU_TOKENS = 5
 
 
+def timed_tokens(setup: ServingSetup | None) -> tuple[int, ...]:
+    """A larger step of the set-up's too, as that is where L4 spends its time."""
+    step = setup.engine.get("max_num_batched_tokens") if setup else None
+    return (step, *TIMED_TOKENS) if type(step) is int and step > TIMED_TOKENS[0] else TIMED_TOKENS
+
+
 def activations(tokens: int, width: int) -> torch.Tensor:
     return torch.randn(tokens, width).bfloat16()
 
@@ -65,7 +71,7 @@ class Region:
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         served = getattr(setup.shard, self.width) if setup else 4096
-        timed = [(tokens, served) for tokens in TIMED_TOKENS]
+        timed = [(tokens, served) for tokens in timed_tokens(setup)]
         return [
             Shape(
                 label=f"{tokens}x{width}",

@@ -164,5 +164,6 @@ def on_a_gpu(home):
 def test_on_a_gpu_a_starter_is_timed_and_a_planted_fault_is_rejected(on_a_gpu, name):
     record, faulty = on_a_gpu[name], on_a_gpu[f"faulty {name}"]
     assert outcome(record) == "passed", record.feedback
-    assert [shape.supported for shape in record.l3.shapes] == [True] * 4
+    count = 4 if name.endswith(("decode", "decode_attention")) else 5
+    assert [shape.supported for shape in record.l3.shapes] == [True] * count
     assert outcome(faulty) == "rejected L2 numerical", faulty.feedback

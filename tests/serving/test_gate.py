@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from farm.results import ServingRun, primary
+from farm.config_files import load_options
+from farm.errors import Halt
+from farm.results import ServingRun, ShapeResult, primary
 from serving import gate
 
 
@@ -47,6 +49,23 @@ def test_a_loss_at_another_concurrency_is_a_regression():
     results = gate.compare(BASELINE + FASTER + runs("candidate", 1, 89, 90, 91))
     assert not gate.wins(results)
     assert "concurrency 1:" in gate.regression(results, 0.02)
+
+
+@pytest.mark.parametrize(("kernels_s", "busy", "flags"), [(0.45, 0.9, 0), (0.15, 0.3, 1)])
+def test_a_run_whose_gpu_mostly_waits_for_the_host_is_flagged(kernels_s, busy, flags):
+    [setup] = load_options("full", "llama-8b-slice").serving
+    half_a_second = runs("candidate", 512, 2 * 512 * setup.output_tokens)
+    share = gate.busy_share(BASELINE + LEVEL_AT_1 + half_a_second, setup, kernels_s * 1e6)
+    assert (share, len(gate.idleness(share))) == (pytest.approx(busy), flags)
+
+
+@pytest.mark.parametrize(("supported", "verdict"), [(True, "rejected"), (False, "incomplete")])
+def test_a_kernel_that_seldom_ran_is_blamed_only_if_it_supports_the_step(supported, verdict):
+    step = ShapeResult.model_construct(shape="2048x4096", supported=supported)
+    gate.require_proof(8, 8, step)
+    with pytest.raises(Halt) as raised:
+        gate.require_proof(7, 8, step)
+    assert raised.value.failure.verdict == verdict
 
 
 def test_parity_distance_is_infinite_where_a_probability_is_missing():

@@ -32,12 +32,11 @@ def test_a_plugin_builds_cuda_on_a_host_with_no_toolkit(tmp_path):
     assert done.stdout.endswith("k.so\n"), done.stderr
 
 
-def served(folder, candidate, region, name, gib):
+def served(folder, candidate, region, name, gib, layers=2):
     """In a small set-up, and whatever its speed."""
     setup = yaml.safe_load((CONFIGS / f"serving/{name}.yaml").read_text())
-    setup["model"]["num_hidden_layers"] = 2
+    setup["model"]["num_hidden_layers"] = layers
     setup["engine"]["kv_cache_memory_bytes"] = 2**29
-    setup["engine"]["compilation_config"] = {"cudagraph_capture_sizes": [1, 128, 512]}
     setup |= {"engines_per_side": 2, "engine_gib": gib, "runs": {1: 5, 512: 5}}
     (serving := folder / "small.yaml").write_text(yaml.dump(setup))
     (profile := folder / "lenient.yaml").write_text(
@@ -48,6 +47,7 @@ def served(folder, candidate, region, name, gib):
     assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
     assert record.l4.kernel_calls >= setup["output_tokens"]
     assert 0 < record.l4.region_share < 1
+    assert record.l4.gpu_busy > 0
     return record
 
 
@@ -68,5 +68,5 @@ def test_a_patch_to_the_moe_kernel_finishes_l4(in_home, tmp_path):
         "    fused_moe_kernel[grid]": "    streaming_kernel[grid]",
     }
     (patch := tmp_path / "change.patch").write_text("".join(diff(MOE, *c) for c in changes.items()))
-    record = served(tmp_path, patch, "fused_moe", "moe-384-slice", 9)
+    record = served(tmp_path, patch, "fused_moe", "moe-384-slice", 9, layers=1)
     assert record.l3.kernels == ["streaming_kernel"]

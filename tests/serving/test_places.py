@@ -58,7 +58,32 @@ def test_every_region_has_a_place_and_a_set_up_on_a_gpu(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_regions_own_sizes_are_those_of_its_set_up(name):
-    assert timed(name, SETUPS.setup_for(name, "cuda")) == timed(name, None)
+    assert timed(name, SETUPS.setup_for(name, "cuda"))[-4:] == timed(name, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "more"),
+    [
+        ("rms_norm", 2048, [2048]),
+        ("fused_moe", 8192, [8192]),
+        ("fused_moe", 512, []),
+        ("fused_moe", None, []),
+        ("paged_decode_attention", 2048, []),
+        ("mla_decode", 2048, []),
+    ],
+)
+def test_a_region_that_gets_prompts_is_timed_at_the_set_ups_step_too(name, step, more):
+    engine = {"max_num_batched_tokens": step}
+    setup = SETUPS.setup_for(name, "cuda").model_copy(update={"engine": engine})
+    assert [next(iter(sizes.values())) for sizes in timed(name, setup)] == [*more, 512, 128, 16, 1]
+
+
+@pytest.mark.parametrize("name", REGIONS)
+def test_a_regions_largest_step_is_in_a_cuda_graph(name):
+    """Or L4's proof would be met by a kernel that escapes capture."""
+    setup = SETUPS.setup_for(name, "cuda")
+    captured = setup.engine.get("compilation_config", {}).get("cudagraph_capture_sizes", [512])
+    assert next(iter(timed(name, setup)[0].values())) in captured
 
 
 @pytest.mark.parametrize(
@@ -78,7 +103,7 @@ def test_a_regions_own_sizes_are_those_of_its_set_up(name):
 def test_a_model_gives_a_region_its_timed_sizes_within_the_contract(name, changes, sizes):
     setup = SETUPS.setup_for(name, "cuda")
     setup = setup.model_copy(update={"model": setup.model.model_copy(update=changes)})
-    assert timed(name, setup) == [own | sizes for own in timed(name, None)]
+    assert timed(name, setup)[-4:] == [own | sizes for own in timed(name, None)]
 
 
 @pytest.mark.parametrize("kind", ["patch", "wheel"])
@@ -122,7 +147,7 @@ def with_engine(folder, name, **arguments):
 def test_tensor_parallelism_gives_a_region_the_sizes_of_one_rank(tmp_path, name, ranks, sizes):
     setup = with_engine(tmp_path, name, tensor_parallel_size=ranks)
     assert (setup.devices, setup.model) == (ranks, SETUPS.setup_for(name, "cuda").model)
-    assert timed(name, setup) == [own | sizes for own in timed(name, None)]
+    assert timed(name, setup)[-4:] == [own | sizes for own in timed(name, None)]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 
 from farm import Farm
 from farm.config_files import CONFIGS
+from farm.results import primary
 from farm.tasks import TaskSource
 from farm.tasks.reference import load_task
 from farm.tracking.mlflow.registry import model_name
@@ -168,3 +169,24 @@ def test_an_example_has_every_field_measured_on_a_gpu(name):
         record = farm.verify(EXAMPLES / f"good/{name}.py")
     assert record.verdict in ("passed", "promoted"), record.feedback
     assert [field for field, value in record if field[1].isdigit() and value is None] == []
+
+
+@pytest.mark.gpu
+@pytest.mark.quiet
+def test_a_planted_slowdown_of_a_few_percent_is_found_at_its_size(tmp_path):
+    """The kernel runs four times where once would do, so three quarters of its time are lost."""
+    (profile := tmp_path / "to_l4.yaml").write_text(
+        "{competitive: false, ncu: false, deep: false, l3_rounds: 1}"
+    )
+    launch = "    add_rms_norm[(tokens,)]"
+    slower = edited(
+        EXAMPLES / "good/fused_add_rms_norm.py", launch, f"    for _ in range(4):\n    {launch}"
+    )
+    with Farm(profile) as farm:
+        record = farm.verify(slower)
+    assert outcome(record) == "rejected L4 regression", record.feedback
+    planted = 0.75 * record.l4.region_share * record.l4.gpu_busy
+    found = primary(record.l4.concurrencies).speedup_vs_baseline
+    print(f"planted {planted:.1%}, and found {found}, in {record.l4.seconds:.0f} s")
+    assert found.upper < 1
+    assert 1 - found.value == pytest.approx(planted, rel=0.5)

@@ -65,6 +65,7 @@ REGION = Operation(
     work=work,
     place="mla_decode",
     served=served,
+    decodes=True,
     varied=("q_latent", "q_rope", "cache"),
     patterns=draws.LENGTHS,
     timed={"cuda": (16, 16, 1024), "cpu": (2, 16, 16)},  # DeepSeek-V3's, split by 8.

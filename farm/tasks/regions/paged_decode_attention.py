@@ -57,6 +57,7 @@ REGION = Operation(
     work=work,
     place="paged_decode_attention",
     served=served,
+    decodes=True,
     varied=("q", "cache"),
     patterns=draws.LENGTHS,
     timed={"cuda": (32, 8, 128, 16, 512), "cpu": (4, 1, 64, 16, 32)},  # Llama 3 8B's.
