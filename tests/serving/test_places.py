@@ -34,10 +34,21 @@ def run(*arguments):
 """
 WHICH = "import importlib.util as u; print('CHANGED' in open(u.find_spec('vllm').origin).read())"
 SETUPS = load_options("full")
+STEPS = {
+    "rms_norm": 2048, "silu_and_mul": 2048, "rotary_embedding": 2048, "fp8_gemm": 4096,
+    "fp8_gemm_block": 8192, "moe_dispatch_384expert": 8192, "fused_moe": 8192,
+    "fused_moe_fp8_block": 8192,
+}  # fmt: skip
 
 
 def timed(name, setup):
     return [s.sizes for s in load_task(TaskSource(name)).shapes("cuda", setup) if s.timed]
+
+
+def own_sizes(name):
+    """The region's own, and the largest of them again at the step of its default set-up."""
+    own = timed(name, None)
+    return [own[0] | {"tokens": STEPS[name]}, *own] if name in STEPS else own
 
 
 def test_each_plugin_gives_its_kernel_the_regions_arguments_and_vllm_the_answer(tmp_path):
@@ -58,7 +69,7 @@ def test_every_region_has_a_place_and_a_set_up_on_a_gpu(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_regions_own_sizes_are_those_of_its_set_up(name):
-    assert timed(name, SETUPS.setup_for(name, "cuda"))[-4:] == timed(name, None)
+    assert timed(name, SETUPS.setup_for(name, "cuda")) == own_sizes(name)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +114,7 @@ def test_a_regions_largest_step_is_in_a_cuda_graph(name):
 def test_a_model_gives_a_region_its_timed_sizes_within_the_contract(name, changes, sizes):
     setup = SETUPS.setup_for(name, "cuda")
     setup = setup.model_copy(update={"model": setup.model.model_copy(update=changes)})
-    assert timed(name, setup)[-4:] == [own | sizes for own in timed(name, None)]
+    assert timed(name, setup) == [own | sizes for own in own_sizes(name)]
 
 
 @pytest.mark.parametrize("kind", ["patch", "wheel"])
@@ -147,7 +158,7 @@ def with_engine(folder, name, **arguments):
 def test_tensor_parallelism_gives_a_region_the_sizes_of_one_rank(tmp_path, name, ranks, sizes):
     setup = with_engine(tmp_path, name, tensor_parallel_size=ranks)
     assert (setup.devices, setup.model) == (ranks, SETUPS.setup_for(name, "cuda").model)
-    assert timed(name, setup)[-4:] == [own | sizes for own in timed(name, None)]
+    assert timed(name, setup) == [own | sizes for own in own_sizes(name)]
 
 
 @pytest.mark.parametrize(
