@@ -55,23 +55,6 @@ def describe(tile_ptr, expert, first, last):
     tl.store(tile_ptr + 2, last)
 
 @triton.jit
-def activate(
-    x_ptr, w_ptr, out_ptr, order_ptr, first, last, top_k,
-    n: tl.constexpr, k: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
-):
-    places = first + tl.arange(0, M)[:, None]
-    pairs = tl.load(order_ptr + tl.minimum(places, last - 1))
-    columns = tl.program_id(0) * N + tl.arange(0, N)[None, :]
-    x_ptr += (pairs // top_k).to(tl.int64) * k + tl.arange(0, K)[None, :]
-    w_ptr += columns * k + tl.arange(0, K)[:, None]
-    gate, up = tl.zeros((M, N), tl.float32), tl.zeros((M, N), tl.float32)
-    for offset in range(0, k, K):
-        x = tl.load(x_ptr + offset, places < last, other=0.0)
-        gate = tl.dot(x, tl.load(w_ptr + offset), gate)
-        up = tl.dot(x, tl.load(w_ptr + n * k + offset), up)
-    tl.store(out_ptr + places * n + columns, gate * tl.sigmoid(gate) * up, places < last)
-
-@triton.jit
 def first_product(
     x_ptr, w_ptr, out_ptr, order_ptr, tiles_ptr, top_k,
     n: tl.constexpr, k: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
@@ -79,8 +62,17 @@ def first_product(
     tile = tiles_ptr + 3 * tl.program_id(1)
     expert, first, last = tl.load(tile).to(tl.int64), tl.load(tile + 1), tl.load(tile + 2)
     if first < last:
-        w_ptr += expert * 2 * n * k
-        activate(x_ptr, w_ptr, out_ptr, order_ptr, first, last, top_k, n, k, M, N, K)
+        places = first + tl.arange(0, M)[:, None]
+        pairs = tl.load(order_ptr + tl.minimum(places, last - 1))
+        columns = tl.program_id(0) * N + tl.arange(0, N)[None, :]
+        rows = x_ptr + (pairs // top_k).to(tl.int64) * k + tl.arange(0, K)[None, :]
+        matrix = w_ptr + expert * 2 * n * k + (columns * k + tl.arange(0, K)[:, None])
+        gate, up = tl.zeros((M, N), tl.float32), tl.zeros((M, N), tl.float32)
+        for offset in range(0, k, K):
+            x = tl.load(rows + offset, places < last, other=0.0)
+            gate = tl.dot(x, tl.load(matrix + offset), gate)
+            up = tl.dot(x, tl.load(matrix + n * k + offset), up)
+        tl.store(out_ptr + places * n + columns, gate * tl.sigmoid(gate) * up, places < last)
 
 @triton.jit
 def second_product(
