@@ -131,6 +131,12 @@ class ServingSetup(Config):
         return cast(int, self.engine.get(_RANKS, 1))
 
     @property
+    def step_tokens(self) -> int | None:
+        """The most in one step, unless that is left to vLLM."""
+        step = self.engine.get("max_num_batched_tokens")
+        return step if type(step) is int and step > 0 else None
+
+    @property
     def devices(self) -> int:
         """Of one node. A CPU holds all the ranks."""
         return self.ranks if self.device == "cuda" else 1

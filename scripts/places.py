@@ -73,7 +73,8 @@ def holds(job: Job, engines: dict[Side, Future[Outcome]]) -> bool:
         print(f"{job.task.name}: the {failed[0]} failed: {engines[failed[0]].exception()!r}")
         return False
     (own, calls), (control, met) = engines["candidate"].result(), engines["control"].result()
-    baseline, steps = engines["baseline"].result()[0], job.setup.output_tokens
+    baseline = engines["baseline"].result()[0]
+    steps = gate.least_steps(job.setup, REQUESTS, decodes=job.facts.decodes)
     distance, limit = (
         gate.distance(own, baseline),
         gate.parity_limit(gate.distance(control, baseline)),

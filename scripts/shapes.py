@@ -5,7 +5,7 @@ from functools import partial
 
 from farm.tasks import TaskSource
 from farm.tasks.facts import Case, Facts
-from farm.tasks.reference import load_task, uncopied_of
+from farm.tasks.reference import load_task, only_decodes, uncopied_of
 from farm.tasks.tensors import map_tensors, spec_of, tensors_in
 
 
@@ -19,5 +19,5 @@ def shapes_only(source: TaskSource) -> Facts:
     init_arguments = pickle.dumps(task.init_arguments())
     return Facts(
         True, cases, [], init_arguments, 0, False, {}, False, 0, task.as_candidate(), task.place,
-        uncopied=uncopied_of(task),
+        uncopied=uncopied_of(task), decodes=only_decodes(task),
     )  # fmt: skip

@@ -79,8 +79,15 @@ def parity_limit(honest_distance: float) -> float:
     return max(PARITY_FACTOR * honest_distance, MIN_PARITY_LIMIT)
 
 
+def least_steps(setup: ServingSetup, requests: int, *, decodes: bool) -> int:
+    """In which a kernel must run. Half of the prompts' count, as `supports` may want full ones."""
+    if decodes:
+        return setup.output_tokens - 1  # The first token comes from the prompt's step.
+    prompts = requests * setup.prompt_tokens // setup.step_tokens if setup.step_tokens else 0
+    return max(setup.output_tokens, prompts // 2)
+
+
 def require_proof(calls: int, steps: int, largest: ShapeResult) -> None:
-    """Every step passes through the region, whether in a CUDA graph or not."""
     if calls >= steps:
         return
     seldom = f"its kernels ran {calls} times in {steps} steps or more"

@@ -159,7 +159,8 @@ class _Comparison:
         names = self.l3.kernels if self.job.device == "cuda" else [OP_NAME]
         own = [traced.kernels[name] for name in names if name in traced.kernels]
         self.result.kernel_calls = sum(calls for calls, _ in own)
-        gate.require_proof(self.result.kernel_calls, self.setup.output_tokens, self.l3.shapes[0])
+        steps = gate.least_steps(self.setup, PRIMARY_CONCURRENCY, decodes=self.job.facts.decodes)
+        gate.require_proof(self.result.kernel_calls, steps, self.l3.shapes[0])
         total_us = sum(time_us for _, time_us in traced.kernels.values())
         self.result.region_share = sum(time_us for _, time_us in own) / total_us
         if self.job.device == "cuda":

@@ -1,4 +1,5 @@
 # moe-384-slice with short prompts and long outputs, for a region that only decodes.
+# Its first layer is dense, which takes less memory and leaves attention more of the time.
 device: cuda
 regions: [mla_decode]
 model:

@@ -13,7 +13,7 @@ from farm.levels.deviation import deviation, rms, tolerance
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Case, Facts, Requirement, Shape
 from farm.tasks.parameters import parameters_of
-from farm.tasks.reference import Reference, load_task, uncopied_of
+from farm.tasks.reference import Reference, load_task, only_decodes, uncopied_of
 from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in
 
 
@@ -66,6 +66,7 @@ def check_task(
         place=task.place,
         requires=task.requires,
         uncopied=uncopied_of(task),
+        decodes=only_decodes(task),
     )
 
 

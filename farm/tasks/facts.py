@@ -107,6 +107,7 @@ class Facts:
     place: Place | str | None  # A layer, or a module of serving.plugin.
     requires: Requirement | None = None
     uncopied: frozenset[int] = frozenset()  # The arguments that the reference widens itself.
+    decodes: bool = False  # An engine never gives it a prompt.
 
     @property
     def oversized(self) -> tuple[Case, int] | None:

@@ -41,6 +41,10 @@ def uncopied_of(task: Task) -> frozenset[int]:
     )
 
 
+def only_decodes(task: Task) -> bool:
+    return isinstance(task, Operation) and task.decodes
+
+
 class Reference:
     """Perturb `model` before the first answer: the other precisions are copies of it."""
 

@@ -32,8 +32,8 @@ _CHEAP_CPU_TOKENS = 5
 
 def timed_tokens(setup: ServingSetup | None) -> tuple[int, ...]:
     """A larger step of the set-up's too, as that is where L4 spends its time."""
-    step = setup.engine.get("max_num_batched_tokens") if setup else None
-    return (step, *TIMED_TOKENS) if type(step) is int and step > TIMED_TOKENS[0] else TIMED_TOKENS
+    step = (setup and setup.step_tokens) or 0
+    return (step, *TIMED_TOKENS) if step > TIMED_TOKENS[0] else TIMED_TOKENS
 
 
 def activations(tokens: int, width: int) -> torch.Tensor:

@@ -9,6 +9,8 @@ from scipy import stats
 from farm.config_files import load_options
 from farm.errors import Halt
 from farm.results import ServingRun, ShapeResult, primary
+from farm.tasks import TaskSource
+from farm.tasks.reference import load_task, only_decodes
 from serving import gate
 
 
@@ -57,6 +59,25 @@ def test_a_run_whose_gpu_mostly_waits_for_the_host_is_flagged(kernels_s, busy, f
     half_a_second = runs("candidate", 512, 2 * 512 * setup.output_tokens)
     share = gate.busy_share(BASELINE + LEVEL_AT_1 + half_a_second, setup, kernels_s * 1e6)
     assert (share, len(gate.idleness(share))) == (pytest.approx(busy), flags)
+
+
+@pytest.mark.parametrize(
+    ("region", "name", "engine", "steps"),
+    [
+        ("rms_norm", "llama-8b-slice", None, 32),
+        ("fused_moe", "moe-384-slice", None, 31),
+        ("rms_norm", "llama-8b-slice-decode", None, 64),
+        ("rms_norm", "llama-8b-slice", {}, 8),
+        ("paged_decode_attention", "llama-8b-slice-decode", None, 63),
+        ("paged_decode_attention", "llama-8b-slice", None, 7),
+    ],
+)
+def test_a_kernel_must_run_in_the_steps_that_reach_its_region(region, name, engine, steps):
+    [setup] = load_options("full", name).serving
+    if engine is not None:
+        setup = setup.model_copy(update={"engine": engine})
+    decodes = only_decodes(load_task(TaskSource(region)))
+    assert gate.least_steps(setup, 512, decodes=decodes) == steps
 
 
 @pytest.mark.parametrize(("supported", "verdict"), [(True, "rejected"), (False, "incomplete")])

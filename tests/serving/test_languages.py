@@ -45,7 +45,7 @@ def served(folder, candidate, region, name, gib, layers=2):
     with Farm(profile, serving=serving) as farm:
         record = farm.verify(candidate, region)
     assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
-    assert record.l4.kernel_calls >= setup["output_tokens"]
+    assert record.l4.kernel_calls >= 60  # Each load takes over 60 steps.
     assert 0 < record.l4.region_share < 1
     assert record.l4.gpu_busy > 0
     return record
