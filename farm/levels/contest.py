@@ -1,6 +1,7 @@
 """L3's timed calls: the candidate and its rivals take turns on one device."""
 
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -26,6 +27,7 @@ WARM_UP_CALLS = 3
 QUICK_US = 3000
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
 ENOUGH_S = 0.25  # Of a slow kernel's calls, after which a settled interval ends its timing.
+COSTLY_S = 1.0  # The same for the device's time, most of which the judge may take.
 OUTSIDE_ROUNDS, STILL_ROUNDS = 4, 2  # Of the outside clock, and of its second opinion.
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
@@ -37,6 +39,8 @@ class Contest:
         self.charged_late = False  # When the candidate was gone, and could not be timed again.
         self._clocks: dict[str, OutsideClock] = {}  # The candidate's, by shape.
         self.seconds_a_shape = TIME_SHARE * budget.seconds / len(cases)
+        supported = [c.shape.label for c in cases if c.shape.label in sitting.kernels_seen]
+        self._may_be_cut = supported[:-1]  # One shape gets all its calls, whatever they cost.
         self.rivals: dict[Role, Side] = {}
         roles: list[Role] = ["baseline", "champion"] if self.job.champion else ["baseline"]
         for role in roles:
@@ -55,9 +59,10 @@ class Contest:
             with self._drawing_ahead():
                 ahead = [examiner.draw(case, OWN) for _ in range(most_calls(case))]
         with self.job.site.device(alone=True):
-            spent = self.budget.spent
+            spent, began = self.budget.spent, time.monotonic()
             for made in range(0, calls, together):
-                if self._has_enough(case, samples, made, self.budget.spent - spent):
+                spent_s, held_s = self.budget.spent - spent, time.monotonic() - began
+                if self._has_enough(case, samples, made, spent_s, held_s):
                     break
                 turn = range(min(together, calls - made))
                 inputs = [ahead.pop() if ahead else examiner.draw(case, OWN) for _ in turn]
@@ -107,13 +112,14 @@ class Contest:
         return min(MAX_TOGETHER, 2 ** int(math.log2(most_calls(case))))
 
     def _has_enough(
-        self, case: Case, samples: dict[Role, Samples], made: int, spent_s: float
+        self, case: Case, samples: dict[Role, Samples], made: int, spent_s: float, held_s: float
     ) -> bool:
         if not made or made % BLOCKS:
             return False
         if spent_s / made * self.job.options.profile.l3_calls > self.seconds_a_shape:
             return True
-        if spent_s < ENOUGH_S or self.job.device == "cpu":
+        costly = held_s >= COSTLY_S and case.shape.label in self._may_be_cut
+        if not (costly or spent_s >= ENOUGH_S) or self.job.device == "cpu":
             return False
         self._add_claims(case, samples)
         own = samples["candidate"].times_us

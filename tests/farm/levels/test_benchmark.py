@@ -5,9 +5,12 @@ from unittest.mock import MagicMock
 import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome
 
+from farm.config_files import load_options
 from farm.levels.contest import Contest, is_quick
 from farm.levels.nsight import NoProfile, parse_report
 from farm.levels.outside_clock import OutsideClock, least_repeated
+from farm.levels.timings import Samples
+from farm.sandbox.confined import Budget
 from farm.sandbox.device_clock import Span, activities, device_time_us
 from farm.sandbox.messages import Activity, Called
 
@@ -232,6 +235,26 @@ def test_what_the_outside_clock_makes_of_its_readings(
     clock.run(2, check=MagicMock())
     assert (clock.hidden_us, clock.excused_us()) == (hidden_us, excused_us)
     assert len({call.args[0] for call in suspect.unclaimed_us.call_args_list}) == len(own_us)
+
+
+@pytest.mark.parametrize(
+    ("shape", "held_s", "spread", "enough"),
+    [
+        ("large", 2, 0.001, True),
+        ("large", 0.5, 0.001, False),
+        ("large", 2, 0.1, False),
+        ("the last that it supports", 2, 0.001, False),
+        ("unsupported", 2, 0.001, False),
+    ],
+)
+def test_a_shape_that_is_costly_to_judge_ends_once_it_is_settled(shape, held_s, spread, enough):
+    labels = ["large", "the last that it supports", "unsupported"]
+    cases = {label: SimpleNamespace(shape=SimpleNamespace(label=label)) for label in labels}
+    job = SimpleNamespace(device="cuda", champion=None, options=load_options("full"))
+    sitting = MagicMock(job=job, kernels_seen=dict.fromkeys(labels[:2]))
+    contest = Contest(sitting, Budget(180), list(cases.values()))
+    samples = {"candidate": Samples([1, 1 + spread] * 4), "baseline": Samples([1] * 8)}
+    assert contest._has_enough(cases[shape], samples, 8, 0.01, held_s) == enough
 
 
 def test_a_late_charge_is_measured_again_and_only_the_second_stands(bench, monkeypatch):
