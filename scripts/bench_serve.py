@@ -8,9 +8,9 @@ turns. FOLDER is where a champion is installed: pip install --no-deps --target F
 
 import argparse
 import io
+import itertools
 import json
 import os
-import random
 import signal
 import statistics
 import subprocess
@@ -26,6 +26,7 @@ from pathlib import Path
 os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"  # Read on import. The runs go to stdout.
 
 import httpx
+from cachetools import cached
 from engines import Measure, Starter, farms_engine, in_turns, running
 from local_cluster import BIN, free_port
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -33,7 +34,7 @@ from transformers import PreTrainedTokenizerFast
 from vllm.benchmarks import serve as bench
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from farm.config import ServingSetup
+from farm.config import PRIMARY_CONCURRENCY, ServingSetup
 from farm.config_files import load_options
 from farm.job import Job
 from farm.levels.intervals import engine_speedup
@@ -44,6 +45,8 @@ from serving import fleet, gate
 
 PLAIN, PLUGIN = "vllm serve", "with the plugin"
 FIGURES = ("tokens_per_s", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms")
+# In one turn every server gets the same prompts, which take longer to draw than to serve.
+bench.get_samples = cached({}, key=lambda arguments, _: arguments.seed)(bench.get_samples)
 
 
 @contextmanager
@@ -73,7 +76,8 @@ def plain_server(
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"vllm serve did not start:\n{log.read_text()}")
             time.sleep(1)
-        yield partial(bench_serve, setup, model, port, PLUGIN if plugin else PLAIN, number)
+        side, turns = PLUGIN if plugin else PLAIN, itertools.count()
+        yield lambda count: bench_serve(setup, model, port, side, number, next(turns), count)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
@@ -104,7 +108,7 @@ def is_healthy(port: int) -> bool:
 
 
 def bench_serve(
-    setup: ServingSetup, model: str, port: int, side: str, number: int, concurrency: int
+    setup: ServingSetup, model: str, port: int, side: str, number: int, seed: int, concurrency: int
 ) -> ServingRun:
     """The command's own code, in this process, as it takes longer to import than to run."""
     bench.add_cli_args(parser := FlexibleArgumentParser())
@@ -112,7 +116,7 @@ def bench_serve(
         "model": model, "host": "127.0.0.1", "port": port, "dataset_name": "random",
         "num_prompts": concurrency, "max_concurrency": concurrency, "temperature": 0,
         "input_len": setup.prompt_tokens, "output_len": setup.output_tokens,
-        "seed": random.SystemRandom().getrandbits(31), "disable_tqdm": True,
+        "seed": seed, "disable_tqdm": True,
     }  # fmt: skip
     with redirect_stdout(said := io.StringIO()):
         result = bench.main(parser.parse_args(flags(arguments)))
@@ -145,18 +149,17 @@ def installed(name: str) -> Path:
 
 
 def main(
-    serving: str, engines: int, plugin: Path | None, front_ends: int, only: int | None
+    serving: str, engines: int, plugin: Path | None, front_ends: int, runs: int | None
 ) -> None:
     setup = load_options("full", serving).serving[0]
     starters: list[Starter] = [farms_engine, partial(plain_server, front_ends, None)]
     if plugin:
         starters.append(partial(plain_server, front_ends, plugin))
     with running(setup, starters * engines) as started:
-        for concurrency, count in setup.runs.items():
-            if only not in (None, concurrency):
-                continue
-            runs = in_turns(started, concurrency, count)
-            print(f"concurrency {concurrency}", *report(runs), sep="\n", file=sys.stderr)
+        counts = setup.runs | ({PRIMARY_CONCURRENCY: runs} if runs else {})
+        for concurrency, count in sorted(counts.items(), reverse=True):
+            made = in_turns(started, concurrency, count)
+            print(f"concurrency {concurrency}", *report(made), sep="\n", file=sys.stderr)
 
 
 if __name__ == "__main__":
@@ -165,5 +168,5 @@ if __name__ == "__main__":
     parser.add_argument("--engines", type=int, default=3, choices=range(2, 13), help="A side.")
     parser.add_argument("--plugin", type=installed, metavar="FOLDER")
     parser.add_argument("--front-ends", type=int, default=1, help="vLLM's --api-server-count.")
-    parser.add_argument("--only", type=int, metavar="CONCURRENCY")
+    parser.add_argument("--runs", type=int, help="At concurrency 512, in place of the set-up's.")
     main(**vars(parser.parse_args()))
