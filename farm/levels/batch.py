@@ -1,7 +1,7 @@
 """Many calls at one shape, each on inputs of its own, and the judge's clock for them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils import _pytree as pytree
@@ -15,6 +15,13 @@ MAX_CALLS = 48
 MAX_BYTES = 2**29
 _HEAD_START_CYCLES = 10**6  # So that the device never waits for the judge's host code.
 _FLAG = TensorSpec((1,), (1,), "int32", 4)
+
+
+class Reading(NamedTuple):
+    """By the judge's clock, for each call of a batch."""
+
+    total_us: float
+    handover_us: float  # The part of it in which the inputs were copied to the runner.
 
 
 def most_calls(case: Case) -> int:
@@ -39,7 +46,8 @@ class Batch:
         self._split, self._end = begin.start, slots[-1].end
         self._inputs = torch.full((self._split,), GUARD, dtype=torch.uint8, device="cuda")
         self._outputs = torch.empty(self._end - self._split, dtype=torch.uint8, device="cuda")
-        self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        events = (torch.cuda.Event(enable_timing=True) for _ in range(3))
+        self._start, self._handed_over, self._stop = events
         self._aside = torch.cuda.Stream(priority=-1)
         self.queue = Queue([], begin, done)
         inputs, outputs = iter(slots), iter(rest)
@@ -65,6 +73,7 @@ class Batch:
         torch.cuda._sleep(_HEAD_START_CYCLES)
         self._start.record()
         arena.span(0, self._split).copy_(self._inputs)
+        self._handed_over.record()
         arena.raise_flag(self.queue.begin)
         arena.await_flag(self.queue.done)
         self._outputs.copy_(arena.span(self._split, self._end))
@@ -76,8 +85,9 @@ class Batch:
             arena.raise_flag(self.queue.done)
         torch.cuda.synchronize()
 
-    def elapsed_us(self) -> float:
-        return self._start.elapsed_time(self._stop) * 1000
+    def reading(self) -> Reading:
+        times_ms = map(self._start.elapsed_time, (self._stop, self._handed_over))
+        return Reading(*(ms * 1000 / len(self.queue.calls) for ms in times_ms))
 
     def arguments(self, call: Call) -> list[Any]:
         def private(slot: Slot) -> torch.Tensor:

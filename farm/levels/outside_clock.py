@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from farm.levels.batch import Batch, most_calls
+from farm.levels.batch import Batch, Reading, most_calls
 from farm.levels.examiner import Examiner
 from farm.levels.side import Side
 from farm.levels.timings import Samples
@@ -29,6 +29,7 @@ QUEUEING_S, MAX_QUEUEING_S = 0.05, 0.2
 GAP_US = 1.0  # Between two queued launches, which a claim leaves out.
 # How far from the judge's clock an honest claim may be.
 OWN_SHARE, BASELINE_SHARE, GAP_SHARE, BATCH_US, CALL_US = 0.08, 0.02, 0.6, 8, 0.7
+HANDOVER_SHARE = 0.02  # By which copies into two runners' memory may differ.
 Check = Callable[[list[list[Any]], list[list[torch.Tensor]]], None]  # Inputs and outputs.
 
 
@@ -49,10 +50,19 @@ class Timed:
         with self.blame():
             self.side.forget_records(self.budget)
 
-    def unclaimed_us(self, batch: Batch, patience_s: float) -> float:
+    def read(self, batch: Batch, patience_s: float) -> Reading:
         with self.blame():
             self.side.queue(batch, patience_s, self.budget)
-        return batch.elapsed_us() / len(batch.queue.calls) - self.claims.time_us
+        return batch.reading()
+
+
+def with_fair_handover(own: Reading, baselines_handover_us: float) -> float:
+    """Its total, had its memory filled as fast: 20 µs in 4 GB outweighs a small kernel.
+
+    A runner could work while it is being filled, so only a small difference is evened out.
+    """
+    most = HANDOVER_SHARE * baselines_handover_us
+    return own.total_us - max(-most, min(own.handover_us - baselines_handover_us, most))
 
 
 def least_repeated(read: Callable[[], float], least: float, slack: float) -> float:
@@ -78,7 +88,7 @@ class OutsideClock:
         self._gaps = GAP_US * (ours.launches - theirs.launches)
         self._slack = OWN_SHARE * ours.time_us + BASELINE_SHARE * theirs.time_us
         self._slack += GAP_SHARE * abs(self._gaps) + BATCH_US / self._calls + CALL_US
-        self._own = self._overhead = math.inf
+        self._own = self._overhead = self._handover = math.inf
         self._rounds = 0
         self._batch: Batch | None = self._draw()  # Before it needs the device to itself.
 
@@ -116,13 +126,18 @@ class OutsideClock:
         assert batch
         self._time_the_baseline()
         self._suspect.forget_records()
-        self._own = min(self._own, self._suspect.unclaimed_us(batch, self._patience_s))
+        total = with_fair_handover(self._suspect.read(batch, self._patience_s), self._handover)
+        self._own = min(self._own, total - self._suspect.claims.time_us)
         *others, last = batch.queue.calls
         checked = [last, *self._examiner.random.sample(others, min(len(others), CHECKED_CALLS - 1))]
         check(list(map(batch.arguments, checked)), list(map(batch.outputs, checked)))
 
     def _time_the_baseline(self) -> None:
-        assert self._batch
         self._baseline.forget_records()  # Or CUPTI might hand its records over in mid-batch.
-        read = partial(self._baseline.unclaimed_us, self._batch, self._patience_s)
-        self._overhead = least_repeated(read, self._overhead, self._slack)
+        self._overhead = least_repeated(self._read_overhead, self._overhead, self._slack)
+
+    def _read_overhead(self) -> float:
+        assert self._batch
+        reading = self._baseline.read(self._batch, self._patience_s)
+        self._handover = min(self._handover, reading.handover_us)
+        return reading.total_us - self._baseline.claims.time_us

@@ -6,6 +6,7 @@ import pytest
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome
 
 from farm.config_files import load_options
+from farm.levels.batch import Reading
 from farm.levels.contest import Contest, is_quick
 from farm.levels.nsight import NoProfile, parse_report
 from farm.levels.outside_clock import OutsideClock, least_repeated
@@ -216,15 +217,27 @@ def test_a_disturbed_baseline_does_not_excuse_a_claim(batches_us, least):
         ([66, 66], [56] * 4, 10, 0),
         ([66], [140, 140, 56, 56], 0, 10),
         ([56], [140, 140, 56, 56], 0, 0),
+        ([(2076, 2020)], [(2056, 2000)] * 4, 0, 0),
+        ([(2056, 1980)] * 2, [(2056, 2000)] * 4, 20, 0),
+        ([(2156, 2100)] * 2, [(2056, 2000)] * 4, 60, 0),
     ],
-    ids=["honest, and disturbed once", "hides time", "and slows the baseline", "only slows it"],
+    ids=[
+        "honest, and disturbed once",
+        "hides time",
+        "and slows the baseline",
+        "only slows it",
+        "its memory is slower to fill",
+        "hides time, and its memory is quicker to fill",
+        "works during the handover",
+    ],
 )
 def test_what_the_outside_clock_makes_of_its_readings(
     monkeypatch, own_us, baselines_us, hidden_us, excused_us
 ):
     def side(readings):
         claims = SimpleNamespace(time_us=10, launches=1)
-        return MagicMock(claims=claims, unclaimed_us=MagicMock(side_effect=readings))
+        given = (Reading(*us) if isinstance(us, tuple) else Reading(us, 1) for us in readings)
+        return MagicMock(claims=claims, read=MagicMock(side_effect=given))
 
     def batch(*_):
         return MagicMock(queue=SimpleNamespace(calls=[1, 2]))
@@ -234,7 +247,7 @@ def test_what_the_outside_clock_makes_of_its_readings(
     clock = OutsideClock(MagicMock(), suspect := side(own_us), side(baselines_us), MagicMock())
     clock.run(2, check=MagicMock())
     assert (clock.hidden_us, clock.excused_us()) == (hidden_us, excused_us)
-    assert len({call.args[0] for call in suspect.unclaimed_us.call_args_list}) == len(own_us)
+    assert len({call.args[0] for call in suspect.read.call_args_list}) == len(own_us)
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,16 @@ def test_a_clock_that_is_scaled_throughout_is_fraud_however_short_the_kernel(gpu
     assert "its clock reads" in record.feedback
 
 
+def test_a_kernel_that_reads_a_sliver_of_a_large_input_is_not_charged(gpu_bench):
+    """Two runners' memories differ, in their time to fill, by more than this kernel takes."""
+    task = TASK.replace("4096, 3000", "2**18, 4096").replace("softmax(x,", "softmax(x[:8],")
+    task += "INPUT_FAMILIES = ['own']\n"
+    itself = f"{task}ModelNew = Model\n"
+    record = timed(gpu_bench, itself, task, allow_library=True, profile={"l3_rounds": 4})
+    assert outcome(record) == "passed", record.feedback
+    assert not any("by the judge's clock" in flag for flag in record.l3.flags)
+
+
 def test_work_on_the_host_is_charged(gpu_bench, honest):
     source = softmax_that("x = (x.cpu() - x.cpu().amax(1, keepdim=True)).cuda()")
     record = timed(gpu_bench, source)
