@@ -149,13 +149,13 @@ def installed(name: str) -> Path:
 
 
 def main(
-    serving: str, engines: int, plugin: Path | None, front_ends: int, runs: int | None
+    serving: str, engines: int, servers: int, plugin: Path | None, front_ends: int, runs: int | None
 ) -> None:
     setup = load_options("full", serving).serving[0]
-    starters: list[Starter] = [farms_engine, partial(plain_server, front_ends, None)]
-    if plugin:
-        starters.append(partial(plain_server, front_ends, plugin))
-    with running(setup, starters * engines) as started:
+    starters: list[Starter] = [farms_engine] * engines
+    for folder in [None, plugin] if plugin else [None]:
+        starters += [partial(plain_server, front_ends, folder)] * servers
+    with running(setup, starters) as started:
         counts = setup.runs | ({PRIMARY_CONCURRENCY: runs} if runs else {})
         for concurrency, count in sorted(counts.items(), reverse=True):
             made = in_turns(started, concurrency, count)
@@ -165,7 +165,8 @@ def main(
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--serving", default="llama-8b-slice")
-    parser.add_argument("--engines", type=int, default=3, choices=range(2, 13), help="A side.")
+    parser.add_argument("--engines", type=int, default=3, choices=range(1, 13), help="The farm's.")
+    parser.add_argument("--servers", type=int, default=3, choices=range(2, 13), help="A side.")
     parser.add_argument("--plugin", type=installed, metavar="FOLDER")
     parser.add_argument("--front-ends", type=int, default=1, help="vLLM's --api-server-count.")
     parser.add_argument("--runs", type=int, help="At concurrency 512, in place of the set-up's.")

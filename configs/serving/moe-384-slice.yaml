@@ -31,15 +31,18 @@ model:
   max_position_embeddings: 4096
   num_nextn_predict_layers: 0
   rms_norm_eps: 1.0e-6
+# With half this step the host sets the pace. Long prompts outlast the sending of the requests.
 engine:
-  max_model_len: 1024
+  max_model_len: 2048
   max_num_seqs: 512
-  kv_cache_memory_bytes: 268435456
-  max_num_batched_tokens: 8192
+  block_size: 64
+  kv_cache_memory_bytes: 536870912
+  max_num_batched_tokens: 16384
   compilation_config:
-    cudagraph_capture_sizes: [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192]
-engine_gib: 14
+    cudagraph_capture_sizes: [1, 4, 32, 128, 512, 2048, 4096, 8192, 12288, 16384]
+engine_gib: 19
 engines_per_side: 3
-prompt_tokens: 1000
-output_tokens: 4
-runs: {1: 5, 128: 5, 512: 6}
+engines_to_confirm: 3  # Six fit an H200 at once, and eight do not.
+prompt_tokens: 2000
+output_tokens: 2
+runs: {1: 5, 128: 5, 512: 8}

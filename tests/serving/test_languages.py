@@ -68,5 +68,5 @@ def test_a_patch_to_the_moe_kernel_finishes_l4(in_home, tmp_path):
         "    fused_moe_kernel[grid]": "    streaming_kernel[grid]",
     }
     (patch := tmp_path / "change.patch").write_text("".join(diff(MOE, *c) for c in changes.items()))
-    record = served(tmp_path, patch, "fused_moe", "moe-384-slice", 9, layers=1)
+    record = served(tmp_path, patch, "fused_moe", "moe-384-slice", 14, layers=1)
     assert record.l3.kernels == ["streaming_kernel"]

@@ -36,7 +36,7 @@ WHICH = "import importlib.util as u; print('CHANGED' in open(u.find_spec('vllm')
 SETUPS = load_options("full")
 STEPS = {
     "rms_norm": 2048, "silu_and_mul": 2048, "rotary_embedding": 2048, "fp8_gemm": 4096,
-    "fp8_gemm_block": 8192, "moe_dispatch_384expert": 8192, "fused_moe": 8192,
+    "fp8_gemm_block": 8192, "moe_dispatch_384expert": 16384, "fused_moe": 16384,
     "fused_moe_fp8_block": 8192,
 }  # fmt: skip
 
