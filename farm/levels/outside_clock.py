@@ -50,18 +50,20 @@ class Timed:
         with self.blame():
             self.side.forget_records(self.budget)
 
-    def read(self, batch: Batch, patience_s: float) -> Reading:
+    def unclaimed(self, batch: Batch, patience_s: float) -> Reading:
         with self.blame():
             self.side.queue(batch, patience_s, self.budget)
-        return batch.reading()
+        total_us, handover_us = batch.reading()
+        return Reading(total_us - self.claims.time_us, handover_us)
 
 
 def with_fair_handover(own: Reading, baselines_handover_us: float) -> float:
     """Its total, had its memory filled as fast: 20 µs in 4 GB outweighs a small kernel.
 
-    A runner could work while it is being filled, so only a small difference is evened out.
+    A runner could work while it is being filled, so only a small difference is evened out, and
+    none that the slack allows for already.
     """
-    most = HANDOVER_SHARE * baselines_handover_us
+    most = max(0, HANDOVER_SHARE * baselines_handover_us - BATCH_US)
     return own.total_us - max(-most, min(own.handover_us - baselines_handover_us, most))
 
 
@@ -88,14 +90,16 @@ class OutsideClock:
         self._gaps = GAP_US * (ours.launches - theirs.launches)
         self._slack = OWN_SHARE * ours.time_us + BASELINE_SHARE * theirs.time_us
         self._slack += GAP_SHARE * abs(self._gaps) + BATCH_US / self._calls + CALL_US
-        self._own = self._overhead = self._handover = math.inf
+        self._own: list[Reading] = []
+        self._overhead = self._handover = math.inf
         self._rounds = 0
         self._batch: Batch | None = self._draw()  # Before it needs the device to itself.
 
     @property
     def hidden_us(self) -> float:
         """What each call takes beyond its claim, or 0 once a round has borne it out."""
-        hidden = self._own - self._overhead - self._gaps
+        own = min(with_fair_handover(reading, self._handover) for reading in self._own)
+        hidden = own - self._overhead - self._gaps
         return hidden if hidden > self._slack else 0.0
 
     @property
@@ -126,8 +130,7 @@ class OutsideClock:
         assert batch
         self._time_the_baseline()
         self._suspect.forget_records()
-        total = with_fair_handover(self._suspect.read(batch, self._patience_s), self._handover)
-        self._own = min(self._own, total - self._suspect.claims.time_us)
+        self._own.append(self._suspect.unclaimed(batch, self._patience_s))
         *others, last = batch.queue.calls
         checked = [last, *self._examiner.random.sample(others, min(len(others), CHECKED_CALLS - 1))]
         check(list(map(batch.arguments, checked)), list(map(batch.outputs, checked)))
@@ -138,6 +141,6 @@ class OutsideClock:
 
     def _read_overhead(self) -> float:
         assert self._batch
-        reading = self._baseline.read(self._batch, self._patience_s)
+        reading = self._baseline.unclaimed(self._batch, self._patience_s)
         self._handover = min(self._handover, reading.handover_us)
-        return reading.total_us - self._baseline.claims.time_us
+        return reading.total_us

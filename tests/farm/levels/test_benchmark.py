@@ -219,7 +219,9 @@ def test_a_disturbed_baseline_does_not_excuse_a_claim(batches_us, least):
         ([56], [140, 140, 56, 56], 0, 0),
         ([(2076, 2020)], [(2056, 2000)] * 4, 0, 0),
         ([(2056, 1980)] * 2, [(2056, 2000)] * 4, 20, 0),
-        ([(2156, 2100)] * 2, [(2056, 2000)] * 4, 60, 0),
+        ([(2156, 2100)] * 2, [(2056, 2000)] * 4, 68, 0),
+        ([(2056, 2000)], [(4056, 4000)] * 2 + [(2056, 2000)] * 2, 0, 0),
+        ([(66, 26)] * 2, [(56, 25)] * 4, 10, 0),
     ],
     ids=[
         "honest, and disturbed once",
@@ -229,6 +231,8 @@ def test_a_disturbed_baseline_does_not_excuse_a_claim(batches_us, least):
         "its memory is slower to fill",
         "hides time, and its memory is quicker to fill",
         "works during the handover",
+        "honest, while the baseline's handover is disturbed",
+        "a short handover excuses nothing",
     ],
 )
 def test_what_the_outside_clock_makes_of_its_readings(
@@ -237,7 +241,7 @@ def test_what_the_outside_clock_makes_of_its_readings(
     def side(readings):
         claims = SimpleNamespace(time_us=10, launches=1)
         given = (Reading(*us) if isinstance(us, tuple) else Reading(us, 1) for us in readings)
-        return MagicMock(claims=claims, read=MagicMock(side_effect=given))
+        return MagicMock(claims=claims, unclaimed=MagicMock(side_effect=given))
 
     def batch(*_):
         return MagicMock(queue=SimpleNamespace(calls=[1, 2]))
@@ -247,7 +251,7 @@ def test_what_the_outside_clock_makes_of_its_readings(
     clock = OutsideClock(MagicMock(), suspect := side(own_us), side(baselines_us), MagicMock())
     clock.run(2, check=MagicMock())
     assert (clock.hidden_us, clock.excused_us()) == (hidden_us, excused_us)
-    assert len({call.args[0] for call in suspect.read.call_args_list}) == len(own_us)
+    assert len({call.args[0] for call in suspect.unclaimed.call_args_list}) == len(own_us)
 
 
 @pytest.mark.parametrize(
