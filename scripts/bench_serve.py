@@ -29,7 +29,7 @@ import httpx
 from cachetools import cached
 from engines import Measure, Starter, farms_engine, in_turns, running
 from local_cluster import BIN, free_port
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 from vllm.benchmarks import serve as bench
 from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -45,6 +45,7 @@ from serving import fleet, gate
 
 PLAIN, PLUGIN = "vllm serve", "with the plugin"
 FIGURES = ("tokens_per_s", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms")
+FIRST_LETTER = 0x10000  # Past Unicode's spaces and surrogates, with a million to follow.
 # In one turn every server gets the same prompts, which take longer to draw than to serve.
 bench.get_samples = cached({}, key=lambda arguments, _: arguments.seed)(bench.get_samples)
 
@@ -86,10 +87,13 @@ def plain_server(
 
 
 def write_tokenizer(folder: Path, size: int) -> None:
-    """The benchmark sends text, and a set-up has no tokenizer. This one has a word for each id."""
-    words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(size)}, unk_token="w0"))
-    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+    """The benchmark sends text, and a set-up has no tokenizer. Here each id is one character.
+
+    vLLM refuses a text with more characters than its tokens could hold, so none may separate them.
+    """
+    letters = Tokenizer(models.BPE({chr(FIRST_LETTER + n): n for n in range(size)}, merges=[]))
+    letters.decoder = decoders.Fuse()
+    PreTrainedTokenizerFast(tokenizer_object=letters).save_pretrained(folder)
 
 
 def flags(arguments: dict[str, object]) -> list[str]:

@@ -64,8 +64,12 @@ def running(setup: ServingSetup, starters: list[Starter]) -> Iterator[list[Measu
 
 
 def in_turns(engines: list[Measure], concurrency: int, count: int) -> list[ServingRun]:
-    """After a warm-up. They are printed too."""
-    turns = (one for _ in range(count + 1) for one in random.sample(engines, len(engines)))
-    runs = [measure(concurrency) for measure in turns][len(engines) :]
-    print(*(run.model_dump_json() for run in runs), sep="\n", flush=True)
+    """After a warm-up. Each is printed at once, so that a later failure loses none."""
+    runs = []
+    for turn in range(count + 1):
+        for measure in random.sample(engines, len(engines)):
+            run = measure(concurrency)
+            if turn:
+                runs.append(run)
+                print(run.model_dump_json(), flush=True)
     return runs
