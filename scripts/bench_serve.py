@@ -4,6 +4,9 @@
 
 The farm's engines and plain `vllm serve` processes have the same arguments and weights, and take
 turns. FOLDER is where a champion is installed: pip install --no-deps --target FOLDER ./plugin
+
+L4 sends one burst. Through HTTP, a burst lasts as long as the front end that accepts most of it, so
+to time a plugin give --passes: a new request then follows each that ends, until the last pass.
 """
 
 import argparse
@@ -52,7 +55,13 @@ bench.get_samples = cached({}, key=lambda arguments, _: arguments.seed)(bench.ge
 
 @contextmanager
 def plain_server(
-    front_ends: int, plugin: Path | None, job: Job, setup: ServingSetup, cell: Cell, number: int
+    front_ends: int,
+    passes: int,
+    plugin: Path | None,
+    job: Job,
+    setup: ServingSetup,
+    cell: Cell,
+    number: int,
 ) -> Iterator[Measure]:
     arguments = fleet.start_of(job, setup, "baseline", cell).arguments
     model, port = arguments.pop("model"), free_port()
@@ -78,7 +87,12 @@ def plain_server(
                 raise RuntimeError(f"vllm serve did not start:\n{log.read_text()}")
             time.sleep(1)
         side, turns = PLUGIN if plugin else PLAIN, itertools.count()
-        yield lambda count: bench_serve(setup, model, port, side, number, next(turns), count)
+
+        def measure(concurrency: int) -> ServingRun:
+            figures = bench_serve(setup, model, port, next(turns), concurrency, passes)
+            return ServingRun(side=side, engine=number, concurrency=concurrency, **figures)
+
+        yield measure
     finally:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
@@ -112,24 +126,24 @@ def is_healthy(port: int) -> bool:
 
 
 def bench_serve(
-    setup: ServingSetup, model: str, port: int, side: str, number: int, seed: int, concurrency: int
-) -> ServingRun:
+    setup: ServingSetup, model: str, port: int, seed: int, concurrency: int, passes: int
+) -> dict[str, float]:
     """The command's own code, in this process, as it takes longer to import than to run."""
     bench.add_cli_args(parser := FlexibleArgumentParser())
+    requests = passes * concurrency
     arguments = {
         "model": model, "host": "127.0.0.1", "port": port, "dataset_name": "random",
-        "num_prompts": concurrency, "max_concurrency": concurrency, "temperature": 0,
+        "num_prompts": requests, "max_concurrency": concurrency, "temperature": 0,
         "input_len": setup.prompt_tokens, "output_len": setup.output_tokens,
         "seed": seed, "disable_tqdm": True,
     }  # fmt: skip
     with redirect_stdout(said := io.StringIO()):
         result = bench.main(parser.parse_args(flags(arguments)))
     tokens = result["total_input_tokens"], result["total_output_tokens"]
-    if tokens != (concurrency * setup.prompt_tokens, concurrency * setup.output_tokens):
+    if tokens != (requests * setup.prompt_tokens, requests * setup.output_tokens):
         raise RuntimeError(f"vllm bench serve served another load:\n{said.getvalue()}")
     names = "output_throughput", "median_ttft_ms", "p99_ttft_ms", "median_tpot_ms", "p99_tpot_ms"
-    figures = {ours: result[theirs] for ours, theirs in zip(FIGURES, names, strict=True)}
-    return ServingRun(side=side, engine=number, concurrency=concurrency, **figures)
+    return {ours: result[theirs] for ours, theirs in zip(FIGURES, names, strict=True)}
 
 
 def report(runs: list[ServingRun]) -> Iterator[str]:
@@ -153,12 +167,18 @@ def installed(name: str) -> Path:
 
 
 def main(
-    serving: str, engines: int, servers: int, plugin: Path | None, front_ends: int, runs: int | None
+    serving: str,
+    engines: int,
+    servers: int,
+    plugin: Path | None,
+    front_ends: int,
+    passes: int,
+    runs: int | None,
 ) -> None:
     setup = load_options("full", serving).serving[0]
     starters: list[Starter] = [farms_engine] * engines
     for folder in [None, plugin] if plugin else [None]:
-        starters += [partial(plain_server, front_ends, folder)] * servers
+        starters += [partial(plain_server, front_ends, passes, folder)] * servers
     with running(setup, starters) as started:
         counts = setup.runs | ({PRIMARY_CONCURRENCY: runs} if runs else {})
         for concurrency, count in sorted(counts.items(), reverse=True):
@@ -169,9 +189,10 @@ def main(
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--serving", default="llama-8b-slice")
-    parser.add_argument("--engines", type=int, default=3, choices=range(1, 13), help="The farm's.")
+    parser.add_argument("--engines", type=int, default=3, choices=range(13), help="The farm's.")
     parser.add_argument("--servers", type=int, default=3, choices=range(2, 13), help="A side.")
     parser.add_argument("--plugin", type=installed, metavar="FOLDER")
     parser.add_argument("--front-ends", type=int, default=1, help="vLLM's --api-server-count.")
+    parser.add_argument("--passes", type=int, default=1, help="Requests, over the concurrency.")
     parser.add_argument("--runs", type=int, help="At concurrency 512, in place of the set-up's.")
     main(**vars(parser.parse_args()))
