@@ -76,8 +76,7 @@ class Connection:
     def stop_farm(self) -> None:
         if self._is_embedded(ray.get_runtime_context().gcs_address):
             self.close()
-            with lock(self.meeting.door):
-                self.meeting.stop_host()
+            self.meeting.stop_embedded()
         else:
             self.call(ray.remote(stop_actors).options(num_cpus=0, resources=HEAD_NODE))
 
@@ -128,6 +127,9 @@ def _init_ray(address: str, environment: dict[str, str], *, loopback: bool) -> N
     constants: dict[str, Any] = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False} | (
         {"ENABLE_RAY_CLUSTER": False} if loopback else {}
     )
+    # Despite its name, a count of tries at the address. Each takes 40 s, and Ray's default is 20.
+    tries = "RAY_gcs_server_port_wait_time_s"
+    environment = environment | {tries: os.environ.get(tries, "1")}
     with environment_with(environment), patch.multiple(ray_constants, **constants):
         authentication_token_setup.AuthenticationTokenLoader.instance().reset_cache()
         try:

@@ -10,15 +10,18 @@ import signal
 import sys
 import tempfile
 import threading
+import traceback
 from pathlib import Path
 
 import psutil
 import ray
+from ray._private import ray_constants, worker
+from ray.exceptions import RayError
 
 from actors.launch import create_actors
 from actors.names import NAMESPACE
 from actors.rendezvous import Rendezvous
-from actors.shutdown import stop_actors
+from actors.shutdown import PATIENCE_S, stop_actors
 from farm.home import Home
 from farm.locks import lock
 from farm.sandbox.confinement import adopt_orphans
@@ -57,8 +60,13 @@ def main(home: Home, *, jobs: bool) -> None:
                 starter.write("ready")
             with contextlib.ExitStack() as held:
                 while not asked_to_stop.wait(POLL_S) and not meeting.hold_if_abandoned(held):
+                    if _has_died(ray_constants.PROCESS_TYPE_GCS_SERVER):
+                        break
                     _reap()
-                stop_actors()
+                if _ray_works():
+                    stop_actors()
+                else:
+                    print("Ray has died or does not answer, so the farm ends", file=sys.stderr)
                 _end_everything(home, Path(scratch))
         finally:
             _end_everything(home, Path(scratch))
@@ -70,8 +78,21 @@ def _reap() -> None:
             child.wait()
 
 
+def _has_died(*kinds: str) -> bool:
+    return any(kind in kinds for kind, _ in worker.global_worker.node.dead_processes())
+
+
+def _ray_works() -> bool:
+    if _has_died(ray_constants.PROCESS_TYPE_GCS_SERVER, ray_constants.PROCESS_TYPE_RAYLET):
+        return False
+    try:
+        worker.global_worker.gcs_client.internal_kv_exists(b"any", None, timeout=PATIENCE_S)
+    except RayError:
+        return False
+    return True
+
+
 def _end_everything(home: Home, scratch: Path) -> None:
-    ray.shutdown()
     while processes := psutil.Process().children(recursive=True):
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -84,4 +105,10 @@ def _end_everything(home: Home, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Home.from_environment(), jobs="--jobs" in sys.argv)
+    # A normal exit would call `ray.shutdown`, which waits for a raylet without limit.
+    try:
+        main(Home.from_environment(), jobs="--jobs" in sys.argv)
+    except BaseException:  # noqa: BLE001
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)

@@ -106,6 +106,13 @@ class Rendezvous:
                 select.select([exited], [], [])
                 os.close(exited)
 
+    def stop_embedded(self) -> bool:
+        """Whether there was one. Its Ray need not answer."""
+        with lock(self.door):
+            found = self.host() is not None
+            self.stop_host()
+        return found
+
     def launch_on(self, address: str) -> None:
         environment = self._environment()
         if environment.pop("FARM_HOME", None) and not address.startswith("ray://"):

@@ -7,10 +7,13 @@ from farm.cli.options import Address
 
 def down(address: Address = None) -> None:
     from actors.connection import Connection, NotRunning
+    from actors.rendezvous import Rendezvous
+    from farm.home import Home
 
     try:
-        with closing(Connection(address, start=False)) as connection:
-            connection.stop_farm()
+        if address or not Rendezvous(Home.from_environment()).stop_embedded():
+            with closing(Connection(address, start=False)) as connection:
+                connection.stop_farm()
         print("the farm is down")
     except NotRunning as error:
         print(error)
