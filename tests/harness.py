@@ -12,9 +12,11 @@ from pathlib import Path
 import psutil
 from local_cluster import BIN
 
+from actors.rendezvous import Rendezvous
 from farm.cascade import run_cascade
 from farm.config_files import load_options
 from farm.errors import Failure
+from farm.home import Home
 from farm.job import Job
 from farm.levels.judge import Judge
 from farm.levels.l0_parse import parse
@@ -39,6 +41,10 @@ def run(*command, home, cwd=None, **environment):
 
 def records_in(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def host_of(home):
+    return Rendezvous(Home(home)).host()
 
 
 def processes_of(home):

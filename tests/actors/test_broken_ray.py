@@ -6,7 +6,7 @@ import socket
 import psutil
 import pytest
 from faults import wait_for
-from harness import processes_of, run
+from harness import host_of, processes_of, run
 from local_cluster import free_port
 
 
@@ -15,7 +15,7 @@ def ray_process(tmp_path):
     """Finds one by its name, in a farm that is up on `tmp_path`."""
     started = run("farm", "up", home=tmp_path, FARM_JOBS_PORT=str(free_port()))
     assert started.returncode == 0, started.stderr
-    host = psutil.Process(int((tmp_path / "run/host.lock").read_text()))
+    host = host_of(tmp_path)
     processes = [host, *host.children(recursive=True)]
     yield lambda name: next(p for p in processes if p.is_running() and p.name() == name)
     for process in processes:

@@ -4,10 +4,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import psutil
 import pytest
 from faults import wait_for
-from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, run, softmax_that
+from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, host_of, run, softmax_that
 from records import every_level, outcome_of, rejected
 from starlette.responses import Response
 from starlette.testclient import TestClient
@@ -93,7 +92,7 @@ def test_it_refuses_strangers_bad_requests_and_floods(url, gateway):
 
 
 def test_an_embedded_farm_and_its_serve_replicas_listen_only_on_loopback(home, url):
-    host = psutil.Process(int((home / "run/host.lock").read_text()))
+    host = host_of(home)
     sockets = [s for p in [host, *host.children(recursive=True)] for s in p.net_connections()]
     addresses = {s.laddr.ip for s in sockets if s.status == "LISTEN"}
     assert addresses

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import ray
 from faults import wait_for
-from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome, run, softmax_that
+from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, host_of, outcome, run, softmax_that
 
 from actors import outbox
 from actors.dispatcher import MAX_PLACES, PLACE_BYTES
@@ -123,7 +123,7 @@ def test_labels_that_no_journal_could_hold_cost_only_their_own_submission(tags):
 
 def test_a_candidate_that_keeps_killing_workers_is_rejected(home):
     """This test stands in for Linux, which kills whoever takes too much memory."""
-    host = psutil.Process(int((home / "run/host.lock").read_text()))
+    host = host_of(home)
     marked = softmax_that(
         "import ctypes, time; ctypes.CDLL(None).prctl(15, b'glutton'); time.sleep(20)"
     )
@@ -176,7 +176,7 @@ def test_every_configuration_of_the_experts_example_is_right(monkeypatch):
 def test_a_dead_zygote_is_replaced(home):
     with Farm(until="L1", fresh=True) as farm:
         farm.verify(SOFTMAX, TASK)
-        host = psutil.Process(int((home / "run/host.lock").read_text()))
+        host = host_of(home)
         for process in host.children(recursive=True):
             if "farm.sandbox.zygote" in process.cmdline():
                 process.kill()
