@@ -136,6 +136,7 @@ def bench_serve(
         "num_prompts": requests, "max_concurrency": concurrency, "temperature": 0,
         "input_len": setup.prompt_tokens, "output_len": setup.output_tokens,
         "seed": seed, "disable_tqdm": True,
+        "header": "Connection=close",  # One that is kept stays with its front end, however busy.
     }  # fmt: skip
     with redirect_stdout(said := io.StringIO()):
         result = bench.main(parser.parse_args(flags(arguments)))
