@@ -15,6 +15,8 @@ from farm.results import Kernel
 
 _LOAD_INLINE = cpp_extension.load_inline
 _UNDEFINED = re.compile(r"undefined symbol: (\w+)")
+# In ninja's log, between the command and collect2's word that it failed.
+_LINKERS_WORDS = re.compile(r".* -o \S+\.so\n(.*)\ncollect2: ", re.DOTALL)
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
@@ -39,6 +41,8 @@ def wrap_functions(
 
 def classify(error: BaseException, text: str) -> Halt | None:
     if isinstance(error, RuntimeError) and str(error).startswith("Error building extension"):
+        if linker := _LINKERS_WORDS.match(str(error)):
+            return rejection("compile", linker[1], "L1")
         complaints = re.findall(r"^(?:\S*/)?(\S+: (?:fatal )?error: .*)$", str(error), re.MULTILINE)
         return rejection("compile", "\n".join(complaints[:8]) or text, "L1")
     if isinstance(error, ImportError) and (missing := _UNDEFINED.search(str(error))):

@@ -10,8 +10,10 @@ _USAGE = {
     "registers": r"Used (\d+) registers",
     "spill_bytes": r"(\d+) bytes spill stores",
 }
-# A complaint, with the line of source that may follow it.
-_COMPLAINT = re.compile(r"^.*\b(?:error|fatal)\b.*:.*$(?:\n {2,}\S.*$)?", re.MULTILINE | re.I)
+# A complaint, with the line of source that may follow it. collect2 says only that a link failed.
+_COMPLAINT = re.compile(
+    r"^(?!collect2).*\b(?:error|fatal)\b.*:.*$(?:\n {2,}\S.*$)?", re.MULTILINE | re.I
+)
 _CLASSES: dict[ErrorClass, str] = {
     "shared_memory": r"too much shared data",
     "register": r"Register allocation failed|Insufficient registers",

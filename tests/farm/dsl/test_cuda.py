@@ -71,6 +71,18 @@ def test_each_fault_has_its_class_and_the_compilers_words(bench, code, expected,
     assert words in record.feedback
 
 
+@pytest.mark.parametrize("device_code", [None, "__global__ void k() {}"])
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [("-lnowhere", "cannot find -lnowhere"), ("-Wl,--no-undefined", "undefined reference to `Py")],
+)
+def test_a_failed_link_is_told_in_the_linkers_words(bench, device_code, flag, words):
+    source = BARE.format(cpp=MODULE, cuda=device_code, flags=f"[], extra_ldflags=[{flag!r}]")
+    record = bench.verify(f"{source}run(0, 0, 0)", "rms_norm", until="L1", arch="sm_90")
+    assert outcome(record) == "rejected L1 compile", record.feedback
+    assert words in record.feedback
+
+
 @pytest.mark.parametrize(
     ("flags", "runs_on"),
     [
