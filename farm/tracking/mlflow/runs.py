@@ -1,8 +1,10 @@
 """A record as an MLflow run."""
 
+import hashlib
 import re
-import tempfile
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import polars as pl
@@ -13,7 +15,8 @@ from farm.tracking.champions import reigning, title_of
 from farm.tracking.journal import Journal
 from farm.tracking.mlflow import registry
 from farm.tracking.mlflow.artifacts import write_artifacts
-from farm.tracking.mlflow.store import OURS, Store, experiment_name
+from farm.tracking.mlflow.refusals import unless_refused
+from farm.tracking.mlflow.store import OURS, Store, experiment_name, start_time
 
 _TAGS = (
     "record_id", "candidate_id", "batch_id", "verdict", "failed_level", "error_class", "dsl",
@@ -26,21 +29,21 @@ MAX_OWN_TAGS = 50
 class RunLogger:
     def __init__(self, store: Store, journal: Journal) -> None:
         self._store, self._client, self._journal = store, store.client, journal
-        self._may_exist = True  # Until one does not, as records come in order. Searching is slow.
+        self._latest_start = cache(store.latest_start)  # Of the runs from before this logger's.
 
     def log(self, record: Record, rows: pl.LazyFrame) -> None:
         experiment_id = self._store.experiment(experiment_name(record))
-        run = self._may_exist and self._store.run_with(experiment_id, "record_id", record.record_id)
-        self._may_exist = bool(run)
-        millis = int(record.timestamp.timestamp() * 1000)
+        millis = start_time(record.timestamp)
+        may_exist = millis <= self._latest_start(experiment_id)  # Searching is slow.
+        run = may_exist and self._store.run_of(record)
         run = run or self._client.create_run(experiment_id, millis, _tags(record), _name(record))
-        if run.info.status == "FINISHED":
+        if run.info.status != "RUNNING":
             return
         figures = {name: value for name, value in record if isinstance(value, float | bool)}
         metrics = [Metric(name, float(value), millis, 0) for name, value in figures.items()]
         self._client.log_batch(run.info.run_id, metrics, _params(record))
         rival = self._champion_of(record, rows)
-        with tempfile.TemporaryDirectory() as folder:
+        with unless_refused(f"the files of {record.record_id}"), TemporaryDirectory() as folder:
             write_artifacts(Path(folder), record, rival, self._journal)
             self._client.log_artifacts(run.info.run_id, folder)
         if record.promoted:
@@ -71,8 +74,7 @@ class RunLogger:
         self._client.set_tag(run.info.run_id, "standing", registry.ALIAS)
 
     def _set_standing(self, record: Record, standing: str) -> None:
-        experiment_id = self._store.experiment(experiment_name(record))
-        if run := self._store.run_with(experiment_id, "record_id", record.record_id):
+        if run := self._store.run_of(record):
             self._client.set_tag(run.info.run_id, "standing", standing)
 
 
@@ -93,8 +95,15 @@ def _tags(record: Record) -> dict[str, str]:
     tags |= {OURS: "record", "standing": _standing(record)}
     own = record.tags if isinstance(record.tags, dict) else dict.fromkeys(record.tags or [], "true")
     for key, value in list(own.items())[:MAX_OWN_TAGS]:
-        tags["tag." + re.sub(r"[^\w-]+", "_", key)[:100]] = value
+        tags[_tag_name(key)] = value
     return {name: _text(value) for name, value in tags.items() if value is not None}
+
+
+def _tag_name(key: str) -> str:
+    """A name that MLflow would refuse ends in its hash, so that no two become one."""
+    allowed = re.sub(r"[^\w.: -]", "_", key)[:100]
+    suffix = "" if allowed == key else f"/{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+    return f"tag.{allowed}{suffix}"
 
 
 def _params(record: Record) -> list[Param]:

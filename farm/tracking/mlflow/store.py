@@ -1,6 +1,7 @@
 """The farm's experiments in an MLflow store, and links to them."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 from mlflow import MlflowClient
@@ -41,12 +42,33 @@ class Store:
         query = "viewStateShareKey=ranked&workflowType=machine_learning"
         return f"#/experiments/{experiment_id}/runs?{query}"
 
-    def run_with(self, experiment_id: str, tag: str, value: str) -> Any:
-        """`value` is one of the farm's ids, and never a user's text."""
-        found = self.client.search_runs([experiment_id], f"tags.{tag} = '{value}'", max_results=1)
-        return found[0] if found else None
+    def run_of(self, record: Record) -> Any:
+        """None if it has none. Another farm's record may have its id, but not its time as well."""
+        same_time = f"attributes.start_time = {start_time(record.timestamp)}"
+        return self._first(
+            experiment_name(record), f"{same_time} AND tags.record_id = '{record.record_id}'"
+        )
+
+    def summary_of(self, batch_id: str) -> Any:
+        return self._first(SUMMARIES, f"tags.batch_id = '{batch_id}'")
+
+    def latest_start(self, experiment_id: str) -> int:
+        runs = self.client.search_runs([experiment_id], max_results=1)  # The latest come first.
+        return runs[0].info.start_time if runs else 0
+
+    def _first(self, experiment_name: str, condition: str) -> Any:
+        """`condition` holds the farm's ids, and never a user's text."""
+        if not (experiment := self.client.get_experiment_by_name(experiment_name)):
+            return None
+        runs = self.client.search_runs([experiment.experiment_id], condition, max_results=1)
+        return runs[0] if runs else None
+
+
+def start_time(timestamp: datetime) -> int:
+    """That of a record's run, in milliseconds."""
+    return int(timestamp.timestamp() * 1000)
 
 
 def experiment_name(record: Record) -> str:
-    named = record.task_is_named and record.target_region
-    return named.replace("\0", "")[:200] if named else UNNAMED_TASKS
+    name = (record.target_region or "").replace("\0", "")[:200]
+    return name if record.task_is_named and name.strip() else UNNAMED_TASKS

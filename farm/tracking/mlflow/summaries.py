@@ -11,7 +11,7 @@ from farm.tracking.mlflow.store import OURS, SUMMARIES, Store
 
 def log_summary(store: Store, batch_id: str, rows: pl.LazyFrame) -> None:
     experiment_id, totals = store.experiment(SUMMARIES), funnel(rows)
-    run = store.run_with(experiment_id, "batch_id", batch_id) or store.client.create_run(
+    run = store.summary_of(batch_id) or store.client.create_run(
         experiment_id, tags={"batch_id": batch_id, OURS: "summary"}, run_name=batch_id
     )
     values = {

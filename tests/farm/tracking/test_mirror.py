@@ -1,0 +1,105 @@
+"""The mirror puts each record into MLflow once, whatever happens to the journal."""
+
+import errno
+import shutil
+
+import pytest
+from mlflow import MlflowClient
+from records import outcome_of
+
+from farm.home import Home
+from farm.source import Source
+from farm.tracking import index
+from farm.tracking.ledger import Ledger
+from farm.tracking.mlflow.mirror import MlflowMirror
+from farm.tracking.mlflow.ownership import Ownership
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    """Making MLflow's tables takes seconds."""
+    home = Home(tmp_path_factory.mktemp("empty"))
+    MlflowClient(home.tracking_uri).search_experiments()
+    return home.root / "mlflow.db"
+
+
+@pytest.fixture(autouse=True)
+def client(store, empty_database):
+    shutil.copy(empty_database, store.root)
+    return MlflowClient(store.tracking_uri)
+
+
+def mirrored(home, *outcomes):
+    Ledger(home).record(list(outcomes))
+    MlflowMirror(home).catch_up()
+    client = MlflowClient(home.tracking_uri)
+    runs = client.search_runs([found.experiment_id for found in client.search_experiments()])
+    return sorted(runs, key=lambda run: run.info.run_name)
+
+
+def names(runs):
+    return [run.info.run_name for run in runs]
+
+
+def test_tags_with_like_names_are_all_kept(store):
+    keys = ["a.b", "a b", "a_b", "a+b", "a/b", "a//b", "", "x" * 300, "x" * 301]
+    [run] = mirrored(store, outcome_of("a", tags={key: n for n, key in enumerate(keys)}))
+    own = {name: int(value) for name, value in run.data.tags.items() if name.startswith("tag.")}
+    assert sorted(own.values()) == list(range(len(keys)))
+    assert (own["tag.a.b"], own["tag.a b"], own["tag.a_b"]) == (0, 1, 2)
+
+
+def test_a_replaced_journal_is_mirrored_from_its_start_and_nothing_is_doubled(store):
+    mirror, kept = MlflowMirror(store), outcome_of("b")
+    for first, last in ("ac", "de"):
+        store.journal.unlink(missing_ok=True)
+        Ledger(store).record([outcome_of(first), kept, outcome_of(last)])
+        mirror.catch_up()
+    assert names(mirrored(store)) == list("abcde")
+
+
+def test_a_cursor_that_names_no_record_still_holds_and_a_damaged_one_doubles_nothing(store, client):
+    pruned, _ = mirrored(store, outcome_of("a"), outcome_of("b"))
+    client.delete_run(pruned.info.run_id)
+    [cursor] = store.root.glob("*.offset")
+    cursor.write_text(str(store.journal.read_text().index("\n") + 2))
+    assert names(mirrored(store, outcome_of("c"))) == ["b", "c"]
+    client.restore_run(pruned.info.run_id)
+    cursor.write_bytes(b"\xff\0")
+    assert names(mirrored(store, outcome_of("d"))) == list("abcd")
+
+
+def test_what_mlflow_cannot_take_holds_up_nothing_else(store, caplog):
+    source = Source(text="", files={f"{'long/' * 60}kernel.cu": "//"})
+    long_name = outcome_of("b", source_sha256=source.sha256)._replace(sources=[source])
+    runs = mirrored(
+        store,
+        outcome_of("a", target_region=" "),
+        long_name,
+        outcome_of("c", rl=True, batch_id="it's"),
+        outcome_of("d"),
+    )
+    assert names(runs) == ["a", "b", "d"]
+    assert "RUNNING" not in {run.info.status for run in runs}
+    assert "the summary of batch it's is left out" in caplog.text
+
+
+def test_a_full_disk_skips_nothing(store, client, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(MlflowClient, "log_artifacts", full)
+        mirrored(store, outcome_of("a"))
+    [run] = mirrored(store)
+    assert "record.json" in [file.path for file in client.list_artifacts(run.info.run_id)]
+
+
+def test_farms_that_share_a_store_know_their_own_runs(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.tracking_uri)
+    other = Home(tmp_path / "other").create()
+    ours = mirrored(store, outcome_of("same", 2, rl=True))
+    both = mirrored(other, outcome_of("same", 2, rl=True, batch_id="theirs"))
+    ownership = Ownership(index.scan(store))
+    assert names(both) == ["b", "same", "same", "theirs"]
+    assert [r.info.run_id for r in both if ownership.wrote(r)] == [r.info.run_id for r in ours]
