@@ -122,9 +122,14 @@ class ServingSetup(Config):
 
     @property
     def label(self) -> str:
-        """An edited set-up is another one, with champions of its own."""
+        """Its name and two hashes. An edited set-up is another one, with champions of its own.
+
+        Records of version 0.1.0 have only the first hash, so what goes into it must not change.
+        """
         served = self.model_dump_json(include={"model", "engine", "prompt_tokens", "output_tokens"})
-        return f"{self.name}-{hashlib.sha256(served.encode()).hexdigest()[:8]}"
+        rest = (self.weights, sorted(self.runs.items()), self.engines_per_side)
+        parts = (served, repr((*rest, self.engines_to_confirm)))
+        return "-".join([self.name, *(hashlib.sha256(p.encode()).hexdigest()[:8] for p in parts)])
 
     @property
     def ranks(self) -> int:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from farm.errors import FarmError
 from farm.locks import is_held
@@ -59,6 +60,10 @@ class Home:
         return self.root / "rollbacks.json"
 
     @property
+    def mlflow_db(self) -> Path:
+        return self.root / "mlflow.db"
+
+    @property
     def address(self) -> Path:
         return self.run / "address"
 
@@ -69,7 +74,7 @@ class Home:
 
     @property
     def tracking_uri(self) -> str:
-        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.root}/mlflow.db"
+        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(self.mlflow_db))}"
 
     @property
     def has_mlflow_server(self) -> bool:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from farm.tracking.archive import Archive
 
 _HEADINGS = (
-    "hardware", "set-up", "standing", "candidate", "record", "promoted, UTC", "speedup", "serving",
+    "hardware", "set-up", "rules", "standing", "candidate", "record", "promoted, UTC", "speedup",
+    "serving",
 )  # fmt: skip
 
 
@@ -61,6 +62,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
     return [
         row["hardware"],
         row["serving"],
+        row["rules"],
         row["standing"],
         display_name(row["candidate_id"], row["record_id"], row["candidate_path"]),
         row["record_id"],
@@ -76,7 +78,10 @@ def _chosen(history: list[dict[str, Any]], task: str, record_id: str | None) -> 
         raise FarmError(f"{task} has no champion")
     if record_id in champions or (not record_id and len(champions) == 1):
         return record_id or next(iter(champions))
-    choices = ", ".join(f"{id_} ({row['hardware']})" for id_, row in champions.items())
+    choices = ", ".join(
+        f"{id_} ({' '.join(filter(None, [row['hardware'], row['serving'], row['rules']]))})"
+        for id_, row in champions.items()
+    )
     raise FarmError(f"give --record, with one of the champions of {task}: {choices}")
 
 

@@ -1,4 +1,4 @@
-"""The champion of each task, hardware and serving set-up: its latest promotion that stands."""
+"""The champion of each task, hardware, serving set-up and rules: its latest standing promotion."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,11 @@ import polars as pl
 from farm.job import Champion
 from farm.record import Record
 from farm.tracking.journal import Journal
+from farm.tracking.rules import rules_of
 
 _HISTORY = (
-    "target_region", "task_sha256", "hardware", "serving", "candidate_id", "record_id",
-    "candidate_path", "timestamp", "champion_id", "l3_speedup_vs_baseline",
+    "target_region", "task_sha256", "hardware", "serving", "rules", "candidate_id",
+    "record_id", "candidate_path", "timestamp", "champion_id", "l3_speedup_vs_baseline",
     "l4_speedup_vs_baseline", "l4_speedup_ci_lower", "l4_speedup_ci_upper",
 )  # fmt: skip
 
@@ -21,15 +22,19 @@ class Title(NamedTuple):
     task: str | None
     hardware: str | None
     serving: str | None
+    rules: str | None
 
 
 def title_of(record: Record) -> Title:
-    return Title(record.task_key, record.hardware, record.serving)
+    return Title(record.task_key, record.hardware, record.serving, rules_of(record.options))
 
 
 def reigning(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """The row of each champion. One that set-ups inherit reigns until it is beaten in any."""
     standing = rows.filter("promoted").filter(~pl.col("rolled_back"))
-    return standing.sort("offset").unique(Title._fields, keep="last")
+    beaten = standing.select("rules", record_id="champion_id")
+    latest = standing.sort("offset").unique(Title._fields, keep="last")
+    return latest.join(beaten, on=["rules", "record_id"], how="anti", nulls_equal=True)
 
 
 def promotions(rows: pl.LazyFrame) -> pl.DataFrame:
@@ -46,25 +51,40 @@ def promotions(rows: pl.LazyFrame) -> pl.DataFrame:
     return ordered.select(*_HISTORY, standing=standing).collect()
 
 
+class _Holder(NamedTuple):
+    record_id: str
+    source_sha256: str | None
+
+
 class Champions:
     """A promotion is one line of the journal, so it either happened or did not."""
 
     def __init__(self, journal: Journal, rows: pl.LazyFrame) -> None:
         self._journal = journal
-        holders = journal.at(reigning(rows).select("offset").collect().to_series())
-        self._holders = {title_of(record): record for record in holders}
+        holders = reigning(rows).select(*Title._fields, *_Holder._fields).collect()
+        self._holders = {Title(*title): _Holder(id_, sha) for *title, id_, sha in holders.rows()}
 
     def notice(self, record: Record) -> None:
         if record.promoted:
-            self._holders[title_of(record)] = record
+            self._holders.pop(self._held_as(title := title_of(record)), None)
+            self._holders[title] = _Holder(record.record_id, record.source_sha256)
 
     def current(self, title: Title) -> Champion | None:
-        if not (holder := self._holders.get(title)):
+        if not (holder := self._holders.get(self._held_as(title))):
             return None
         if not (source := self._journal.source(holder.source_sha256)):
             raise RuntimeError(f"the champion's sources/{holder.source_sha256}.json is missing")
         return Champion(holder.record_id, source)
 
     def was_measured_against_current(self, record: Record) -> bool:
-        holder = self._holders.get(title_of(record))
+        holder = self._holders.get(self._held_as(title_of(record)))
         return record.champion_id == (holder.record_id if holder else None)
+
+    def _held_as(self, title: Title) -> Title:
+        """A set-up with no champion inherits the one under its label less the last hash.
+
+        That is how version 0.1.0 stored it, which does not say which weights it had won with.
+        """
+        if title in self._holders or not title.serving:
+            return title
+        return title._replace(serving=title.serving.rpartition("-")[0])

@@ -22,6 +22,7 @@ from farm.home import Home
 from farm.locks import lock
 from farm.record import Record
 from farm.tracking.rollbacks import rollbacks
+from farm.tracking.rules import RULE_TYPES, rules_column
 
 MIN_PART_BYTES, MAX_PART_BYTES = 2**22, 2**26  # Of the journal. What is left is parsed each time.
 _FINGERPRINT_BYTES = 2**14
@@ -47,9 +48,7 @@ _SCHEMA = pl.Schema(
         **dict.fromkeys(_FIGURES, pl.Float64()),
         "constraints_active": pl.Int64(),
         "code_features": pl.Struct(dict.fromkeys(_FEATURES, pl.Int64)),
-        "options": pl.Struct(
-            {"baseline": pl.String, "profile": pl.Struct({"track_all": pl.Boolean})}
-        ),
+        "options": pl.Struct({**RULE_TYPES, "profile": pl.Struct({"track_all": pl.Boolean})}),
     }
 )
 _VERSION = hashlib.sha256(str(_SCHEMA).encode()).digest()
@@ -175,6 +174,7 @@ def _parse(located: list[tuple[int, bytes]]) -> pl.DataFrame:
             task=pl.coalesce("task_sha256", "target_region"),
             timestamp=pl.col("timestamp").str.to_datetime("%+", time_zone="UTC", strict=False),
             baseline=options.field("baseline"),
+            rules=pl.col("options").map_batches(rules_column, pl.String),
             track_all=options.field("profile").struct.field("track_all").fill_null(True),
         )
         .drop("options")

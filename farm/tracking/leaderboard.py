@@ -4,7 +4,7 @@ import polars as pl
 
 from farm.tracking.champions import Title, reigning
 
-BOARD = (*Title._fields, "baseline")
+BOARD = Title._fields
 SPEEDUP = "l3_speedup_vs_baseline"
 _SHOWN = (
     "target_region", "hardware", "serving", "baseline", "rank", "champion", "candidate_id",

@@ -6,12 +6,14 @@ from typing import Any
 from mlflow import MlflowClient
 
 from farm.record import Record
+from farm.tracking.rules import rules_of
 
 ALIAS = "champion"
 
 
 def model_name(record: Record) -> str:
     parts = [record.target_region, (record.task_sha256 or "")[:12], record.hardware, record.serving]
+    parts.append((rules_of(record.options) or "").replace("--", ""))
     return ".".join(re.sub(r"[^\w-]+", "-", part)[:72] for part in parts if part)
 
 
