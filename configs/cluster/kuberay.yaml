@@ -1,4 +1,4 @@
-# A farm under KubeRay. See docs/cluster.md for the secret that it needs, and how to start it.
+# A farm under KubeRay 1.5 or later. See docs/cluster.md for its secret, and how to start it.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -52,8 +52,8 @@ spec:
       replicas: 2
       minReplicas: 0
       maxReplicas: 64
-      rayStartParams:
-        labels: use=kernel-farm
+      labels:
+        use: kernel-farm
       template:
         spec:
           automountServiceAccountToken: false
