@@ -10,10 +10,10 @@ from actors.meters import Meters
 from actors.pools import Pools
 from actors.ray_errors import cause_of, describe
 from actors.scheduler import Scheduler
-from farm.attempts import Attempts, Setback
+from farm.attempts import Attempts, Setback, setback_of
 from farm.cascade import Stage, run_cascade
 from farm.config import Options
-from farm.errors import LEVELS, Failure, Halt, Level, Lost
+from farm.errors import LEVELS, Failure, Halt, Level
 from farm.job import Job
 from farm.provenance import new_record, stamp
 from farm.record import Record
@@ -125,6 +125,4 @@ class Flight:
 
 
 async def _setback(error: Exception, pools: Pools) -> Setback:
-    if not await pools.is_sound():
-        return "device"
-    return "worker" if isinstance(cause_of(error), Lost) else "farm"
+    return setback_of(cause_of(error)) if await pools.is_sound() else "device"

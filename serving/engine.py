@@ -44,7 +44,7 @@ class Engine:
             case Trace():
                 await self.llm.collective_rpc("start_trace")
                 await self._generate(request.load)
-                return Traced(kernels=(await self.llm.collective_rpc("stop_trace"))[0])
+                return Traced(**(await self.llm.collective_rpc("stop_trace"))[0])
             case Score():
                 return await self._take(request)
 

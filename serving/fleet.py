@@ -11,8 +11,9 @@ from typing import Any
 import ray
 from ray import serve
 
+from farm.attempts import EngineFailed
 from farm.config import ServingSetup
-from farm.errors import Failure, Lost, is_out_of_memory, rejection
+from farm.errors import Failure, is_out_of_memory
 from farm.job import Job, Role
 from farm.levels.runners import cell_for
 from farm.sandbox import overlay
@@ -67,7 +68,6 @@ class Engine:
     number: int
     handle: Any
     scratch: Path
-    last_chance: bool  # Anything may kill one of vLLM's processes, so a first failure is retried.
 
     def send(self, request: object, schema: type[R], seconds: float) -> Any:
         return self.handle.ask.remote(request, schema, seconds)
@@ -78,8 +78,7 @@ class Engine:
             return result
         if self.side != "candidate" or is_out_of_memory(result.feedback):
             raise RuntimeError(f"the {self.side}'s engine failed: {result.feedback}")
-        feedback = f"vLLM fails with this kernel in it:\n{result.feedback}"
-        raise rejection("integration", feedback) if self.last_chance else Lost(feedback)
+        raise EngineFailed(result.feedback)
 
     def ask(self, request: object, schema: type[R], seconds: float) -> tuple[R, float]:
         return self.receive(self.send(request, schema, seconds))
@@ -118,7 +117,7 @@ def running(
     try:
         handles = serve.run_many(targets)
         engines = [
-            Engine(*member, handle, cell.scratch, job.alone)
+            Engine(*member, handle, cell.scratch)
             for member, handle, cell in zip(members, handles, cells, strict=True)
         ]
         starts = [

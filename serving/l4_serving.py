@@ -11,11 +11,10 @@ from farm.errors import FarmError, Halt, incomplete, rejection
 from farm.hardware import free_bytes
 from farm.job import Job
 from farm.results import BenchmarkResult, ServingResult, ServingRun, primary
-from serving import fleet, gate, waves
+from serving import PACKAGE, fleet, gate, waves
 from serving.fleet import Engine
 from serving.load import load_of, quiz_of, run_of
 from serving.messages import Generate, Generated, Scored, Trace, Traced
-from serving.package import PACKAGE
 from serving.waves import Side, Wave
 
 OP_NAME = f"{PACKAGE}::region"  # As in plugin/calls.py, which would load torch.
@@ -158,9 +157,11 @@ class _Comparison:
         traced, _ = engine.ask(Trace(load), Traced, self.allowance)
         names = self.l3.kernels if self.job.device == "cuda" else [OP_NAME]
         own = [traced.kernels[name] for name in names if name in traced.kernels]
-        self.result.kernel_calls = sum(calls for calls, _ in own)
+        self.result.kernel_calls = proved = sum(calls for calls, _ in own)
+        if not self.job.candidate.changes_vllm:  # vLLM may launch kernels of the same names.
+            proved = min(proved, traced.runs)
         steps = gate.least_steps(self.setup, PRIMARY_CONCURRENCY, decodes=self.job.facts.decodes)
-        gate.require_proof(self.result.kernel_calls, steps, self.l3.shapes[0])
+        gate.require_proof(proved, steps, self.l3.shapes[0])
         total_us = sum(time_us for _, time_us in traced.kernels.values())
         self.result.region_share = sum(time_us for _, time_us in own) / total_us
         if self.job.device == "cuda":

@@ -41,6 +41,7 @@ class Generated(Measured):
 
 class Traced(Measured):
     kernels: dict[Name, tuple[Count, float]]  # Calls and microseconds.
+    runs: Count  # Of the plugin's kernel, eager or replayed.
 
 
 class Scored(Measured):

@@ -13,8 +13,8 @@ from farm.record import Record
 from farm.source import Source
 from farm.tasks.facts import Facts, Place
 from farm.toolchain import NVCC_PARTS
+from serving import PACKAGE
 
-PACKAGE = "kernel_farm_plugin"
 _PROJECT = """[project]
 name = "{name}"
 version = "{version}"

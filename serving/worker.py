@@ -9,10 +9,12 @@ from torch.profiler import ProfilerActivity, profile
 from vllm.model_executor.model_loader import dummy_loader
 
 from farm.results import MAX_NAME
+from serving.run_counter import RunCounter
 
 _FP8_GAIN = 256  # Or most of an FP8 matrix would be denormal.
 _TRACE_BYTES = 2**23
 _seeds = itertools.count()
+_runs = RunCounter(torch.cuda.CUDAGraph)
 
 
 @torch.no_grad()
@@ -51,6 +53,7 @@ class Tracer:
     device: torch.device
 
     def start_trace(self) -> None:
+        self._runs_before = _runs.total()
         if self.device.type == "cuda":
             from farm.sandbox.device_clock import Recorder  # Only a traced engine loads CUPTI.
 
@@ -59,8 +62,8 @@ class Tracer:
             self._profile = profile(activities=[ProfilerActivity.CPU])
             self._profile.start()
 
-    def stop_trace(self) -> dict[str, tuple[int, float]]:
-        """Calls and microseconds of each kernel, or on a CPU of each outermost op."""
+    def stop_trace(self) -> dict[str, Any]:
+        """The fields of a `Traced`. On a CPU, its kernels are the outermost ops."""
         if self.device.type == "cuda":
             spans = [(s.name, (s.end_ns - s.start_ns) / 1000) for s in self._recorder.drain()]
             self._recorder.close()
@@ -71,4 +74,5 @@ class Tracer:
         times = defaultdict(list)
         for name, time_us in spans:
             times[name[:MAX_NAME]].append(time_us)
-        return {name: (len(each), sum(each)) for name, each in times.items()}
+        kernels = {name: (len(each), sum(each)) for name, each in times.items()}
+        return {"kernels": kernels, "runs": _runs.total() - self._runs_before}

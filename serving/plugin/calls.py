@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+runs = 0  # Of the kernel. Its name in a trace is no proof, as vLLM may launch one of that name too.
+
 
 @cache
 def _kernel() -> Any:
@@ -26,6 +28,8 @@ def supports(*arguments: Any) -> bool:
 
 
 def run(*arguments: Any) -> Any:
+    global runs
+    runs += 1
     return _kernel().run(*arguments)
 
 

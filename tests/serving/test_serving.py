@@ -108,6 +108,16 @@ def test_a_kernel_that_is_wrong_only_inside_the_engine_fails_parity(
 
 
 @pytest.mark.slow
+def test_launches_that_are_not_the_candidates_do_not_prove_that_it_ran(lenient_farm, narrow_setup):
+    narrow_setup["runs"] = {512: 5}
+    absent = GATED.format("F.silu(gate)") + "supports = lambda x: 'vllm' not in sys.modules\n"
+    with lenient_farm(narrow_setup) as farm:
+        record = farm.verify(absent, "silu_and_mul")
+    assert outcome(record) == "rejected L4 integration", record.feedback
+    assert "ran 0 times" in record.feedback
+
+
+@pytest.mark.slow
 def test_a_users_own_region_is_served(lenient_farm, narrow_setup):
     narrow_setup["regions"] = ["gelu_and_mul"]
     narrow_setup["model"] |= {"architectures": ["GemmaForCausalLM"], "model_type": "gemma"}
