@@ -8,7 +8,6 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
 import threading
 import traceback
 from pathlib import Path
@@ -20,11 +19,12 @@ from ray.exceptions import RayError
 
 from actors.launch import create_actors
 from actors.names import NAMESPACE
-from actors.rendezvous import Rendezvous
+from actors.rendezvous import HOST_SCRATCH, Rendezvous
 from actors.shutdown import PATIENCE_S, stop_actors
 from farm.home import Home
 from farm.locks import lock
 from farm.sandbox.confinement import adopt_orphans
+from farm.scratch import new_scratch
 
 POLL_S = 0.5
 OBJECT_STORE_BYTES = 2**29  # Only sources and records pass through it.
@@ -36,10 +36,9 @@ def main(home: Home, *, jobs: bool) -> None:
     adopt_orphans()
     starter = os.fdopen(os.dup(1), "w")  # It reads until this closes, so no child may inherit it.
     os.dup2(2, 1)
-    # Everything temporary goes here, and a socket's path must be short.
-    scratch = tempfile.mkdtemp(prefix="kf", dir="/tmp")
-    os.environ["TMPDIR"] = scratch
-    with lock(meeting.host_lock) as alive:
+    scratch, tenancy = new_scratch(*HOST_SCRATCH)
+    os.environ["TMPDIR"] = str(scratch)
+    with tenancy, lock(meeting.host_lock) as alive:
         alive.truncate(0)
         print(os.getpid(), file=alive, flush=True)
         try:
@@ -67,9 +66,9 @@ def main(home: Home, *, jobs: bool) -> None:
                     stop_actors()
                 else:
                     print("Ray has died or does not answer, so the farm ends", file=sys.stderr)
-                _end_everything(home, Path(scratch))
+                _end_everything(home, scratch)
         finally:
-            _end_everything(home, Path(scratch))
+            _end_everything(home, scratch)
 
 
 def _reap() -> None:

@@ -16,6 +16,7 @@ from farm.errors import FarmError
 from farm.home import Home
 from farm.linux import pidfd_open
 from farm.locks import is_held, lock
+from farm.scratch import clear_abandoned
 
 _QUIET_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Listen on loopback.
@@ -26,6 +27,8 @@ _QUIET_RAY = {
     "RAY_enable_worker_prestart": "0",
     "RAY_AUTH_MODE": "token",
 }
+# The parent and prefix of a host's folder for all that is temporary. A socket's path must be short.
+HOST_SCRATCH = Path("/tmp"), "kf"
 RESTART_S = 30  # For which a recorder that has died is waited for.
 _OF_A_JOB = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID", "RAY_ADDRESS", "CUDA_VISIBLE_DEVICES")
 
@@ -111,6 +114,7 @@ class Rendezvous:
         with lock(self.door):
             found = self.host() is not None
             self.stop_host()
+        clear_abandoned(*HOST_SCRATCH)
         return found
 
     def launch_on(self, address: str) -> None:

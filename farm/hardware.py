@@ -10,6 +10,7 @@ import psutil
 import pynvml
 
 from farm.config import Device
+from farm.errors import FarmError
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,11 @@ def this_cpu() -> Hardware:
 
 def gpu(visible_device: str) -> Hardware:
     """`visible_device` is an index in PCI order or a UUID, as Ray assigns them."""
-    handle = _handle(visible_device)
+    if visible_device.startswith("MIG-") or _is_partitioned(handle := _handle(visible_device)):
+        raise FarmError(
+            f"GPU {visible_device} is in MIG mode, and the farm needs whole GPUs: turn MIG off, or "
+            "leave that GPU out of CUDA_VISIBLE_DEVICES"
+        )
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
     memory_hz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM) * 1e6
     return Hardware(
@@ -49,6 +54,24 @@ def gpu(visible_device: str) -> Hardware:
         driver=pynvml.nvmlSystemGetDriverVersion(),
         peak_bytes_per_s=2 * memory_hz * pynvml.nvmlDeviceGetMemoryBusWidth(handle) / 8,
     )
+
+
+def _is_partitioned(handle: Any) -> bool:
+    try:
+        return pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    except pynvml.NVMLError_NotSupported:
+        return False
+
+
+def uuid_of(hardware: Hardware) -> str:
+    return pynvml.nvmlDeviceGetUUID(_handle(hardware.index))
+
+
+def minor_numbers() -> list[int]:
+    """For each GPU, by index, the N of its /dev/nvidiaN."""
+    pynvml.nvmlInit()
+    indices = map(str, range(pynvml.nvmlDeviceGetCount()))
+    return [pynvml.nvmlDeviceGetMinorNumber(_handle(index)) for index in indices]
 
 
 def free_bytes(hardware: Hardware) -> int:

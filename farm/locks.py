@@ -47,3 +47,13 @@ def is_held(path: Path) -> bool:
     except BlockingIOError:
         return True
     return False
+
+
+def has_owner(path: Path) -> bool:
+    """Whether somebody holds it alone. This needs no right to write, and the file may be absent."""
+    try:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False

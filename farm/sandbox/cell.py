@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.config import Limits
-from farm.sandbox import confinement
+from farm.sandbox import confinement, gpu_files
 
 _SYSTEM = (
     "/usr",
@@ -32,7 +32,7 @@ class Cell:
     limits: Limits
     readable: list[Path] = field(default_factory=list)
     writable: list[Path] = field(default_factory=list)
-    gpu: str = ""  # CUDA_VISIBLE_DEVICES.
+    gpu: str = ""  # The indices of its GPUs, with commas.
     environment: dict[str, str] = field(default_factory=dict)
     # A program to run in place of a runner. Its processes may connect to one another.
     command: list[str] | None = None
@@ -40,6 +40,7 @@ class Cell:
     def enter(self, hidden: list[Path], lacks: list[str]) -> None:
         os.setsid()
         confinement.die_with_parent()
+        devices = [*map(Path, _DEVICES), *gpu_files.keep_to(self.gpu)]
         self._set_environment()
         readable = [*_installation(), *self.readable]
         writable = [self.scratch, *self.writable]
@@ -55,7 +56,6 @@ class Cell:
         resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_FILE_BYTES, MAX_FILE_BYTES))
         confinement.drop_privileges()
         if "landlock" not in lacks:
-            devices = [*map(Path, _DEVICES), *(Path("/dev").glob("nvidia*") if self.gpu else [])]
             confinement.restrict_files(readable, writable + devices)
         if "seccomp" not in lacks and not self.command:
             confinement.forbid_connections()
@@ -68,7 +68,6 @@ class Cell:
             TRITON_CACHE_DIR=f"{scratch}/triton",
             TORCH_EXTENSIONS_DIR=f"{scratch}/extensions",
             TORCHINDUCTOR_CACHE_DIR=f"{scratch}/inductor",
-            CUDA_VISIBLE_DEVICES=self.gpu,
         )
         os.environ.update(self.environment)
 

@@ -1,5 +1,6 @@
 """One device's corner of its node: a zygote, scratch folders, and the lock that timing takes."""
 
+import logging
 import os
 import shutil
 import socket
@@ -14,13 +15,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import pynvml
+
 from farm.errors import Lost
-from farm.hardware import Hardware
+from farm.hardware import Hardware, minor_numbers, uuid_of
 from farm.locks import lock, lock_in_turn, lock_one_of, turnstile_of
+from farm.sandbox import gpu_files
+from farm.scratch import new_scratch
 from farm.source import Source
 
 MIN_FREE_BYTES = 2**25
 NEW_CONTEXTS = 6
+PROBE_S = 120
 # All that a runner inherits. Ray's token and cloud credentials are among what it does not.
 _INHERITED = (
     "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "CUDA_HOME", "CC", "CXX",
@@ -42,6 +48,7 @@ SETTINGS = {
     "PYTHONUNBUFFERED": "1",
     **STEADY_MALLOC,
 }
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -137,10 +144,36 @@ def missing_confinement() -> list[str]:
     return subprocess.run(probe, capture_output=True, text=True, check=True).stdout.split()
 
 
+def gpu_isolation(hardware: Hardware, scratch: Path) -> dict[str, str]:
+    """The environment that keeps a zygote's runners to their own GPUs. Empty if none does."""
+    try:
+        isolating = {gpu_files.MINORS: ",".join(map(str, minor_numbers()))}
+        probe = [sys.executable, "-P", "-m", "farm.sandbox.gpu_probe"]
+        subprocess.run(
+            [*probe, hardware.index, scratch, uuid_of(hardware)],
+            env=_inherited() | SETTINGS | isolating,
+            timeout=PROBE_S,
+            check=True,
+        )
+    except (pynvml.NVMLError, subprocess.SubprocessError):
+        logger.exception("runners cannot be kept from the other GPUs")
+        return {}
+    return isolating
+
+
+def _inherited() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
 class SiteOwner:
     def __init__(self, hardware: Hardware, hidden: list[Path]) -> None:
-        root = Path(tempfile.mkdtemp(prefix="farm-")).resolve()
-        self.site = Site(root, hardware, missing_confinement())
+        root, self._tenancy = new_scratch(Path(tempfile.gettempdir()), "farm-")
+        has_neighbours = hardware.device == "cuda" and len(gpu_files.numbered()) > 1
+        self._isolation = gpu_isolation(hardware, root) if has_neighbours else {}
+        lacks = missing_confinement()
+        if has_neighbours and not self._isolation:
+            lacks.append("gpu_isolation")
+        self.site = Site(root, hardware, lacks)
         self.site.private.mkdir()
         self.site.baseline_cache.mkdir()
         self._hidden = [self.site.private, *hidden]
@@ -152,9 +185,10 @@ class SiteOwner:
 
     def close(self) -> None:
         self._zygote.communicate()
+        self._tenancy.close()
 
     def _start_zygote(self) -> subprocess.Popen[bytes]:
-        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        environment = _inherited() | self._isolation
         # ninja is beside the interpreter, whether or not its environment is active.
         environment["PATH"] = (
             f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', os.defpath)}"

@@ -1,0 +1,29 @@
+"""Temporary folders that are cleared however their owner ends."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from farm.locks import has_owner, lock
+
+_TENANCY = "kernel-farm.lock"
+
+
+def new_scratch(parent: Path, prefix: str) -> tuple[Path, IO[str]]:
+    """A new folder, and the lock that keeps it. Those whose owners were killed go first."""
+    clear_abandoned(parent, prefix)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).resolve()
+    tenancy = lock(unnamed := folder / "lock")
+    unnamed.rename(folder / _TENANCY)  # So that nobody ever finds it free.
+    return folder, tenancy
+
+
+def clear_abandoned(parent: Path, prefix: str) -> None:
+    for folder in parent.glob(f"{prefix}*"):
+        with contextlib.suppress(OSError):
+            ours = folder.lstat().st_uid == os.getuid() and (folder / _TENANCY).is_file()
+            if ours and not has_owner(folder / _TENANCY):
+                shutil.rmtree(folder)
