@@ -13,11 +13,12 @@ import ray
 from ray.exceptions import RayActorError, RayError
 
 from actors.admission import Admission
+from actors.capacity import CONTEXTS_BYTES, LEASABLE_SHARE, NO_ROOM, most_judges, short_of_memory
 from actors.judge import JudgeActor
 from actors.trimming import keep_trimmed
 from farm import hardware
 from farm.config import Device, ServingSetup
-from farm.errors import NO_ROOM, Crowded, Failure, Level, Lost
+from farm.errors import Crowded, Failure, Level, Lost, is_out_of_memory
 from farm.job import Job
 from farm.request import new_id
 from farm.results import BenchmarkResult, CorrectnessResult, DeepCheck, DeepResult, ServingResult
@@ -25,9 +26,6 @@ from farm.sandbox.site import FEW_QUEUES, STEADY_MALLOC, Site, SiteOwner
 from farm.tasks import TaskSource
 from farm.tasks.facts import OWN, Facts
 
-MAX_JUDGES = 24
-LEASABLE_SHARE = 0.8  # The rest is for idle judges' contexts, and for task checks.
-CONTEXTS_BYTES = 4 * 2**30  # And the batches of the outside clock.
 RELEASE_S = 120  # A judge on a wedged GPU cannot even free its memory.
 
 
@@ -41,14 +39,13 @@ class BenchPool:
         sharing = int(resources["GPU"]) if device == "cuda" else 1
         self._cores = cores = max(1, int(resources.get("CPU", 1)) // sharing)
         self._memory = Admission(int(LEASABLE_SHARE * found.memory_bytes), self._rest_idle_judges)
-        # A judge and its runner take turns on one core, and half the time wait for a GPU.
-        on_a_gpu = min(cores * 3 // 2, int(self._memory.capacity // CONTEXTS_BYTES))
-        self._most_judges = max(1, min(MAX_JUDGES, on_a_gpu if device == "cuda" else cores))
+        self._most_judges = most_judges(found, cores, resources["memory"] / sharing)
         self._idle: asyncio.LifoQueue[Any] = asyncio.LifoQueue()
         for _ in range(self._most_judges - 1):
             self._idle.put_nowait(None)  # Started when first needed.
         self._idle.put_nowait(self._new_judge())
         self._sittings: dict[str, tuple[Any, AsyncExitStack]] = {}
+        self._free_when_alone = math.inf
         self._reservations: dict[str, Callable[[], None]] = {}
 
     async def start(self) -> tuple[Site, str, int]:
@@ -138,7 +135,21 @@ class BenchPool:
                 raise RuntimeError(f"the device, or the task, did nothing for {limit_s:g} s")
         if isinstance(reply.exception(), RayActorError):
             raise Lost("its judge died")
-        return reply.result()
+        result = reply.result()
+        if job.device == "cuda" and result.failure and is_out_of_memory(result.failure.feedback):
+            result.failure = await self._lack_of_memory(job, result.failure)
+        return result
+
+    async def _lack_of_memory(self, job: Job, failure: Failure) -> Failure:
+        """It is the candidate's fault only if the device had all the room that it may use.
+
+        Another program may take or free memory at any time, so that is read before and after.
+        """
+        if not job.alone:
+            raise Crowded(failure.feedback)
+        await self._sittings[job.id][0].call.remote("release")
+        free = min(self._free_when_alone, hardware.free_bytes(job.site.hardware))
+        return short_of_memory(free, job.limits.gpu_memory_gib) or failure
 
     @contextmanager
     def _idle_judges(self) -> Iterator[list[Any]]:
@@ -159,6 +170,8 @@ class BenchPool:
     async def _seat_judge(self, job: Job, memory: float) -> None:
         held = AsyncExitStack()
         self._sittings[job.id] = await held.enter_async_context(self._judge(memory)), held
+        if job.alone:
+            self._free_when_alone = hardware.free_bytes(job.site.hardware)
 
     @asynccontextmanager
     async def _judge(self, memory: float) -> AsyncIterator[Any]:

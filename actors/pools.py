@@ -16,12 +16,13 @@ from cachetools import FIFOCache
 from ray.exceptions import RayError
 
 from actors.bench_pool import BenchPool
+from actors.capacity import NO_ROOM
 from actors.compile_pool import CompilePool
 from actors.ray_errors import describe
 from farm import canary
 from farm.cascade import Stage
 from farm.config import Device, Options, ServingSetup
-from farm.errors import NO_ROOM, Failure
+from farm.errors import Failure
 from farm.job import Job
 from farm.levels.l0_parse import parse
 from farm.record import Record

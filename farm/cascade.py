@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
 from farm.dsl import WITH_PTX
-from farm.errors import LEVELS, Level
+from farm.errors import LEVELS, Failure, Level
 from farm.job import Job
 from farm.record import Record
 from farm.results import DeepCheck, DeepResult, LevelResult
@@ -19,12 +19,16 @@ async def run_cascade(
 
     async def climb(*levels: Level) -> None:
         for level in levels:
-            if record.verdict == "passed" and level <= job.options.last_level:
-                record.add(level, result := await run(level))
-                if failure := result.failure:
-                    record.fail(replace(failure, level=failure.level or level))
-                else:
-                    record.set_passed(level, True)
+            if record.verdict != "passed" or level > job.options.last_level:
+                return
+            if level == "L2" and (failure := _built_for_another_gpu(job)):
+                record.fail(failure)
+                return
+            record.add(level, result := await run(level))
+            if failure := result.failure:
+                record.fail(replace(failure, level=failure.level or level))
+            else:
+                record.set_passed(level, True)
 
     await climb(*LEVELS[:-1])
     if job.options.deep or (job.options.profile.deep and record.l3_pass):
@@ -39,6 +43,17 @@ async def run_cascade(
     if job.facts.place:
         await climb("L4")
     return record.verdict == "passed" and bool(record.confirmation and record.confirmation.holds)
+
+
+def _built_for_another_gpu(job: Job) -> Failure | None:
+    gpu = job.site.hardware
+    if not gpu.arch or job.arch.removesuffix("a") == gpu.arch:
+        return None
+    return Failure(
+        "incomplete",
+        f"it was built for --arch {job.arch}, and the {gpu.name} is {gpu.arch}: leave --arch out, "
+        "or choose a GPU with --hardware",
+    )
 
 
 def _deep_checks(job: Job, record: Record) -> Iterator[DeepCheck]:

@@ -11,6 +11,7 @@ from farm import Record
 from farm.cascade import run_cascade
 from farm.config_files import load_options
 from farm.errors import LEVELS, Failure
+from farm.hardware import Hardware
 from farm.results import BenchmarkResult, CorrectnessResult, DeepResult, LevelResult, ServingResult
 
 CORRECTNESS = partial(CorrectnessResult, seed=0, interpreted=False)
@@ -34,11 +35,26 @@ DEEP = "static sanitizer determinism readiness"
     ],
 )
 def test_the_deep_checks_place(terms, failing, stages, expected):
+    assert climb(terms, failing) == (stages, expected)
+
+
+@pytest.mark.parametrize(
+    ("arch", "expected"),
+    [("sm_90a", ("L0 L1 L2 L3", "passed")), ("sm_103", ("L0 L1", "incomplete"))],
+)
+def test_what_was_built_for_another_gpu_is_not_run_or_blamed(arch, expected):
+    assert climb("rl cuda", "", arch) == expected
+
+
+def climb(terms, failing, arch="sm_90"):
+    """The stages that run, and the outcome."""
     profile, device, *asked = terms.split()
     job = SimpleNamespace(
         options=load_options(profile, deep=bool(asked)),
         dsl="cuda",
         device=device,
+        arch=arch,
+        site=SimpleNamespace(hardware=Hardware(device, "H100", 1, arch="sm_90")),
         facts=SimpleNamespace(place=True, requires=None),
     )
     record, ran = Record(record_id="r", candidate_id="c", batch_id="b"), []
@@ -50,4 +66,4 @@ def test_the_deep_checks_place(terms, failing, stages, expected):
         return kind(failure=Failure("rejected", "why", *fault) if stage in failing else None)
 
     asyncio.run(run_cascade(job, record, run))
-    assert (" ".join(ran), outcome(record)) == (stages, expected)
+    return " ".join(ran), outcome(record)

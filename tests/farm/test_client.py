@@ -101,7 +101,7 @@ def test_a_task_that_found_the_device_full_is_checked_again(tmp_path):
     task = edited(SOFTMAX_TASK, "return torch.softmax", f"{failing}\n        return torch.softmax")
     with Farm(profile="rl", until="L1") as farm:
         record = farm.verify(SOFTMAX, task)
-        assert record.verdict == "invalid_task"
+        assert record.verdict == "incomplete"
         assert "another program" in record.feedback
         full.unlink()
         assert farm.verify(SOFTMAX, task).verdict == "passed"
