@@ -36,11 +36,10 @@ class Request:
         if self.candidate:
             self.dsl = detect(self.candidate)
         if self.candidate and self.task:
-            in_python = python.fault_in(self.candidate, self.task.entry_point)
-            undefined = in_python and in_python.error_class == "type"
-            if undefined and self.task.source and self.task.format == "kernelbench":
+            in_python, lacks_names = python.check(self.candidate, self.task.entry_point)
+            if lacks_names and self.task.source and self.task.format == "kernelbench":
                 self.candidate = borrowed.with_constants(self.candidate, self.task.source)
-                in_python = python.fault_in(self.candidate, self.task.entry_point)
+                in_python, _ = python.check(self.candidate, self.task.entry_point)
             self.text_fault = in_python or c_entry.fault_in(self.candidate)
         return self
 

@@ -2,29 +2,44 @@
 
 import ast
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from pyflakes import checker, messages
 
+from farm.dsl import certain
 from farm.errors import Failure, Halt, rejection
-from farm.source import PARSE_ERRORS, Source, at_line, in_file, parsing
+from farm.source import MAIN, PARSE_ERRORS, Source, at_line, in_file, parsing
 
 # What a forgotten import looks like.
 _MODULE_ALIASES = {"tl", "triton", "torch", "nn", "F", "math", "np", "libdevice", "load_inline"}
 _NOT_PYTHON = "\nGive C++ to torch's `load_inline`. CUDA by itself must include kernel_farm.h"
 
 
-def fault_in(source: Source, entry_point: str) -> Failure | None:
+class Checked(NamedTuple):
+    fault: Failure | None  # Only what is certain. The rest is found by importing or running it.
+    lacks_names: bool = False  # Even where that may do no harm.
+
+
+def check(source: Source, entry_point: str) -> Checked:
     try:
         for path, text in source.overlay.items():
             if text and path.endswith(".py"):
                 _parsed(text, path)
-        trees = {path: _parsed(text, path) for path, text in source.python.items()}
-        used = {entry_point, "supports", *(n for tree in trees.values() for n in _names_in(tree))}
-        for path, tree in trees.items():
-            _refuse_undefined_names(tree, used, source.python[path], path)
+        tree = _parsed(source.text, MAIN)
+        for name in certain.imports(tree):
+            if name in source.helpers:
+                _parsed(source.helpers[name], f"{name}.py")
+        undefined = _undefined_names(tree, entry_point)
     except Halt as halt:
-        return halt.failure
-    return None
+        return Checked(halt.failure)
+    if not (undefined and (found := certain.first_evaluated(tree, entry_point, undefined))):
+        return Checked(None, bool(undefined))
+    where = at_line(MAIN, found.lineno, source.text.split("\n")[found.lineno - 1])
+    if found.id in _MODULE_ALIASES:
+        fault = Failure("rejected", f"{where}\n`{found.id}` is used but never imported", "import")
+    else:
+        fault = Failure("rejected", f"{where}\n`{found.id}` is not defined", "type")
+    return Checked(fault, lacks_names=True)
 
 
 def _parsed(text: str, path: str) -> ast.Module:
@@ -38,7 +53,7 @@ def _parsed(text: str, path: str) -> ast.Module:
         advice = _NOT_PYTHON if text.lstrip().startswith(("#include", "__global__")) else ""
         raise rejection("syntax", f"{where}\nSyntaxError: {error.msg}{advice}") from None
     except PARSE_ERRORS:
-        raise _too_deep(path) from None
+        raise rejection("syntax", in_file(path, "the code is nested too deeply to parse")) from None
     tree.body = [node for node in tree.body if not _is_main_block(node)]
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
@@ -55,27 +70,16 @@ def _names_in(tree: ast.Module) -> Iterator[str]:
                 yield name
 
 
-def _refuse_undefined_names(tree: ast.Module, used: set[str], text: str, path: str) -> None:
-    """Importing would miss a name that only a kernel's body uses."""
-    definitions = ast.FunctionDef | ast.ClassDef
-    tree.body = [n for n in tree.body if not isinstance(n, definitions) or n.name in used]
+def _undefined_names(tree: ast.Module, entry_point: str) -> set[tuple[int, int]]:
+    """Their lines and columns. Importing would miss one that only a kernel's body uses."""
+    used, definitions = {entry_point, "supports", *_names_in(tree)}, ast.FunctionDef | ast.ClassDef
+    body = [node for node in tree.body if not isinstance(node, definitions) or node.name in used]
     try:
         with parsing():  # It parses annotations that are strings.
-            found = checker.Checker(tree).messages
-    except PARSE_ERRORS:
-        raise _too_deep(path) from None
-    undefined = [message for message in found if isinstance(message, messages.UndefinedName)]
-    if undefined:
-        first = min(undefined, key=lambda message: message.lineno)
-        name = first.message_args[0]
-        where = at_line(path, first.lineno, text.split("\n")[first.lineno - 1])
-        if name in _MODULE_ALIASES:
-            raise rejection("import", f"{where}\n`{name}` is used but never imported")
-        raise rejection("type", f"{where}\n`{name}` is not defined")
-
-
-def _too_deep(path: str) -> Halt:
-    return rejection("syntax", in_file(path, "the code is nested too deeply to parse"))
+            found = checker.Checker(ast.Module(body, [])).messages
+    except PARSE_ERRORS:  # Python itself has compiled it.
+        return set()
+    return {(one.lineno, one.col) for one in found if isinstance(one, messages.UndefinedName)}
 
 
 def _is_main_block(node: ast.stmt) -> bool:
