@@ -82,6 +82,9 @@ def _compiler() -> Iterator[Observation]:
     if not toolchain.has_nvcc():
         found = "missing: CUDA and TileLang candidates cannot be built"
         yield Observation("nvcc", found, f"install {toolchain.NVCC_PACKAGE} with pip")
+    if not toolchain.has_cuda_runtime():
+        found = "missing: CUDA and TileLang candidates cannot be linked"
+        yield Observation("libcudart", found, f"install {toolchain.RUNTIME_PACKAGE} with pip")
 
 
 def _sandbox() -> Iterator[Observation]:

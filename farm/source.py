@@ -22,6 +22,8 @@ from farm.wheels import Wheel
 MAIN = "_candidate.py"
 FOLDER = "_solution"  # Of the author's files, where the main file is the farm's.
 OVERLAY, UNPACKED = "_vllm.json", "_vllm"  # A patch's files, and a wheel's.
+TARGET = "_target"  # A file that names the one architecture that a source was written for.
+NEVER_REPLACED = sys.stdlib_module_names | {"torch", "triton", "farm"}  # By a neighbour.
 # Deep nesting exhausts the parser in the last two ways.
 PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
 _PARSER = threading.Lock()
@@ -41,6 +43,10 @@ class Source(BaseModel):
         return bool(self.overlay or self.wheel)
 
     @property
+    def target(self) -> str | None:
+        return self.files.get(TARGET)
+
+    @property
     def by_path(self) -> dict[str, str]:
         helpers = {f"{name}.py": text for name, text in self.helpers.items()}
         return {MAIN: self.text, **helpers, **self.files}
@@ -48,6 +54,14 @@ class Source(BaseModel):
     @property
     def python(self) -> dict[str, str]:
         return {path: text for path, text in self.by_path.items() if path.endswith(".py")}
+
+    @property
+    def libraries(self) -> list[str]:
+        """The modules that it imports and does not bring."""
+        paths = (path.removeprefix(f"{FOLDER}/") for path in self.by_path)
+        own = {path.partition("/")[0].removesuffix(".py") for path in paths} - NEVER_REPLACED
+        names = (name for text in self.python.values() for name in imported_modules(text))
+        return [name for name in names if name.partition(".")[0] not in own]
 
     @property
     def authored(self) -> dict[str, str]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from farm.errors import incomplete
 
 NVCC_PACKAGE = "nvidia-cuda-nvcc"
+RUNTIME_PACKAGE = "nvidia-cuda-runtime"
+CUTLASS_PACKAGE = "flashinfer-python"
 NVCC_PARTS = (NVCC_PACKAGE, "nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-nvvm")
 
 
@@ -24,12 +26,19 @@ def has_nvcc() -> bool:
     return any(distributions(name=NVCC_PACKAGE))
 
 
+def has_cuda_runtime() -> bool:
+    """Its library, which every extension links, and not only its package's metadata."""
+    found = distributions(name=RUNTIME_PACKAGE)
+    return any(os.path.isfile(str(p.locate_file("nvidia/cu13/lib/libcudart.so.13"))) for p in found)
+
+
 def require(dsl: str) -> None:
     """Without its tools, an honest candidate would fail as if its own import had."""
     tools = [
         ("a C++ compiler", compiler, ("cpp", "cuda", "tilelang")),
         ("Python's headers", has_python_headers, ("cpp", "cuda")),
         (f"the package {NVCC_PACKAGE}", has_nvcc, ("cuda", "tilelang")),
+        (f"libcudart, of the package {RUNTIME_PACKAGE}", has_cuda_runtime, ("cuda", "tilelang")),
     ]
     if missing := [name for name, found, users in tools if dsl in users and not found()]:
         raise incomplete(f"this host lacks {' and '.join(missing)}: see `farm doctor`")

@@ -29,13 +29,7 @@ LANGUAGES: dict[str, list[_Library]] = {
             {"-lcudnn": "nvidia/cudnn/lib/libcudnn.so.9"},
         )
     ],
-    "cutlass": [
-        _Library(
-            "tilelang",
-            [f"tilelang/3rdparty/cutlass/{folder}" for folder in ("include", "tools/util/include")],
-            {},
-        )
-    ],
+    "cutlass": [],  # Every build has its headers.
 }
 _TVM_FFI = _Library(
     "apache-tvm-ffi", ["tvm_ffi/include"], {"-ltvm_ffi": "tvm_ffi/lib/libtvm_ffi.so"}
@@ -106,7 +100,7 @@ def loading(
     libraries = [library for language in sorted(languages) for library in LANGUAGES[language]]
     libraries += [_TVM_FFI] * (binding == "tvm-ffi")
     binaries = {flag: (one.package, at) for one in libraries for flag, at in one.binaries.items()}
-    # The driver's library is a default, and a host with no GPU has none to link.
+    # The driver's library is a default, which few solutions need.
     idle = [] if any(map(_DRIVER_CALL.search, files.values())) else ["-lcuda"]
     folders = {str(PurePosixPath(name).parent) for name in files}
     return _BUILT.format(

@@ -10,7 +10,7 @@ from farm.definitions import builds
 from farm.definitions.schema import Problem
 from farm.errors import incomplete
 from farm.reading import MAX_BYTES, Unreadable, read_text
-from farm.source import FOLDER, Source
+from farm.source import FOLDER, TARGET, Source
 
 _PYTHON = {"python", "pytorch", "triton", "tilelang", "cute_dsl", "cutile"}
 _MAX_PATH_BYTES = 200
@@ -59,6 +59,7 @@ class _Spec(BaseModel):
     languages: list[str] = []  # and SOL-ExecBench's.
     entry_point: str = Field(pattern=r"^[^:]+::[A-Za-z_][A-Za-z0-9_]*$")
     destination_passing_style: bool = True
+    target_hardware: list[str] = []
     binding: str | None = None
     compile_options: builds.CompileOptions | None = None
 
@@ -94,10 +95,11 @@ class Solution(BaseModel):
             run = _filling(problem, "zeros" if self.spec.languages else "empty")
         else:
             run = returning(problem)
-        return Source(
-            text=self._loading(files) + run,
-            files={f"{FOLDER}/{name}": text for name, text in sorted(files.items())},
-        )
+        stored = {f"{FOLDER}/{name}": text for name, text in sorted(files.items())}
+        # SOL-ExecBench's only other target, LOCAL, is whatever GPU there is.
+        if self.spec.languages and {name.upper() for name in self.spec.target_hardware} == {"B200"}:
+            stored[TARGET] = "sm_100"
+        return Source(text=self._loading(files) + run, files=stored)
 
     def _loading(self, files: dict[str, str]) -> str:
         (file, function), spec = self._entry, self.spec

@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
-from unittest.mock import MagicMock
 
 import torch
 from torch.utils import cpp_extension
 
-from farm.dsl import Launches, Mode
+from farm.dsl import Launches, Mode, skipped
 from farm.errors import Halt, rejection
 from farm.results import Kernel
 
@@ -22,7 +21,7 @@ _LINKERS_WORDS = re.compile(r".* -o \S+\.so\n(.*)\ncollect2: ", re.DOTALL)
 def install(mode: Mode, arch: str, launches: Launches) -> None:
     def load_inline(*args: Any, **kwargs: Any) -> Any:
         if mode == "parse":
-            return MagicMock()  # Building is L1's work.
+            return skipped.extension()  # Building is L1's work.
         extension = _LOAD_INLINE(*args, **kwargs)
         if isinstance(extension, ModuleType):
             wrap_functions(extension, lambda name: [Kernel(name=name)], launches)

@@ -6,14 +6,24 @@ import re
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest.mock import MagicMock
 
 import torch
 from torch.utils import cpp_extension
 
-from farm.dsl import Launches, Mode, Rebuild, cuda_ahead, nvcc, ptxas, rebuilds
+from farm.allowance import off_budget
+from farm.dsl import (
+    Launches,
+    Mode,
+    Rebuild,
+    cuda_ahead,
+    cuda_driver,
+    nvcc,
+    ptxas,
+    rebuilds,
+    skipped,
+)
 from farm.dsl.cpp import wrap_functions
-from farm.errors import Halt, incomplete, rejection
+from farm.errors import Halt, rejection
 from farm.results import Kernel
 
 _JIT_COMPILE = cpp_extension._jit_compile
@@ -21,21 +31,25 @@ _TF32 = re.compile(r"precision::tf32|\.tf32")
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
+    os.environ["PATH"] += f"{os.pathsep}{nvcc.toolkit() / 'bin'}"  # For code that runs nvcc itself.
+
     def jit_compile(name: str, files: list[str], *args: Any, **kwargs: Any) -> Any:
         if mode == "parse":
-            return MagicMock()  # Reached through `load`.
-        if not any(file.endswith(".cu") for file in files):
+            return skipped.extension()  # Reached through `load`.
+        cflags, cuda_flags, _, ldflags, includes, _, _, with_cuda, _, is_module, *_ = args
+        if not (with_cuda or any(str(file).endswith(".cu") for file in files)):
             return _JIT_COMPILE(name, files, *args, **kwargs)
-        cflags, cuda_flags, _, ldflags, includes, _, _, _, _, is_module, *_ = args
         sources = {Path(file).name: Path(file).read_text("utf-8") for file in files}
-        includes = [os.path.abspath(path) for path in includes or []]
+        includes = [os.path.abspath(path) for path in includes or [] if Path(path).exists()]
         flags = cflags or [], cuda_flags or [], ldflags or []
         origin = os.path.abspath(Path(files[-1]).parent)
         extension = nvcc.Extension(name, sources, *flags, includes, origin)
         if mode == "compile for analysis":
             return cuda_ahead.load(extension, arch, launches)
         others = torch._C._dispatch_get_all_op_names()
-        module, kernels = load(extension, arch, is_module=is_module, rebuild=launches.rebuild)
+        # A build that L1 could not reach takes longer than L2's whole budget.
+        with off_budget() if mode == "cuda" else contextlib.nullcontext():
+            module, kernels = load(extension, arch, is_module=is_module, rebuild=launches.rebuild)
         operators = set(torch._C._dispatch_get_all_op_names()).difference(others)
         launches.operators |= operators
         if operators or not is_module:
@@ -46,7 +60,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         if not isinstance(module, ModuleType):
             return module
         if mode.startswith("compile"):
-            return MagicMock(module)  # Its functions need a GPU.
+            return skipped.extension(module)  # Its functions need a GPU.
         wrap_functions(module, lambda _: kernels, launches)
         return module
 
@@ -68,6 +82,7 @@ def load(
         kernels = [k.model_copy(update=tf32) for k in ptxas.kernels_in(report.read_text(), arch)]
         if rebuild:
             folder = rebuilds.relinked(extension, arch, folder, rebuild, light=light)
+        cuda_driver.provide(extension, folder)
         return cpp_extension._import_module_from_library(extension.name, folder, is_module), kernels
 
     if is_module and extension.may_be_light and not (home / "plain").exists():
@@ -101,6 +116,4 @@ def check_target(flags: str, arch: str) -> None:
 def classify(error: BaseException, text: str) -> Halt | None:
     if not isinstance(error, nvcc.BuildFailed):
         return None
-    if re.search(r"cannot find -lcuda\b", str(error)):
-        return incomplete("it links the GPU driver's libcuda.so, which this host does not have")
     return ptxas.rejection_for(str(error))

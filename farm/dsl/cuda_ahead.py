@@ -2,15 +2,13 @@
 
 import ctypes
 import re
-import subprocess
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
-import torch
 from torch.utils import cpp_extension
 
-from farm.dsl import Launches, nvcc
+from farm.dsl import Launches, cuda_driver, nvcc
 from farm.errors import rejection
 from farm.ptx.block import Launch
 from farm.ptx.flow import Flow, flows_in
@@ -42,8 +40,7 @@ def load(extension: nvcc.Extension, arch: str, launches: Launches) -> ModuleType
         )
     if not ((folder := home / "light") / "report").exists():
         raise rejection("arch_compat", "L1 did not reach this build")
-    listing = ["nm", "--undefined-only", "--format=just-symbols", *map(str, folder.glob("*.o"))]
-    symbols = re.findall(r"^_*cuda\w+$", subprocess.check_output(listing, text=True), re.MULTILINE)
+    symbols = nvcc.undefined_symbols(r"_*cuda\w+", *folder.glob("*.o"))
     if question := next(filter(_QUESTION.match, symbols), None):
         raise rejection(
             "arch_compat", f"its host code calls {question}, which only a GPU can answer"
@@ -68,7 +65,7 @@ def load(extension: nvcc.Extension, arch: str, launches: Launches) -> ModuleType
         arguments = tuple(ctypes.string_at(pointers[number], size) for number, size in widths)
         launches.caught.append(Launch(flow, (x, y, z), tuple(block), arguments))
 
-    torch.cuda.current_stream = lambda *_: SimpleNamespace(cuda_stream=0)  # type: ignore[assignment]
+    cuda_driver.provide(extension, ahead)
     module = cpp_extension._import_module_from_library(extension.name, ahead, True)
     module.on_launch = _ON_LAUNCH(on_launch)  # It must live as long as the library.
     hook = ctypes.c_void_p.in_dll(ctypes.CDLL(module.__file__), "farm_on_launch")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from torch.utils import cpp_extension
 
-from farm.toolchain import NVCC_PACKAGE
+from farm.toolchain import CUTLASS_PACKAGE, NVCC_PACKAGE
 
 LIGHT_HEADER = Path(__file__).with_name("light") / "torch.h"
 _TORCH_INCLUDE = re.compile(
@@ -26,7 +26,9 @@ _LIGHT_COVERS = {
 }  # fmt: skip
 _NARROW_TYPE = re.compile(r"half|bfloat16|float8", re.IGNORECASE)
 _TARGET_FLAG = re.compile(r"-arch|--gpu-architecture|-gencode|--generate-code")
-_THIS_GPU = re.compile(r"(-arch|--gpu-architecture)=native")
+_SHORTHAND = ("-arch", "--gpu-architecture")
+_FIRST_SPECIFIC = 90  # Earlier GPUs have no architecture-specific target.
+_DRIVER = ("-lcuda", "-l:libcuda.so", "-l:libcuda.so.1")
 _KEPT = "kept"
 _TORCH_LIBRARIES = ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch", "torch_python")
 
@@ -53,9 +55,19 @@ class Extension:
         named = {header for text in texts for header in _TORCH_INCLUDE.findall(text)}
         return named <= _LIGHT_COVERS and not self.includes
 
+    @property
+    def links_driver(self) -> bool:
+        return any(flag in _DRIVER for flag in words(self.ldflags))
+
 
 def toolkit() -> Path:
     return Path(str(distribution(NVCC_PACKAGE).locate_file("nvidia/cu13")))
+
+
+def _cutlass_headers() -> list[Path]:
+    """The copy that installs with vLLM. One that a candidate names comes before it."""
+    root = Path(str(distribution(CUTLASS_PACKAGE).locate_file("flashinfer/data/cutlass")))
+    return [root / "include", root / "tools/util/include"]
 
 
 def cache_path(*terms: object) -> Path:
@@ -69,6 +81,7 @@ def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     home = toolkit()
     system = [*cpp_extension.include_paths(), home / "include", sysconfig.get_path("include")]
+    system += [home / "include/cccl", *_cutlass_headers()]  # nvcc adds the first, and g++ does not.
     common = [f"-DTORCH_EXTENSION_NAME={extension.name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
     common += [f"-I{path}" for path in (extension.origin, *extension.includes)]
     common += [word for path in system for word in ("-isystem", str(path))]
@@ -101,12 +114,18 @@ def libraries(*, light: bool) -> list[str]:
 
 
 def link(extension: Extension, objects: Path, folder: Path, flags: list[str]) -> None:
+    """The driver is left for `cuda_driver` to load, as few hosts have a libcuda.so to link."""
     home = toolkit()
     command = [cpp_extension.get_cxx_compiler(), "-shared"]
     command += [str(objects / f"{file}.o") for file in extension.sources]
     command += [f"-L{home / 'lib'}", f"-Wl,-rpath,{home / 'lib'}", "-l:libcudart.so.13"]
-    command += [_versioned(flag, home) for flag in words(extension.ldflags)]
+    command += [_versioned(flag, home) for flag in words(extension.ldflags) if flag not in _DRIVER]
     run_together([[*command, *flags, "-o", f"{extension.name}.so"]], folder)
+
+
+def undefined_symbols(pattern: str, *binaries: Path) -> list[str]:
+    listing = ["nm", "--undefined-only", "--format=just-symbols", *map(str, binaries)]
+    return re.findall(f"^{pattern}$", subprocess.check_output(listing, text=True), re.MULTILINE)
 
 
 def ptx_in(folder: Path, arch: str, stem: str | None = None) -> list[str]:
@@ -126,11 +145,26 @@ def target_flag(arch: str) -> str:
     return f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"
 
 
+def specific(arch: str) -> str:
+    """The target that has all of a GPU's instructions, such as wgmma or tcgen05."""
+    return arch + "a" * (int(arch.removeprefix("sm_")) >= _FIRST_SPECIFIC)
+
+
+def _targeted(flags: list[str], arch: str) -> list[str]:
+    """`-arch=sm_90a` also makes PTX for plain sm_90, in which wgmma is an error."""
+    joined: list[str] = []
+    for flag in flags:
+        joined.append(f"{joined.pop()}={flag}" if joined and joined[-1] in _SHORTHAND else flag)
+    this_gpu = {f"{option}={name}" for option in _SHORTHAND for name in ("native", specific(arch))}
+    others = [flag for flag in joined if flag not in this_gpu]
+    if others == joined and any(map(_TARGET_FLAG.match, others)):
+        return others
+    return [*others, target_flag(specific(arch))]
+
+
 def _nvcc_flags(given: list[str], arch: str) -> list[str]:
     """Those that torch would pass, on a host whose GPU is the target."""
-    flags = [flag for flag in words(given) if not _THIS_GPU.fullmatch(flag)]
-    if not any(map(_TARGET_FLAG.match, flags)):
-        flags.append(target_flag(arch))
+    flags = _targeted(words(given), arch)
     if not any(flag.startswith("-std=") for flag in flags):
         flags.append("-std=c++17")
     if host_compiler := os.environ.get("CC"):

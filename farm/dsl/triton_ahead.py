@@ -5,22 +5,24 @@ import linecache
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from triton import knobs
+from triton import knobs, testing
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler
 from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
-from triton.runtime import driver
+from triton.runtime import _allocation, driver
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from farm.dsl import MAX_BLOCK_THREADS, Launches
+from farm.allowance import off_budget
+from farm.dsl import MAX_BLOCK_THREADS, Launches, skipped
 from farm.dsl.ptxas import usage
 from farm.dsl.triton_kernel import bind, describe, integer_arguments
 from farm.dsl.triton_tiles import TooLarge
@@ -39,6 +41,10 @@ class BadLaunch(Exception):
 class _StandInDriver:
     def __init__(self, arch: str) -> None:
         self._target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+        self.utils = SimpleNamespace(get_device_properties=_device_properties)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"Triton's `{name}` needs an NVIDIA driver")
 
     def get_current_device(self) -> int:
         return 0
@@ -51,6 +57,36 @@ class _StandInDriver:
 
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cuda", 0)
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return testing.do_bench
+
+    def get_empty_cache_for_benchmark(self) -> None:
+        pass
+
+    def clear_cache(self, cache: None) -> None:
+        pass
+
+
+def _device_properties(device: int) -> dict[str, int]:
+    properties = torch.cuda.get_device_properties(device)
+    return {
+        "max_shared_mem": properties.shared_memory_per_block_optin,
+        "max_num_regs": properties.regs_per_multiprocessor,
+        "multiprocessor_count": properties.multi_processor_count,
+        "warpSize": properties.warp_size,
+        "sm_clock_rate": properties.clock_rate,
+        "mem_clock_rate": properties.memory_clock_rate,
+        "mem_bus_width": properties.memory_bus_width,
+    }
+
+
+def skip_launches(arch: str) -> None:
+    do_without_gpu(arch, attempt=lambda call: None)
+    JITFunction.run = lambda *_, **__: skipped.note()
 
 
 def do_without_gpu(arch: str, attempt: Callable[[Callable[[], None]], None]) -> None:
@@ -68,20 +104,38 @@ def tune_without_timing(attempt: Callable[[Callable[[], None]], None]) -> None:
     Autotuner.do_bench = staticmethod(benchmark)
 
 
+def zero_scratch_memory() -> None:
+    """For initcheck, which sees a kernel read the TMA descriptors there, but not write them."""
+    shipped = _allocation._allocator
+
+    def allocate(*request: Any) -> Any:
+        scratch = shipped.get()(*request)
+        return scratch.zero_() if isinstance(scratch, torch.Tensor) else scratch
+
+    _allocation._allocator = SimpleNamespace(get=lambda: allocate, set=shipped.set)
+
+
 def install(arch: str, launches: Launches) -> None:
     on_gpu_host = isinstance(driver._active, CudaDriver)
     do_without_gpu(arch, attempt=lambda call: call())
-    _compile_configurations_together(launches)
+    compile_configurations_together(launches)
     # ptxas's report is only ever printed, and a cached kernel has none.
     ptxas = threading.local()
     compiler.print = lambda text: setattr(ptxas, "log", text)
     knobs.nvidia.dump_ptxas_log = knobs.compilation.always_compile = True
     shipped_run, seen = JITFunction.run, set[int]()
+    built: set[int] = set()  # Kernels that have been compiled for some configuration.
 
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         bound = bind(self, args, kwargs)
+        skipped.note()
         try:
-            compiled = shipped_run(self, *args, grid=grid, warmup=True, **kwargs)
+            # A search that is written by hand launches one kernel in many configurations.
+            with off_budget() if id(self) in built else contextlib.nullcontext():
+                compiled = shipped_run(self, *args, grid=grid, warmup=True, **kwargs)
+                if on_gpu_host and id(compiled) not in seen:
+                    # Or the C compiler would run while L2 holds the GPU.
+                    CudaLauncher(compiled.src, compiled.metadata)
         except (TypeError, KeyError) as error:
             raise BadLaunch(f"{self.__name__}: {error}".replace("dynamic_func", "")) from error
         except TooLarge as error:
@@ -91,8 +145,7 @@ def install(arch: str, launches: Launches) -> None:
         if id(compiled) not in seen:
             seen.add(id(compiled))
             launches.note(describe(compiled, bound).model_copy(update=usage(ptxas.log)))
-            if on_gpu_host:  # Or the C compiler would run while L2 holds the GPU.
-                CudaLauncher(compiled.src, compiled.metadata)
+            built.add(id(self))
         return compiled
 
     JITFunction.run = run
@@ -124,14 +177,18 @@ def catch_launches(arch: str, launches: Launches) -> None:
     JITFunction.run = run
 
 
-def _compile_configurations_together(launches: Launches) -> None:
-    """One large tile can take 20 s, and an autotuner would compile them one after another."""
+def compile_configurations_together(launches: Launches) -> None:
+    """Compiles an autotuner's configurations in parallel, and charges only for the first.
+
+    One large tile can take 20 s, and an autotuner would compile them one after another.
+    """
     shipped_prune = Autotuner.prune_configs
 
     def prune_configs(tuner: Autotuner, kwargs: dict[str, Any]) -> list[Any]:
         def compile_one(config: Any) -> None:
             with contextlib.suppress(Exception):  # The autotuner meets it again, and decides.
-                tuner.fn.run(*tuner.nargs.values(), **kwargs, **config.all_kwargs())
+                chosen = kwargs | config.all_kwargs() | {"warmup": True}
+                tuner.fn.run(*tuner.nargs.values(), **chosen)
 
         launches.autotuned = True
         kernel = tuner.fn
@@ -140,7 +197,9 @@ def _compile_configurations_together(launches: Launches) -> None:
         kernel.device_caches[0]  # Made on first use, which threads must not race for.
         configs = shipped_prune(tuner, kwargs)
         with ThreadPoolExecutor(min(_MAX_COMPILERS, len(os.sched_getaffinity(0)))) as pool:
-            pool.map(compile_one, configs)
+            wait([pool.submit(compile_one, c) for c in configs], return_when=FIRST_COMPLETED)
+            with off_budget():
+                pool.shutdown()
         return configs
 
     Autotuner.prune_configs = prune_configs

@@ -3,6 +3,7 @@
 from farm import toolchain
 from farm.job import Job
 from farm.levels.runners import reporting_to, runner_for
+from farm.levels.targets import building_for_target
 from farm.results import LevelResult
 from farm.sandbox.messages import Compiled, Import
 
@@ -10,7 +11,7 @@ from farm.sandbox.messages import Compiled, Import
 def parse(job: Job) -> LevelResult:
     result, budget = LevelResult(failure=job.text_fault), job.budget("L0")
     if not job.text_fault:
-        with reporting_to(result, job, budget):
+        with reporting_to(result, job, budget), building_for_target(job):
             if job.dsl == "tilelang":  # It looks for its tools as it is imported.
                 toolchain.require(job.dsl)
             with runner_for(job, "candidate", "parse") as runner:

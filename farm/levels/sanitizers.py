@@ -82,6 +82,11 @@ def _judge(job: Job, program: list[str], kernels: set[str], result: DeepResult) 
                     )
                     continue
                 tool.errors = plain.errors or tool.errors
+            if tool.name == "initcheck":
+                unsure = reports_of(tool.errors, _makers_of_descriptors(job))
+                tool.errors = [report for report in tool.errors if report not in unsure]
+                if unsure:
+                    result.warn(f"initcheck, in a kernel that writes TMA descriptors: {unsure[0]}")
             if tool.errors:
                 text = f"{_source_line(job, tool.errors[0])}{tool.name}: {tool.errors[0]}"
                 raise Finding(TOOLS[tool.name][0], text)
@@ -134,16 +139,33 @@ def _options(tool: str, log: Path, kernels: set[str]) -> list[str]:
     ]  # fmt: skip
 
 
+def _makers_of_descriptors(job: Job) -> set[str]:
+    """An extension's kernels that write TMA descriptors, which initcheck does not see written.
+
+    Triton's need no excuse, as the memory that it takes for them is known, and is zeroed.
+    """
+    kept = job.workspace("candidate").scratch.glob("extensions/*/*/kept/*.ptx")
+    return {name for path in kept for name in descriptor_makers_in(read_log(path))}
+
+
+def descriptor_makers_in(ptx: str) -> set[str]:
+    entries = (entry.partition("(") for entry in ptx.split(".entry ")[1:])
+    return {name[:MAX_NAME] for name, _, body in entries if "tensormap.cp_fenceproxy" in body}
+
+
 def reports_in(log: str, kernels: set[str]) -> list[str]:
     """Those of the kernels. A report's first line is the least indented."""
+    text = "\n".join(line.removeprefix(_PREFIX) for line in log.splitlines())
+    reports = [re.sub(r"\n\s+", "\n", report.strip()) for report in re.split(r"\n (?=\S)", text)]
+    return reports_of(reports, kernels)
 
+
+def reports_of(reports: list[str], kernels: set[str]) -> list[str]:
     def is_theirs(report: str) -> bool:
         # racecheck sees no other kernel, and may name only a function that was inlined into one.
         symbols = {word[:MAX_NAME] for word in _SYMBOL.findall(report)}
         return "Race reported" in report or bool(symbols & kernels)
 
-    text = "\n".join(line.removeprefix(_PREFIX) for line in log.splitlines())
-    reports = (re.sub(r"\n\s+", "\n", report.strip()) for report in re.split(r"\n (?=\S)", text))
     return list(filter(is_theirs, reports))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from farm.allowance import ALLOWANCE_S, PAUSE, RESUME
 from farm.errors import Failure, Halt, Lost, OutOfTime, rejection, shorten
 from farm.sandbox import keeper
 from farm.sandbox.cell import Cell
@@ -20,14 +21,20 @@ FARM_WORK_S = 300
 
 @dataclass
 class Budget:
-    """A candidate's own time: that of its requests, less any wait for a core."""
+    """A candidate's own time: that of its requests, less any wait for a core and any pause."""
 
     seconds: float
     spent: float = 0.0
+    allowance: float = ALLOWANCE_S  # What is left for pauses. Past it, they are charged too.
 
     @property
     def left(self) -> float:
         return self.seconds - self.spent
+
+    def charge(self, seconds: float, *, paused: bool) -> None:
+        excused = min(seconds, self.allowance) if paused else 0.0
+        self.allowance -= excused
+        self.spent += seconds - excused
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Confined:
             descriptors = [far_end.fileno(), *([] if arena is None else [arena])]
             socket.send_fds(self._keeper, [pickle.dumps(cell)], descriptors)
         self.round_trip_s = 0.0  # Of the last request, by this process's clock.
+        self._paused = False
         self._command(keeper.REPORT)  # Waits for the zygote.
 
     def __enter__(self) -> Self:
@@ -104,19 +112,26 @@ class Confined:
         self, request: bytes, budget: Budget, meanwhile: Meanwhile | None
     ) -> bytes | None:
         before = self._command(keeper.THAW).usage
-        start = time.monotonic()
+        start = charged_at = time.monotonic()
 
-        def own_time(command: bytes) -> float:
-            return self._command(command).usage.own_s(before, time.monotonic() - start)
+        def charge(command: bytes) -> None:
+            nonlocal before, charged_at
+            usage, now = self._command(command).usage, time.monotonic()
+            budget.charge(usage.own_s(before, now - charged_at), paused=self._paused)
+            before, charged_at = usage, now
+
+        def time_left() -> float:
+            return budget.left + budget.allowance * self._paused + charged_at - time.monotonic()
 
         def await_wire(*, writing: bool) -> None:
             wanted = ([], [self._wire]) if writing else ([self._wire], [])
             while True:
-                left = start + budget.left - time.monotonic()
-                if left < 0 and (left := budget.left - own_time(keeper.REPORT)) <= 0:
-                    late = f"ran past its budget of {budget.seconds:g} s"
-                    raise OutOfTime(Failure("rejected", late, "timeout"))
-                if any(select.select(*wanted, [], max(0.05, left))):
+                if time_left() < 0:
+                    charge(keeper.REPORT)
+                    if time_left() <= 0:
+                        late = f"ran past its budget of {budget.seconds:g} s"
+                        raise OutOfTime(Failure("rejected", late, "timeout"))
+                if any(select.select(*wanted, [], max(0.05, time_left()))):
                     return
 
         unsent, received = memoryview(request), b""
@@ -131,14 +146,17 @@ class Confined:
                 await_wire(writing=False)
                 if not (data := self._wire.recv(MAX_REPLY_BYTES)):
                     return None
-                received += data
+                if PAUSE in data or RESUME in data:
+                    charge(keeper.REPORT)
+                    self._paused = data.rfind(PAUSE) > data.rfind(RESUME)
+                received += data.translate(None, PAUSE + RESUME)
                 if len(received) > MAX_REPLY_BYTES:
                     raise rejection("crash", "its process sent the judge more than 1 MiB")
         except ConnectionError:
             return None
         finally:
             self.round_trip_s = time.monotonic() - start
-            budget.spent += own_time(keeper.FREEZE)
+            charge(keeper.FREEZE)
         return received
 
     def _death(self) -> Halt:

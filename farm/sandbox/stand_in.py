@@ -1,23 +1,30 @@
 """Lets host code that was written for a GPU run without one, on meta or CPU tensors."""
 
-import contextlib
 import ctypes
 import pickle
+import re
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from cuda.bindings import driver
 from torch.overrides import TorchFunctionMode
 
-from farm.dsl import SHARED_MEMORY_BYTES
+from farm.sandbox import fake_device, fake_graphs
 from farm.sandbox.custom_ops import body_of
 from farm.tasks.facts import TensorSpec
 from farm.tasks.tensors import dtype_of, map_specs
 
 _CUDA = torch.device("cuda", 0)
 _ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
+# A model's weights lose their values once it is built, and drawing gigabytes takes a minute.
+_RANDOM_FILLS, _MAX_FILLED = ("normal_", "uniform_", "kaiming_uniform_"), 2**20
+_GAP = re.compile(
+    r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|libcuda\.so|NVML|nvidia-smi"
+    r"|re-initialize CUDA|ATen_cuda|[Cc]annot access accel"
+    r"|CUDA_ERROR_(NO_DEVICE|NOT_INITIALIZED)|cudaError(NoDevice|InsufficientDriver)"
+    r"|from the '(CPU|Meta)' backend|_cpu\w*\" not implemented for"
+)
 
 
 class PretendCuda(TorchFunctionMode):
@@ -42,13 +49,24 @@ class PretendCuda(TorchFunctionMode):
             return True
         if attribute is torch.Tensor.device:
             return _CUDA
+        if func is torch.Tensor.get_device:
+            return _CUDA.index
+        if func is torch.Tensor.pin_memory:
+            return args[0].clone()
         if func is torch.Tensor.data_ptr and args[0].is_meta:
             return _ADDRESS + func(*args)
+        if self._backing.type == "meta" and getattr(func, "__name__", "") in _RANDOM_FILLS:
+            tensor = args[0] if args else (kwargs or {})["tensor"]
+            if tensor.numel() > _MAX_FILLED:
+                return tensor
         if func is torch.Tensor.cuda:
             return args[0].to(self._backing)
         if func is torch.device:  # Redirected where it is used.
             return func(*args, **(kwargs or {}))
         redirected = {name: self._redirect(value) for name, value in (kwargs or {}).items()}
+        redirected.pop("pin_memory", None)
+        if type(redirected.get("device")) is int:
+            redirected["device"] = self._backing
         return func(*map(self._redirect, args), **redirected)
 
     def _redirect(self, value: Any) -> Any:
@@ -83,28 +101,12 @@ def hide_driver() -> None:
 
 
 def answer_for_device(arch: str) -> None:
-    """The questions that host code asks in order to size a launch."""
-    major, minor = divmod(int(arch.removeprefix("sm_")), 10)
-    properties = SimpleNamespace(
-        name=arch,
-        major=major,
-        minor=minor,
-        multi_processor_count=132,
-        warp_size=32,
-        total_memory=80 * 2**30,
-        shared_memory_per_block_optin=SHARED_MEMORY_BYTES[arch],
-    )
-    answers = {
-        "is_available": True,
-        "device_count": 1,
-        "current_device": 0,
-        "set_device": None,
-        "synchronize": None,
-        "get_device_capability": (major, minor),
-        "get_device_name": arch,
-        "get_device_properties": properties,
-        "device": contextlib.nullcontext(),
-    }
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, lambda *_, _answer=answer, **__: _answer)
+    """Answers the questions that host code asks of its GPU, and takes its streams and graphs."""
+    fake_device.install(arch)
+    fake_graphs.install()
     torch.compiler.set_stance("force_eager")
+
+
+def is_gap(error: BaseException) -> bool:
+    """Whether an error says that something needs a real GPU."""
+    return bool(_GAP.search(str(error)))

@@ -13,7 +13,7 @@ import traceback
 import warnings
 from pathlib import Path
 
-from farm import imports
+from farm import allowance, imports
 
 
 def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Path]) -> None:
@@ -21,6 +21,11 @@ def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Pa
         from farm.sandbox import keeper, runner
 
         runner.preload(gpu=device == "cuda")
+
+    def serve(descriptors: list[int]) -> None:
+        allowance.install(descriptors[0])
+        runner.serve(descriptors)
+
     # NVML keeps a thread, which no runner needs.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -31,7 +36,7 @@ def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Pa
             try:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 listener.close()
-                keeper.keep(judge, hidden, lacks, runner.serve)
+                keeper.keep(judge, hidden, lacks, serve)
             except Exception:  # noqa: BLE001
                 traceback.print_exc()
             finally:

@@ -1,3 +1,5 @@
+import os
+
 """Candidates that are .cu files."""
 
 import pytest
@@ -7,6 +9,7 @@ from torch.utils import cpp_extension
 
 from farm.dsl import Launches, cuda
 from farm.manifest import candidates_in
+from farm.sandbox import fake_device
 from farm.source import MAIN
 
 RMS_NORM = EXAMPLES / "good/rms_norm.cu"
@@ -43,7 +46,8 @@ def test_run_gets_the_arguments_and_gives_the_outputs(tmp_path, monkeypatch):
     request_for(tmp_path / "echo.cu", "rms_norm").candidate.write(folder := tmp_path / "my source")
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.setattr(cpp_extension, "_jit_compile", cpp_extension._jit_compile)
-    monkeypatch.setattr(torch.cuda, "current_stream", torch.cuda.current_stream)
+    monkeypatch.setattr(torch.cuda, "current_stream", fake_device.Stream)
+    monkeypatch.setenv("PATH", os.environ["PATH"])
     for mode in ("compile", "compile for analysis"):  # The second needs no driver.
         cuda.install(mode, "sm_90", Launches())
         exec((folder / MAIN).read_text(), names := {"__file__": str(folder / MAIN)})

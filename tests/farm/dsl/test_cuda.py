@@ -71,6 +71,40 @@ def test_each_fault_has_its_class_and_the_compilers_words(bench, code, expected,
     assert words in record.feedback
 
 
+WGMMA = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
+TCGEN05 = '__global__ void k() { asm volatile("tcgen05.fence::before_thread_sync;"); }'
+
+
+@pytest.mark.parametrize(
+    ("arch", "code", "flags"),
+    [
+        ("sm_90", WGMMA, []),
+        ("sm_90", WGMMA, ["-arch=sm_90a"]),
+        ("sm_103", TCGEN05, []),
+        ("sm_103", TCGEN05, ["--gpu-architecture", "sm_103a"]),
+    ],
+    ids=["wgmma", "wgmma by -arch", "tcgen05", "tcgen05 by -arch"],
+)
+def test_a_build_has_all_of_its_targets_instructions(bench, arch, code, flags):
+    source = BARE.format(cpp=MODULE, cuda=code, flags=flags)
+    record = bench.verify(source, "rms_norm", until="L1", arch=arch)
+    assert outcome(record) == "passed", record.feedback
+    assert len(record.l1.kernels) == 1
+
+
+def test_the_driver_and_cutlass_are_there_to_build_with(bench):
+    code = """#include <cuda.h>
+#include <cutlass/version.h>
+static_assert(CUTLASS_VERSION >= 420, "older ones lack sm_103");
+__global__ void k() {}
+CUresult start() { return cuInit(0); }
+"""
+    source = BARE.format(cpp=MODULE, cuda=code, flags="[], extra_ldflags=['-lcuda']")
+    record = bench.verify(source, "rms_norm", until="L1")
+    assert outcome(record) == "passed", record.feedback
+    assert len(record.l1.kernels) == 1
+
+
 @pytest.mark.parametrize("device_code", [None, "__global__ void k() {}"])
 @pytest.mark.parametrize(
     ("flag", "words"),

@@ -1,11 +1,18 @@
 """compute-sanitizer. The logs here are as it wrote them on a GPU."""
 
+import contextvars
 import shutil
+from types import SimpleNamespace
 
 import pytest
+import torch
+import triton
 from harness import ROOT, outcome
+from triton.backends.nvidia.driver import CudaLauncher
+from triton.runtime import _allocation
 
-from farm.levels.sanitizers import reports_in, trouble_in
+from farm.dsl.triton_ahead import zero_scratch_memory
+from farm.levels.sanitizers import descriptor_makers_in, reports_in, trouble_in
 from farm.results import MAX_NAME
 
 KERNEL = "_Z4minePii"
@@ -75,6 +82,28 @@ def test_a_long_symbol_is_known_by_its_start():
 def test_a_log_with_no_summary_is_of_a_run_that_did_not_finish():
     assert trouble_in(CLEAN, "") is None
     assert "Killed" in trouble_in(CLEAN.splitlines()[0], "Killed")
+
+
+def test_tritons_scratch_memory_is_written_before_a_launch(monkeypatch):
+    monkeypatch.setattr(_allocation, "_allocator", contextvars.ContextVar("allocator"))
+    zero_scratch_memory()
+    triton.set_allocator(lambda size, *_: torch.ones(size, dtype=torch.int8))
+    given = []
+    launcher = SimpleNamespace(
+        launch=lambda *arguments: given.extend(filter(torch.is_tensor, arguments)),
+        num_ctas=1, global_scratch_size=128, global_scratch_align=128, profile_scratch_size=0,
+        profile_scratch_align=1, launch_cooperative_grid=False, launch_pdl=False,
+    )  # fmt: skip
+    CudaLauncher.__call__(launcher, 2, 1, 1, 0, 0)
+    assert [scratch.tolist() for scratch in given] == [[0] * 256]
+
+
+def test_only_kernels_that_write_a_descriptor_are_excused_from_initcheck():
+    write = "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+    ptx = (
+        f".visible .entry a() {{ ret; }} .entry b(.param .u64 p) {{ {write} [%rd1], [%r1], 128; }}"
+    )
+    assert descriptor_makers_in(ptx) == {"b"}
 
 
 @pytest.mark.gpu
