@@ -1,6 +1,6 @@
-import os
-
 """Candidates that are .cu files."""
+
+import os
 
 import pytest
 import torch
