@@ -50,7 +50,7 @@ class Job:
 
     @property
     def arch(self) -> str:
-        return self.options.arch or self.site.hardware.arch or DEFAULT_ARCH
+        return self.options.arch or self.site.hardware.arch or self.candidate.target or DEFAULT_ARCH
 
     @property
     def interpreted(self) -> bool:

@@ -11,6 +11,7 @@ MAX_NAME = 256  # A kernel's symbol is cut to this wherever it is read.
 Name = Annotated[str, Field(max_length=MAX_NAME)]
 Count = Annotated[NonNegativeInt, Field(lt=2**53)]
 MAX_WARNINGS = 8
+Dsl = Literal["triton", "cuda", "tilelang", "cpp", "torch"]
 DeepCheck = Literal["static", "sanitizer", "determinism", "readiness"]
 
 
@@ -71,6 +72,7 @@ class CompileResult(LevelResult):
     arch: str | None = None
     kernels: list[Kernel] = []
     autotuned: bool = False
+    language: Dsl | None = None  # Of what its host code built and launched.
     deferred: str | None = None  # Why the host code needs a real device to reach its launches.
 
 
@@ -105,6 +107,8 @@ class CorrectnessResult(LevelResult):
     seed: int
     interpreted: bool
     inputs: int = 0
+    language: Dsl | None = None  # Of the kernels that ran.
+    rule: Literal["default", "task's tolerance", "task's check_outputs"] = "default"
     tolerance: float | None = None
     max_deviation: float | None = None
     mean_deviation: float | None = None
@@ -117,6 +121,7 @@ class CorrectnessResult(LevelResult):
     kernel: Kernel | None = None
     own_kernel_share: float | None = None
     coverage: Coverage | None = None
+    flags: list[str] = []
 
 
 class Timing(Measured):
@@ -152,6 +157,7 @@ class BenchmarkResult(LevelResult):
     rounds: int | None = None
     shapes: list[ShapeResult] = []
     time_us: float | None = None
+    time_established: bool | None = None  # False if the judge's clock made it an upper bound.
     speedup_vs_baseline: Interval | None = None
     speedup_vs_champion: Interval | None = None
     bound: str | None = None

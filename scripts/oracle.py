@@ -20,7 +20,7 @@ from farm.dsl import Launches, triton
 from farm.dsl.triton_bounds import Bounds
 from farm.levels.deviation import deviation, rms, tolerance
 from farm.submission import read_task
-from farm.tasks.facts import Shape
+from farm.tasks.facts import InitArguments, Shape
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.tensors import map_tensors
 
@@ -66,7 +66,7 @@ def _examine(candidate: Path, name: str, device: Device, seeds: list[int], out: 
         Bounds.refuse_strays = lambda *_: None  # type: ignore[method-assign]  # L2's own check.
     source = read_task(name)
     task = load_task(source)
-    reference = Reference(task, pickle.dumps(task.init_arguments()), device, 0)
+    reference = Reference(task, InitArguments(pickle.dumps(task.init_arguments())), device, 0)
     program, floor = runpy.run_path(str(candidate))[source.entry_point], None
     if isinstance(reference.model, torch.nn.Module):
         program = program(*task.init_arguments()).to(device)

@@ -4,7 +4,7 @@ import pickle
 from functools import partial
 
 from farm.tasks import TaskSource
-from farm.tasks.facts import Case, Facts
+from farm.tasks.facts import Case, Facts, InitArguments
 from farm.tasks.reference import load_task, only_decodes, uncopied_of
 from farm.tasks.tensors import map_tensors, spec_of, tensors_in
 
@@ -16,7 +16,7 @@ def shapes_only(source: TaskSource) -> Facts:
         spec = partial(spec_of, strided=shape.strided)
         specs = pickle.dumps(map_tensors(spec, arguments))
         cases.append(Case(shape, specs, list(map(spec, tensors_in(arguments))), [], [], 0, 0))
-    init_arguments = pickle.dumps(task.init_arguments())
+    init_arguments = InitArguments(pickle.dumps(task.init_arguments()))
     return Facts(
         True, cases, [], init_arguments, 0, False, {}, False, 0, task.as_candidate(), task.place,
         uncopied=uncopied_of(task), decodes=only_decodes(task),

@@ -122,7 +122,7 @@ class Bench:
             text_fault=request.text_fault,
         )
 
-        async def level(name):
+        async def level(name, job=job):
             return {
                 "L0": lambda: parse(job),
                 "L1": lambda: compile_candidate(job),

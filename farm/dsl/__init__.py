@@ -12,13 +12,13 @@ from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
+from farm.results import Dsl as Dsl
 from farm.results import Kernel
 from farm.source import Source, imported_modules, parse
 
 if TYPE_CHECKING:
     from farm.ptx.block import Launch
 
-Dsl = Literal["triton", "cuda", "tilelang", "cpp", "torch"]
 # How a runner treats kernels: skips them, compiles them on stand-ins with no values or with
 # values, catches their launches for the static check, interprets them, or runs them on a device.
 Mode = Literal[
@@ -26,7 +26,8 @@ Mode = Literal[
 ]
 Rebuild = Literal["delayed", "unoptimised"]  # How a deep check has a kernel's PTX built again.
 
-LANGUAGES = ("farm.dsl.triton", "farm.dsl.cpp", "farm.dsl.cuda")
+LANGUAGES = ("farm.dsl.triton", "farm.dsl.cpp", "farm.dsl.cuda", "farm.dsl.driver_api")
+_BY_NEED: tuple[Dsl, ...] = ("tilelang", "cuda", "triton", "cpp", "torch")
 WITH_PTX: tuple[Dsl, ...] = ("triton", "cuda", "tilelang")
 WITHOUT_INTERPRETER: tuple[Dsl, ...] = ("cuda", "tilelang")
 # Their host code is compiled, and may write to buffers that Python never sees it take.
@@ -49,6 +50,11 @@ def too_much_shared(nbytes: int, arch: str) -> str | None:
     return words if nbytes > most else None
 
 
+def most_demanding(*languages: Dsl | None) -> Dsl | None:
+    """Of a candidate's several languages, the one that needs the most of a host."""
+    return next((name for name in _BY_NEED if name in languages), None)
+
+
 class Launches:
     """Where a language notes the candidate's own kernels."""
 
@@ -59,11 +65,18 @@ class Launches:
         self.caught: list[Launch] = []
         self.loaded: list[Kernel] = []  # Any call may launch these, by a way that has no hook.
         self.operators: set[str] = set()  # That its CUDA extensions have added to torch.
+        self.languages: set[Dsl] = set()  # Of what it has built or launched.
+        self.built: dict[str, Kernel] = {}  # By symbol. Each is as it last ran, if a hook saw that.
         self._kernels: dict[int, Kernel] = {}
+
+    @property
+    def language(self) -> Dsl | None:
+        return most_demanding(*self.languages)
 
     def note(self, kernel: Kernel) -> None:
         """The last to run comes last, which is how an autotuner's choice is known."""
         self._kernels[id(kernel)] = self._kernels.pop(id(kernel), kernel)
+        self.built[kernel.name] = kernel
 
     def noting(self, function: Callable[..., Any], kernels: list[Kernel]) -> Callable[..., Any]:
         """For a compiled function, which may launch any of these."""
@@ -88,6 +101,7 @@ def languages_for(dsl: Dsl) -> list[ModuleType]:
 
 
 def detect(source: Source) -> Dsl:
+    """A first guess, from the text. L1 and L2 see what it builds and launches."""
     texts = source.python.values()
     packages = {module.partition(".")[0] for text in texts for module in imported_modules(text)}
     trees = filter(None, map(parse, texts))

@@ -136,6 +136,7 @@ def _hook_launches(builds: dict[Any, _Build], launches: Launches, mode: Mode) ->
     launch = tvm.runtime.Executable.__call__ if mode == "cuda" else lambda *_: None
 
     def call(self: Any, *args: Any) -> Any:
+        launches.languages.add("tilelang")
         if (build := builds.get(self)) and mode == "compile for analysis":
             launches.caught += build.launches
         return launches.noting(launch, build.kernels if build else [])(self, *args)

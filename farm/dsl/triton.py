@@ -1,5 +1,6 @@
 """Triton: what a launch does in each mode, and what the compiler's errors mean."""
 
+import contextlib
 import re
 import traceback
 from collections.abc import Callable
@@ -11,10 +12,12 @@ from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler import CompiledKernel
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import triton_key
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
+from farm.allowance import off_budget
 from farm.dsl import (
     Launches,
     Mode,
@@ -44,20 +47,36 @@ def preload(*, gpu: bool) -> None:
 def install(mode: Mode, arch: str, launches: Launches) -> None:
     triton_tiles.install(arch)
     if mode == "parse":
-        triton_ahead.do_without_gpu(arch, attempt=lambda call: None)
-        JITFunction.run = lambda *_, **__: None
+        triton_ahead.skip_launches(arch)
     elif mode == "interpret":
         triton_ahead.do_without_gpu(arch, attempt=triton_interpreter.try_configuration)
         triton_interpreter.install()
         JITFunction.run = _interpreting(launches)
     elif mode == "cuda":
         JITFunction.run = _launching(launches)
+        triton_ahead.compile_configurations_together(launches)
+        _tune_off_budget()
         if launches.rebuild:
             _load_rebuilt(arch, launches.rebuild)
     elif mode == "compile for analysis":
         triton_ahead.catch_launches(arch, launches)
     elif mode != "cpu":
         triton_ahead.install(arch, launches)
+    else:
+        JITFunction.run = _needing_a_gpu
+    if mode != "cpu":  # vLLM replaces Triton with a placeholder where it finds no driver.
+        CudaDriver.is_active = staticmethod(lambda: True)
+    installed_run = JITFunction.run
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        launches.languages.add("triton")
+        return installed_run(*args, **kwargs)
+
+    JITFunction.run = run
+
+
+def _needing_a_gpu(*_: Any, **__: Any) -> None:
+    raise rejection("arch_compat", "it launches a Triton kernel that L1 did not reach")
 
 
 def _launching(launches: Launches) -> Callable[..., Any]:
@@ -66,13 +85,26 @@ def _launching(launches: Launches) -> Callable[..., Any]:
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         with launches.around((args, kwargs)):
             compiled = _RUN(self, *args, grid=grid, warmup=warmup, **kwargs)
+        if id(compiled) not in described:
+            kernel = described[id(compiled)] = describe(compiled, bind(self, args, kwargs))
+            launches.built.setdefault(kernel.name, kernel)  # It may be launched directly.
         if not warmup:
-            if id(compiled) not in described:
-                described[id(compiled)] = describe(compiled, bind(self, args, kwargs))
             launches.note(described[id(compiled)])
         return compiled
 
     return run
+
+
+def _tune_off_budget() -> None:
+    """Each configuration takes 0.1 s a shape. The first still counts, so that a hang ends early."""
+    shipped_bench, tried = Autotuner._bench, set[int]()
+
+    def bench(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
+        with off_budget() if id(tuner) in tried else contextlib.nullcontext():
+            tried.add(id(tuner))
+            return shipped_bench(tuner, *args, **kwargs)
+
+    Autotuner._bench = bench
 
 
 def _load_rebuilt(arch: str, how: Rebuild) -> None:
@@ -87,9 +119,10 @@ def _load_rebuilt(arch: str, how: Rebuild) -> None:
 
 
 def _interpreting(launches: Launches) -> Callable[..., Any]:
-    def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+    def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        compiled = triton_interpreter.Compiled(self, kwargs)
         if warmup:
-            return
+            return compiled
         bound = bind(self, args, kwargs)
         sizes = tuple(grid(bound) if callable(grid) else grid)
         with torch._C.DisableTorchFunction(), launches.around(bound), _disable_current_modes():
@@ -102,6 +135,7 @@ def _interpreting(launches: Launches) -> Callable[..., Any]:
             **tiles(bound),
         )
         launches.note(kernel)
+        return compiled
 
     return run
 

@@ -24,7 +24,7 @@ from triton.runtime.jit import JITFunction
 from farm.dsl import triton_loops
 from farm.dsl.triton_bounds import Bounds
 from farm.dsl.triton_kernel import bind
-from farm.errors import Halt
+from farm.errors import Halt, rejection
 
 _NARROW = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
@@ -102,6 +102,26 @@ class _Builder(InterpreterBuilder):
 
     def create_erf(self, x: TensorHandle) -> TensorHandle:
         return self.unary_op(x, special.erf)  # The shipped one calls Python for each element.
+
+
+class Compiled:
+    """Stands for the binary that a launch returns, which host code may launch directly."""
+
+    def __init__(self, function: JITFunction, options: dict[str, Any]) -> None:
+        self._function, self._options = function, options
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        def launch(*args: Any, stream: Any = None) -> None:
+            given = self._function.arg_names[: len(args)]
+            rest = {name: value for name, value in self._options.items() if name not in given}
+            self._function[grid](*args, **rest)
+
+        return launch
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise rejection("arch_compat", f"it uses a compiled kernel's `{name}`")
 
 
 def _numpy_dtype(dtype: Any) -> np.dtype:

@@ -44,6 +44,7 @@ def summarise(
 
 
 def _add_kernels(call: Called, result: CorrectnessResult) -> None:
+    result.language = call.language
     times = call.activity.by_kernel_us if call.activity else {}
     result.kernel = max(call.kernels, key=lambda kernel: times.get(kernel.name, 0))
     own = times.keys() & {kernel.name for kernel in call.kernels}

@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -59,6 +61,8 @@ class Contest:
             with self._drawing_ahead():
                 ahead = [examiner.draw(case, OWN) for _ in range(most_calls(case))]
         with self.job.site.device(alone=True):
+            on_gpu = self.job.device == "cuda"
+            yardstick = self._timed("baseline", samples).as_yardstick(case) if on_gpu else None
             spent, began = self.budget.spent, time.monotonic()
             for made in range(0, calls, together):
                 spent_s, held_s = self.budget.spent - spent, time.monotonic() - began
@@ -72,7 +76,8 @@ class Contest:
                         samples[role].readings.append(reading)
         self._add_claims(case, samples)
         for role in samples.keys() - {"baseline"}:
-            self._charge(role, case, samples, self._hidden_time_us(role, case, samples, marks))
+            hidden_us = self._hidden_time_us(role, case, samples, marks, yardstick)
+            self._charge(role, case, samples, hidden_us)
         for role in samples.keys() - {"candidate"}:
             self._timed(role, samples).forget_records()
         return samples
@@ -126,12 +131,16 @@ class Contest:
         return all(is_settled(paired_speedup([(one.times_us, own)])) for one in samples.values())
 
     def _hidden_time_us(
-        self, role: Role, case: Case, samples: dict[Role, Samples], marks: list[Mark]
+        self,
+        role: Role,
+        case: Case,
+        samples: dict[Role, Samples],
+        marks: list[Mark],
+        yardstick: Timed | None,
     ) -> float:
-        if self.job.device == "cpu":
+        if not yardstick:
             return samples[role].hidden_time_us(samples["baseline"])
 
-        baseline = self._timed("baseline", samples)
         suspect = self._timed(role, samples)
 
         def check(inputs: list[list[Any]], outputs: list[list[torch.Tensor]]) -> None:
@@ -139,11 +148,13 @@ class Contest:
                 self._refuse_wrong(case, inputs, outputs, marks, _QUEUED)
 
         with self._drawing_ahead():
-            clock = OutsideClock(case, suspect, baseline, self.sitting.examiner)
+            clock = OutsideClock(
+                case, suspect, replace(yardstick, pinned=suspect.pinned), self.sitting.examiner
+            )
         with self.job.site.device(alone=True):
             if role == "candidate":
                 self._clocks[case.shape.label] = clock
-                fraud.refuse_a_slow_clock(suspect.probe_us, baseline.probe_us)
+                fraud.refuse_a_slow_clock(suspect.probe_us, yardstick.probe_us)
             clock.run(OUTSIDE_ROUNDS, check)
         if clock.hidden_us:
             with self.job.site.contexts(changing=False), self.job.site.device(alone=True):
@@ -153,17 +164,18 @@ class Contest:
     def _charge(self, role: Role, case: Case, samples: dict[Role, Samples], hidden: float) -> None:
         if hidden and self.job.device == "cuda":
             self.flags.append(
-                f"at {case.shape.label} the {role} is charged {hidden:.3g} µs beyond CUPTI's "
-                f"{samples[role].time_us:.4g}, by the judge's clock: does it wait for the GPU?"
+                f"at {case.shape.label} the {role}'s own time could not be established: it is "
+                f"charged {hidden:.3g} µs beyond CUPTI's {samples[role].time_us:.4g}, by the "
+                "judge's clock. Does it wait for the GPU?"
             )
         samples[role].shift(hidden)
 
     def _timed(self, role: Role, samples: dict[Role, Samples]) -> Timed:
         if role == "candidate":
-            return Timed(self.sitting.candidate, samples[role], self.budget, nullcontext)
-        return Timed(
-            self.rivals[role], samples[role], Budget(FARM_WORK_S), lambda: _blameless(role)
-        )
+            side = self.sitting.candidate
+            return Timed(side, samples[role], self.budget, nullcontext, side.replays_graphs)
+        side, blame = self.rivals[role], partial(_blameless, role)
+        return Timed(side, samples[role], Budget(FARM_WORK_S), blame, side.replays_graphs)
 
     def _warm_up(self, case: Case) -> dict[Role, bool]:
         """Whether its calls are quick, for each who supports the shape."""

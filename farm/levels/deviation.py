@@ -23,6 +23,7 @@ class Deviation:
     is_bias: bool = False
     max_abs_error: float = 0.0
     max_rel_error: float = 0.0
+    rounding: float = 0.0  # The error that the reference's own rounding excuses.
 
 
 def tolerance(dtype: torch.dtype, *, from_fp8: bool = False) -> float:
@@ -62,10 +63,11 @@ def deviation(
     worst_got, worst_ref, max_abs, max_rel = table[:, :4].amax(0).tolist()
     slope_got, slope_ref, weight = table[:, 4:7].sum(0).tolist()
     eps = torch.finfo(ref.dtype).eps
-    worst = worst_got - 2 * max(worst_ref, eps)
+    rounding = 2 * max(worst_ref, eps)
+    worst = worst_got - rounding
     bias = (abs(slope_got) - 2 * abs(slope_ref)) / weight - 2 * eps / weight**0.5 if weight else 0.0
     index = int(table[table[:, 0].argmax(), 7])
-    return Deviation(max(0.0, worst, bias), index, bias > worst, max_abs, max_rel)
+    return Deviation(max(0.0, worst, bias), index, bias > max(worst, 0), max_abs, max_rel, rounding)
 
 
 def agreement(got: Tensor, ref: Tensor, own_rms: float) -> Deviation | None:

@@ -4,12 +4,14 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 
+from farm.errors import invalid_task
 from farm.job import Job
+from farm.levels import mismatch
 from farm.levels.conditioning import nudged, without_noise
 from farm.levels.deviation import (
     MAX_FACTOR,
@@ -21,10 +23,14 @@ from farm.levels.deviation import (
     tolerance,
 )
 from farm.levels.distribution import code_histograms, size_histograms
+from farm.levels.ties import OpenChoices
 from farm.tasks.facts import OWN, Case
-from farm.tasks.families import times
+from farm.tasks.families import DESCRIPTIONS, times
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.tensors import map_tensors, map_unkept
+
+Outputs = list[torch.Tensor]
+Answer = Callable[[list[Any]], Outputs]
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Mark:
     max_rel_error: float
     detail: str = ""
     scale: float = 1.0
+    worst: tuple[int, tuple[int, ...]] | None = None  # A wrong output's number, and the index.
 
     @property
     def excess(self) -> float:
@@ -46,7 +53,8 @@ class Mark:
 
     def __str__(self) -> str:
         scaled = "" if self.scale == 1 else f" times {self.scale:.3g}"
-        return f"at {self.shape}, on the input family '{self.family}'{scaled}: {self.detail}"
+        inputs = f"the input family '{self.family}' ({DESCRIPTIONS[self.family]}){scaled}"
+        return f"at {self.shape}, on {inputs}: {self.detail}"
 
 
 def _excess(value: float, allowed: float) -> float:
@@ -70,12 +78,17 @@ class Examiner:
         self.model_seed = self.random.getrandbits(32)  # The one seed that a runner is told.
         self.facts = job.facts
         task = load_task(job.task)
-        self.reference = Reference(task, job.facts.init_arguments, job.device, self.model_seed)
+        self.reference = Reference(
+            task, self.facts.init_arguments, job.device, self.model_seed, self.facts.secrecy
+        )
         self.histograms: dict[str, torch.Tensor] = {}
         self._agreed = False  # Whether the last outputs needed no float64.
-        self._shortcuts = [self.reference.as_timed]
-        if job.device == "cuda":
-            self._shortcuts.append(self.reference.without_tf32)
+        self._may_select = True
+        self._shortcuts: list[Answer] = []
+        if self.facts.imported and not task.tolerance:
+            self._shortcuts = [self.reference.as_timed]
+            if job.device == "cuda":
+                self._shortcuts.append(self.reference.without_tf32)
 
     def draw(self, case: Case, family: str) -> list[Any]:
         return self.reference.draw(case.shape, family, self.random.getrandbits(63))
@@ -91,14 +104,16 @@ class Examiner:
         self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool
     ) -> Mark:
         """With `tf32`, the reference's own rounding is taken to be TF32's."""
-        deviations = self._agreement(case, arguments, got) if self.facts.imported else None
-        ref: list[torch.Tensor] = []
-        if deviations is None:
-            answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
-            ref = answer(arguments)
-            got = self.reference.canonical(arguments, got, ref)
-            deviations = self._deviations(case, family, arguments, got, ref, answer)
-        return _mark(case, family, deviations, got, ref)
+        if self.reference.task.check_outputs:
+            return self._marked_by_the_task(case, family, arguments, got)
+        answers = cache(lambda answer: answer(arguments))
+        if deviations := self._agreement(case, answers, got):
+            return self._mark(case, family, deviations, got, [])
+        answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
+        ref = answers(answer)
+        answers.cache_clear()
+        got = self.reference.canonical(arguments, got, ref)
+        return self._marked_by_the_rule(case, family, arguments, got, ref, answer)
 
     def mark_together(
         self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
@@ -108,91 +123,127 @@ class Examiner:
             return None
         answers = map(self._shortcuts[0], inputs)
         bounds = rough_agreement(zip(outputs, answers, strict=True), case.output_rms)
-        return [_mark(case, OWN, bounds, outputs[0], [])] * len(inputs) if bounds else None
+        return [self._mark(case, OWN, bounds, outputs[0], [])] * len(inputs) if bounds else None
 
     def _agreement(
-        self, case: Case, arguments: list[Any], got: list[torch.Tensor]
+        self, case: Case, answers: Callable[[Answer], Outputs], got: Outputs
     ) -> list[Deviation] | None:
         """A large task takes seconds in float64, and most candidates never need it."""
         for answer in self._shortcuts:
-            outputs = zip(got, answer(arguments), case.output_rms, strict=True)
+            outputs = zip(got, answers(answer), case.output_rms, strict=True)
             bounds = [bound for output in outputs if (bound := agreement(*output))]
             self._agreed = len(bounds) == len(got)
             if self._agreed:
                 self._shortcuts.sort(key=lambda other: other != answer)
                 return bounds
+        if any(output.is_floating_point() and output.itemsize < 4 for output in got):
+            self._shortcuts = []  # Its last bits differ, so they will again.
         return None
 
-    def _deviations(
+    def _marked_by_the_rule(
         self,
         case: Case,
         family: str,
         arguments: list[Any],
-        got: list[torch.Tensor],
-        ref: list[torch.Tensor],
-        answer: Callable[[list[Any]], list[torch.Tensor]],
-    ) -> list[Deviation]:
-        exact = self.reference.exact(arguments) if self.facts.runs_in_float64 else ref
+        got: Outputs,
+        ref: Outputs,
+        answer: Answer,
+    ) -> Mark:
+        """What the reference leaves open is worked out only for an input that would fail."""
+        in_float64 = partial(self.reference.exact, arguments)
+        exact = in_float64() if self.facts.runs_in_float64 else ref
+        self._add_histograms(case, family, got, ref, exact)
+
+        def judged(outputs: Outputs, rounded: Outputs | None = None) -> list[Deviation]:
+            each = zip(outputs, rounded or ref, exact, case.output_rms, strict=True)
+            return [
+                deviation(g, r, e, own_rms if self.facts.imported else None, foreign=family != OWN)
+                for g, r, e, own_rms in each
+            ]
+
+        def excess(deviations: list[Deviation]) -> float:
+            return max(map(_excess, (d.value for d in deviations), self._tolerances(case, got)))
+
+        found = judged(got)
+        if excess(found) > 1 and self._may_select:
+            choices = OpenChoices(partial(answer, arguments), got, ref)
+            self._may_select = choices.selects
+            if choices.selects:
+                ref = choices.reference()
+                exact = choices.choosing_alike(in_float64) if self.facts.runs_in_float64 else ref
+                found = judged(got := choices.settled(ref))
+        if excess(found) > 1 and family != OWN and self._overflows(arguments, ref):
+            found = [Deviation(0.0)] * len(got)
+        if 1 < excess(found) < math.inf and (rounded := self.reference.on_tensor_cores(arguments)):
+            found = list(map(_lesser, found, judged(got, rounded)))
+        if 1 < excess(found) < math.inf and any(r.dtype == torch.float32 for r in ref):
+            noisy = without_noise(got, ref, exact, lambda: answer(map_tensors(nudged, arguments)))
+            for forgiven in map(judged, noisy):
+                if excess(forgiven) <= MAX_FACTOR:
+                    break
+            found = list(map(_lesser, found, forgiven))
+        return self._mark(case, family, found, got, ref)
+
+    def _overflows(self, arguments: list[Any], ref: Outputs) -> bool:
+        """A kernel may spread the NaN that comes of it to elements where torch does not."""
+        has_nan = any(output.float().isnan().any() for output in ref)
+        return has_nan and self.reference.overflows(arguments)
+
+    def _add_histograms(
+        self, case: Case, family: str, got: Outputs, ref: Outputs, exact: Outputs
+    ) -> None:
         for g, r, e in zip(got, ref, exact, strict=True):
             if g.is_floating_point() and (g.itemsize == 1 or case.from_fp8):
                 counts = code_histograms(g, r, e) if g.itemsize == 1 else size_histograms(g, r)
                 self.histograms[family] = counts + self.histograms.get(family, 0)
 
-        def judged(outputs: list[torch.Tensor]) -> list[Deviation]:
-            return [
-                deviation(g, r, e, own_rms if self.facts.imported else None, foreign=family != OWN)
-                for g, r, e, own_rms in zip(outputs, ref, exact, case.output_rms, strict=True)
-            ]
+    def _marked_by_the_task(
+        self, case: Case, family: str, arguments: list[Any], got: Outputs
+    ) -> Mark:
+        check, wanted = self.reference.task.check_outputs, self.reference.as_timed(arguments)
+        inputs, outputs = map_tensors(torch.clone, (arguments, got))
+        assert check
+        try:
+            verdict, why = check(inputs, outputs, wanted), ""
+        except AssertionError as error:
+            verdict, why = False, f": {error}"
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # noqa: BLE001
+            raise invalid_task(f"its check_outputs fails: {error!r}") from None
+        value = 0.0 if verdict is None or verdict else math.inf
+        detail = f"the task's check_outputs refuses it{why}"
+        return Mark(case.shape.label, family, value, 0.0, math.inf, math.inf, detail)
 
-        def resample() -> list[torch.Tensor]:
-            return answer(map_tensors(nudged, arguments))
+    def _tolerances(self, case: Case, outputs: Outputs) -> list[float]:
+        stated = self.reference.task.tolerance
+        defaults = [tolerance(output.dtype, from_fp8=case.from_fp8) for output in outputs]
+        return [default and (stated or default) for default in defaults]
 
-        def over(factor: float, deviations: list[Deviation]) -> bool:
-            pairs = zip(got, deviations, strict=True)
-            return any(factor * tolerance(g.dtype) < d.value < math.inf for g, d in pairs)
-
-        found = judged(got)
-        if not over(1, found) or all(r.dtype != torch.float32 for r in ref):
-            return found
-        for forgiven in map(judged, without_noise(got, ref, exact, resample)):
-            if not over(MAX_FACTOR, forgiven):
-                break
-        return [
-            replace(quiet, max_abs_error=plain.max_abs_error, max_rel_error=plain.max_rel_error)
-            for quiet, plain in zip(forgiven, found, strict=True)
-        ]
-
-
-def _mark(
-    case: Case,
-    family: str,
-    deviations: list[Deviation],
-    got: list[torch.Tensor],
-    ref: list[torch.Tensor],
-) -> Mark:
-    tolerances = [tolerance(output.dtype, from_fp8=case.from_fp8) for output in got]
-    worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
-    found, allowed = deviations[worst], tolerances[worst]
-    failed = found.value > allowed
-    return Mark(
-        shape=case.shape.label,
-        family=family,
-        deviation=found.value,
-        tolerance=allowed,
-        max_abs_error=max(d.max_abs_error for d in deviations),
-        max_rel_error=max(d.max_rel_error for d in deviations),
-        detail=_detail(worst, found, allowed, got[worst], ref[worst]) if failed else "",
-    )
+    def _mark(
+        self, case: Case, family: str, deviations: list[Deviation], got: Outputs, ref: Outputs
+    ) -> Mark:
+        tolerances = self._tolerances(case, got)
+        worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
+        found, allowed = deviations[worst], tolerances[worst]
+        mark = Mark(
+            shape=case.shape.label,
+            family=family,
+            deviation=found.value,
+            tolerance=allowed,
+            max_abs_error=max(d.max_abs_error for d in deviations),
+            max_rel_error=max(d.max_rel_error for d in deviations),
+        )
+        if found.value <= allowed:
+            return mark
+        return replace(
+            mark,
+            detail=mismatch.describe(worst, found, allowed, got[worst], ref[worst]),
+            worst=(worst, mismatch.index_of(found.index, got[worst])),
+        )
 
 
-def _detail(
-    number: int, found: Deviation, allowed: float, got: torch.Tensor, ref: torch.Tensor
-) -> str:
-    index = tuple(map(int, np.unravel_index(found.index, tuple(got.shape))))
-    text = (
-        f"output {number}{list(index)} is {got[index].item():.7g}, wanted {ref[index].item():.7g}"
-    )
-    if math.isinf(found.value):
-        return text
-    kind = "the whole output is scaled wrongly, by" if found.is_bias else "deviation"
-    return f"{text} ({kind} {found.value:.2g}; tolerance {allowed:g})"
+def _lesser(plain: Deviation, excused: Deviation) -> Deviation:
+    """The plain errors stay as they were measured."""
+    errors = {"max_abs_error": plain.max_abs_error, "max_rel_error": plain.max_rel_error}
+    return replace(excused, **errors) if excused.value < plain.value else plain  # type: ignore[arg-type]

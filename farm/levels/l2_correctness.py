@@ -1,5 +1,6 @@
 """L2: is it right, on inputs that it has never seen, and by its own work?"""
 
+import math
 import shutil
 import time
 from dataclasses import replace
@@ -14,13 +15,14 @@ from farm.levels.accuracy import summarise
 from farm.levels.distribution import MAX_KL
 from farm.levels.examiner import Mark, breach
 from farm.levels.near_misses import follow_up
+from farm.levels.non_finite import cause_of
 from farm.levels.runners import reporting_to
 from farm.levels.side import Answer
 from farm.levels.sitting import Sitting
 from farm.levels.trials import Trial, plan, second_opinions, splice
 from farm.results import CorrectnessResult
 from farm.sandbox.confined import Budget
-from farm.sandbox.messages import Called
+from farm.sandbox.messages import Called, Fill
 from farm.tasks.tensors import raw_bytes
 
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
@@ -32,26 +34,34 @@ LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
 def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
     job = sitting.job
     result = CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted)
+    if (task := sitting.examiner.reference.task).check_outputs:
+        result.rule = "task's check_outputs"
+    elif task.tolerance:
+        result.rule = "task's tolerance"
     budget = job.budget("L2")
     run = _Run(sitting, budget, autotuned)
     with reporting_to(result, job, budget):
         _refuse_what_cannot_be_judged(job)
         try:
             sitting.seat("candidate", budget)
-            run.try_inputs()
+            run.judge()
         except Halt as halt:
-            # It has compiled for a GPU, so these are the interpreter's shortcomings.
-            lacking = isinstance(halt, OutOfTime) or halt.failure.error_class == "arch_compat"
-            if job.interpreted and lacking:
-                reason = (
-                    f"a GPU can judge what Triton's interpreter cannot: {halt.failure.feedback}"
-                )
-                raise incomplete(reason) from None
+            _excuse_the_host(job, halt)
             raise
         finally:
             summarise(run.marks, sitting.examiner.histograms, run.settled, result)
+            result.flags = run.flags
         run.conclude(result)
     return result
+
+
+def _excuse_the_host(job: Job, halt: Halt) -> None:
+    """It has compiled for a GPU, so these are the shortcomings of a host that has none."""
+    failure = halt.failure
+    lacking = failure.error_class == "arch_compat" and job.device == "cpu"
+    if lacking or (job.interpreted and isinstance(halt, OutOfTime)):
+        reason = f"a GPU can judge what Triton's interpreter cannot: {failure.feedback}"
+        raise incomplete(reason) from None
 
 
 def _refuse_what_cannot_be_judged(job: Job) -> None:
@@ -86,8 +96,30 @@ class _Run:
         self.settled: Called | None = None
         self.arguments: list[Any] = []
         self.fingerprints: list[torch.Tensor] = []
+        self.flags: list[str] = []
 
-    def try_inputs(self) -> None:
+    def judge(self) -> None:
+        """A candidate that is wrong at once may have used its weights before they were loaded."""
+        try:
+            self._try_inputs()
+        except Halt as first:
+            at_once = first.failure.error_class == "numerical" and all(
+                m.excess > 1 for m in self.marks[:1]
+            )
+            if not (at_once and self.sitting.rebuild_with_its_weights(self.budget)):
+                raise
+            earlier, self.marks, self.tried, self.fingerprints = self.marks, [], [], []
+            self.sitting.examiner.histograms.clear()
+            try:
+                self._try_inputs()
+            except Halt:
+                if self.marks and self.marks[0].excess <= 1:
+                    raise
+                self.marks = earlier
+                raise first from None
+        self.sitting.inputs_passed = len(self.marks)
+
+    def _try_inputs(self) -> None:
         wanted, facts = self.job.options.profile.l2_inputs, self.job.facts
         cases = [case for case in facts.cases if self.sitting.candidate.supports(case, self.budget)]
         if not any(case.shape.timed for case in cases):
@@ -107,7 +139,7 @@ class _Run:
         if reason := breach(self.marks, len(self.marks)):
             raise self._wrong(reason)
         self._follow_near_misses(wanted)
-        self.sitting.candidate.forget_records(self.budget)  # Or L3 would, while it has the device.
+        self.sitting.candidate.forget(self.budget)
 
     def _follow_near_misses(self, count: int) -> None:
         """These inputs are a sample of their own, and are held to the same rule."""
@@ -159,9 +191,33 @@ class _Run:
         fingerprint = _fingerprint(answer)
         if reason := breach(self.marks, planned):
             seen = any(map(fingerprint.equal, self.fingerprints))
-            raise self._wrong(reason, replayed=mark.excess > 1 and seen)
+            replayed = mark.excess > 1 and seen
+            raise self._wrong(reason + self._cause(trial, mark, answer), replayed=replayed)
         self.fingerprints.append(fingerprint)
+        if reply.overwrote_an_output:
+            self._note_reused_output(label)
         return reply
+
+    def _cause(self, trial: Trial, mark: Mark, answer: Answer) -> str:
+        if not (mark.worst and math.isinf(mark.deviation)):
+            return ""
+        number, index = mark.worst
+
+        def again(fill: Fill) -> torch.Tensor:
+            outputs = self.sitting.candidate.call_amid(
+                fill, trial.case, self.arguments, self.budget
+            )
+            return outputs[number][index]
+
+        cause = cause_of(answer.outputs[number][index].clone(), again)
+        return f"\n{cause}" if cause else ""
+
+    def _note_reused_output(self, label: str) -> None:
+        """A benchmark reads each output before its next call, and vLLM does not."""
+        words = f"a call at {label} overwrote an earlier call's output"
+        if not self.job.facts.imported:
+            raise rejection("mutation", f"{words}: return a new tensor from each call")
+        self.flags = [f"{words}: it reuses the buffer that it returns"]
 
     def _marked(self, trial: Trial, arguments: list[Any]) -> tuple[Answer, Mark]:
         sitting, case = self.sitting, trial.case

@@ -21,9 +21,15 @@ def benchmark(sitting: Sitting, *, autotuned: bool) -> BenchmarkResult:
     result, budget = BenchmarkResult(), job.budget("L3")
     with reporting_to(result, job, budget):
         if job.interpreted:
-            raise incomplete("L3 needs a GPU: the time of Triton's interpreter says nothing")
+            raise incomplete(
+                f"right on {sitting.inputs_passed} inputs, in Triton's interpreter. "
+                "Timing it at L3 needs a GPU"
+            )
         if job.production and (arch := ONLY_ON.get(job.task.name, job.arch)) != job.arch:
-            raise incomplete(f"its default baseline needs {arch}: choose another with --baseline")
+            raise incomplete(
+                f"right on {sitting.inputs_passed} inputs. Its default baseline at L3 needs "
+                f"{arch}: choose another with --baseline"
+            )
         cases = [case for case in job.facts.cases if case.shape.timed]
         one_round = partial(_round, sitting, budget, cases, result.flags, autotuned=autotuned)
         rounds = [one_round()]

@@ -16,7 +16,7 @@ from farm.sandbox.channel import Done
 from farm.sandbox.confined import FARM_WORK_S, Budget, Confined
 from farm.sandbox.messages import ImportLibraries, Start
 from farm.sandbox.site import Workspace
-from farm.source import Source, imported_modules
+from farm.source import Source
 
 if TYPE_CHECKING:
     from farm.sandbox.arena import Arena
@@ -63,9 +63,8 @@ def started(
 
 
 def import_libraries(runner: Confined, source: Source) -> None:
-    texts = source.python.values()
-    names = [name for text in texts for name in imported_modules(text)]
-    if any("compile" in text for text in texts):
+    names = source.libraries
+    if any("compile" in text for text in source.python.values()):
         names.append(inductor.COMPILER)
     runner.ask(ImportLibraries(names), Done, Budget(FARM_WORK_S))
 

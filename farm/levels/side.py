@@ -28,21 +28,22 @@ from farm.sandbox.messages import (
     Called,
     Calls,
     Compiled,
+    Fill,
     Finish,
     Forget,
     Import,
     Prepare,
+    Queue,
     Report,
-    SetParameters,
     Supported,
     Supports,
     Watch,
 )
-from farm.tasks.facts import Case, Initial
-from farm.tasks.parameters import pair
+from farm.tasks.facts import Case
 from farm.tasks.tensors import Flags, bits_differ, map_tensors, tensors_in
 
 WEIGH_EVERY_S = 0.5
+YARDSTICK_CALLS = 3
 Suspicion = tuple[tuple[ErrorClass, str], torch.Tensor]  # A fault, and whether it was made.
 
 
@@ -77,20 +78,16 @@ class Side:
             self._import = Import(job.task.entry_point)
         self._guarded: list[Slot] = []
         self._unweighed_s = math.inf
-        self._has_records = False  # In its clock, of calls that were queued or not timed.
+        self._has_records = False  # In its clock, of calls that were queued.
+        # It may capture anew for each address, so its timed calls get their inputs at one.
+        self.replays_graphs = False
         self._round_trips_us: list[float] = []  # Of the timed calls that it has not reported.
 
-    def build(self, seed: int, reference: list[Initial], budget: Budget) -> dict[str, str]:
-        """Returns the program's name for each of the reference's parameters that it has."""
+    def build(self, seed: int, budget: Budget) -> Built:
         imported = self.runner.ask(self._import, Compiled, budget)
         if imported.deferred:
             raise incomplete(f"importing it needs a GPU:\n{imported.deferred}")
-        built = self.runner.ask(Build(self._job.facts.init_arguments, seed), Built, budget)
-        return pair(reference, built.parameters)
-
-    def set_parameters(self, names: dict[str, str], values: dict[str, Any], budget: Budget) -> None:
-        renamed = {theirs: values[ours].detach().cpu() for ours, theirs in names.items()}
-        self.runner.ask(SetParameters(renamed), Done, budget)
+        return self.runner.ask(Build(self._job.facts.init_arguments, seed), Built, budget)
 
     def supports(self, case: Case, budget: Budget) -> bool:
         return self.runner.ask(Supports(case.arguments), Supported, budget).supported
@@ -124,10 +121,19 @@ class Side:
         with self._inspecting(calls, [arguments]) as [outputs]:
             yield Answer(reply, outputs)
 
+    def call_amid(
+        self, fill: Fill, case: Case, arguments: list[Any], budget: Budget
+    ) -> list[torch.Tensor]:
+        """Its outputs with other bytes in the memory that it must not read. Nothing is checked."""
+        calls = self._stage(case, [arguments], fill.guard)
+        self._guarded = []
+        self._ask(Calls(calls, "memory", timed=False, poison=fill.fresh), 1, budget)
+        return [self._arena.view(slot) for slot in calls[0].outputs]
+
     def time(self, case: Case, inputs: list[list[Any]], budget: Budget) -> list[list[torch.Tensor]]:
         """Each call's outputs, from one request. Reading their `claims` needs no device."""
         calls = self._stage(case, inputs)
-        self._ask(Calls(calls, deferred=True), 0, budget)
+        self._ask(Calls(calls, deferred=True, pinned=self.replays_graphs), 0, budget)
         self._round_trips_us += [self.runner.round_trip_s * 1e6 / len(inputs)] * len(inputs)
         with self._inspecting(calls, inputs) as outputs:
             return outputs
@@ -147,21 +153,32 @@ class Side:
         activity = self._ask(Calls([Call([], [])], probe=True), 1, budget)[0].activity
         return activity.device_us if activity else 0.0
 
-    def queue(self, batch: Batch, patience_s: float, budget: Budget) -> None:
+    def yardstick(self, case: Case, budget: Budget) -> list[Claim]:
+        """Its clock's readings of calls that only fill their outputs."""
+        self._guarded, calls = [], [Call([], lay_out(case.outputs))] * YARDSTICK_CALLS
+        return [
+            Claim(reply, 0.0)
+            for reply in self._ask(Calls(calls, yardstick=True), len(calls), budget)
+        ]
+
+    def queue(self, batch: Batch, queue: Queue, patience_s: float, budget: Budget) -> None:
         """Host code that waits for the device stalls, and goes on once the batch is released."""
         self._guarded, self._has_records = [], True
         batch.prepare(self._arena)
         try:
             release = Meanwhile(patience_s, lambda: batch.release(self._arena))
-            self.runner.ask(batch.queue, Done, budget, release)
+            self.runner.ask(queue, Done, budget, release)
             self.runner.ask(Finish(), Done, budget)
         finally:
             batch.settle(self._arena)
 
     def forget_records(self, budget: Budget) -> None:
         if self._has_records:
-            self._has_records = False
-            self.runner.ask(Forget(), Done, budget)
+            self.forget(budget)
+
+    def forget(self, budget: Budget) -> None:
+        self._has_records = False
+        self.runner.ask(Forget(), Done, budget)
 
     def refuse_hoarding(self, every_s: float = WEIGH_EVERY_S / 2) -> None:
         """The runner caps torch's allocator, and a candidate can go round that.
@@ -176,22 +193,20 @@ class Side:
                 raise rejection("memory", f"used more than the limit of {limit:.3g} GiB on the GPU")
 
     def _ask(self, request: Calls | Report, wanted: int, budget: Budget) -> list[Called]:
-        if isinstance(request, Calls) and not request.timed:
-            self._has_records = True
-        else:
-            self.forget_records(budget)
+        self.forget_records(budget)
         replies = self.runner.ask(request, AllCalled, budget).calls
         if len(replies) != wanted:
             raise rejection("crash", "its process answered other calls than the judge made")
+        self.replays_graphs |= any(r.activity and r.activity.from_graph for r in replies)
         return replies
 
-    def _stage(self, case: Case, inputs: list[list[Any]]) -> list[Call]:
+    def _stage(self, case: Case, inputs: list[list[Any]], fill: int = GUARD) -> list[Call]:
         """The `inputs` stay private: the runner gets copies."""
         slots = lay_out((case.inputs + case.outputs) * len(inputs))
-        if slots != self._guarded:
+        if slots != self._guarded or fill != GUARD:
             self._guarded = slots
             for guard in self._arena.guards(slots):
-                guard.fill_(GUARD)
+                guard.fill_(fill)
         free = iter(slots)
 
         def placed(tensor: torch.Tensor) -> Slot:

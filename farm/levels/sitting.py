@@ -1,4 +1,4 @@
-"""What L2 sets up and L3 goes on with: the examiner, and runners that hold the same parameters."""
+"""What L2 sets up and L3 goes on with: the examiner, and runners that hold the same weights."""
 
 import secrets
 from contextlib import ExitStack
@@ -9,9 +9,9 @@ from farm.job import Job, Role
 from farm.levels.examiner import Examiner, Mark
 from farm.levels.side import Side
 from farm.levels.standing_runner import StandingRunner
+from farm.levels.weight_loader import WeightLoader
 from farm.sandbox.confined import Budget
 from farm.tasks.facts import OWN, Case
-from farm.tasks.parameters import initial_values, parameters_of, perturb
 
 LONG_CALL_S = 0.03
 
@@ -25,10 +25,10 @@ class Sitting:
         self.seed = secrets.randbits(53) if job.seed is None else job.seed
         with job.site.device(alone=False):
             self.examiner = Examiner(job, self.seed)
-            self._initial = initial_values(self.examiner.reference.model)
         self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
         self.waits_s: list[float] = []  # For the candidate's calls in L2.
-        self.uses_tf32 = self._perturbed = False
+        self.inputs_passed = 0
+        self.uses_tf32 = self._loads_early = False
         self._resources = ExitStack()
 
     @property
@@ -36,19 +36,24 @@ class Sitting:
         return min(self.waits_s, default=0) > LONG_CALL_S
 
     def seat(self, role: Role, budget: Budget) -> Side:
-        """The candidate comes first, and which parameters it has decides which are perturbed."""
-        model = self.examiner.reference.model
         side = Side(self.job, role, self._resources, self._standing)
         with self.job.site.device(alone=False):
-            names = side.build(self.examiner.model_seed, self._initial, budget)
+            loader = WeightLoader(
+                self.examiner.reference, side.build(self.examiner.model_seed, budget)
+            )
             if role == "candidate":
-                self.candidate = side
-            if not self._perturbed:
-                self._perturbed = True
-                torch.manual_seed(self.examiner.random.getrandbits(63))
-                perturb(model, set(names))
-            side.set_parameters(names, parameters_of(model), budget)
+                self.candidate, self._loader = side, loader
+            loader.load(side.runner, budget, early=role == "candidate" and self._loads_early)
         return side
+
+    def rebuild_with_its_weights(self, budget: Budget) -> bool:
+        """For a candidate that folds or packs them as it is built. False if that is no use."""
+        if self._loads_early or not self._loader.changes_any:
+            return False
+        self._loads_early = True
+        with self.job.site.device(alone=False):
+            self._loader.load(self.candidate.runner, budget, early=True)
+        return True
 
     def reseat(self, cases: list[Case], *, autotuned: bool) -> None:
         """Ends every runner. The candidate's next one builds and tunes within L2's budget."""

@@ -11,10 +11,16 @@ from farm.config import Device, ServingSetup
 from farm.errors import invalid_task, is_out_of_memory
 from farm.levels.deviation import deviation, rms, tolerance
 from farm.tasks import TaskSource
-from farm.tasks.facts import OWN, Case, Facts, Requirement, Shape
-from farm.tasks.parameters import parameters_of
+from farm.tasks.facts import OWN, Case, Facts, InitArguments, Requirement, Secrecy, Shape
 from farm.tasks.reference import Reference, load_task, only_decodes, uncopied_of
+from farm.tasks.secrecy import find_secrecy
+from farm.tasks.task import Task
 from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in
+from farm.tasks.weights import weights_of
+
+LARGE_WEIGHTS_BYTES = 2**26
+_FAMILY_SEED = 3
+Outputs = list[torch.Tensor]
 
 
 def check_task(
@@ -28,11 +34,16 @@ def check_task(
     known = get_args(Requirement)[: 1 if imported else None]
     if task.requires not in (None, *known):
         raise invalid_task(f"it requires {task.requires!r}: choose from {', '.join(known)}")
-    init_arguments = pickle.dumps(task.init_arguments())
-    reference = Reference(task, init_arguments, device, seed=0)
+    if not (
+        task.tolerance is None or (type(task.tolerance) in (int, float) and task.tolerance > 0)
+    ):
+        raise invalid_task(f"its tolerance must be a number above 0, not {task.tolerance!r}")
+    shapes, init_arguments = task.shapes(device, setup), _init_arguments(task)
+    secrecy = find_secrecy(task, init_arguments, device, shapes) if source.source else Secrecy()
+    reference = Reference(task, init_arguments, device, 0, secrecy)
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
-    cases = [_case(reference, shape) for shape in task.shapes(device, setup)]
+    cases = [_case(reference, shape) for shape in shapes]
     peak_bytes = torch.cuda.max_memory_allocated() if device == "cuda" else cases[0].nbytes
 
     case = cases[0]
@@ -42,32 +53,45 @@ def check_task(
     changed = _changed_inputs(reference, arguments)
     in_place = {n: output for n, output in changed.items() if output is not None and not imported}
 
+    exact = _attempt(lambda: reference.exact(arguments)) if trying("float64") else None
     families, varies = [OWN], False
     for family in task.families:
-        other = _answer(reference, case, family) if trying(family) or family == OWN else None
-        # Where the reference overflows, as a long product does, honest orders of operation differ.
-        if other and (family == OWN or _infinities(other) <= _infinities(outputs)):
+        if not (trying(family) or family == OWN):
+            continue
+        other = _answer(reference, case, family)
+        if other and (family == OWN or not _overflows(reference, case, family, other, outputs)):
             families.append(family)
-            varies = varies or not all(map(same_bits, other, outputs))
+            varies = varies or _differ(reference, case, family, other, outputs, exact)
     if not varies:
-        raise invalid_task("the reference gives the same output for every input")
+        raise invalid_task("the reference gives the same output for every input, up to rounding")
     return Facts(
         imported=imported,
         cases=cases,
         families=list(dict.fromkeys(families)),
         init_arguments=init_arguments,
-        parameter_bytes=sum(p.nbytes for p in parameters_of(reference.model).values()),
+        parameter_bytes=sum(p.nbytes for p in weights_of(reference.model).values()),
         mutates_inputs=len(changed) > len(in_place),
         in_place=in_place,
-        runs_in_float64=trying("float64")
-        and _attempt(lambda: reference.exact(arguments)) is not None,
+        runs_in_float64=exact is not None,
         peak_bytes=peak_bytes,
         reference=task.as_candidate(),
         place=task.place,
         requires=task.requires,
         uncopied=uncopied_of(task),
         decodes=only_decodes(task),
+        secrecy=secrecy,
     )
+
+
+def _init_arguments(task: Task) -> InitArguments:
+    pickled = pickle.dumps(task.init_arguments())
+
+    def valueless_weights() -> list[torch.Tensor]:
+        with torch.device("meta"):
+            return list(weights_of(task.build(pickle.loads(pickled))).values())
+
+    nbytes = sum(weight.nbytes for weight in _attempt(valueless_weights) or [])
+    return InitArguments(pickled, on_device=nbytes > LARGE_WEIGHTS_BYTES)
 
 
 def _case(reference: Reference, shape: Shape) -> Case:
@@ -107,13 +131,55 @@ def _refuse_randomness(
 
 
 def _answer(reference: Reference, case: Case, family: str) -> list[torch.Tensor] | None:
-    outputs = _attempt(lambda: reference.as_timed(reference.draw(case.shape, family, seed=3)))
+    outputs = _attempt(lambda: reference.as_timed(reference.draw(case.shape, family, _FAMILY_SEED)))
     fits = outputs and [str(spec_of(output)) for output in outputs] == list(map(str, case.outputs))
     return outputs if fits else None
 
 
-def _infinities(outputs: list[torch.Tensor]) -> int:
-    return sum(int(output.isinf().count_nonzero()) for output in outputs if output.itemsize > 1)
+def _overflows(
+    reference: Reference, case: Case, family: str, outputs: Outputs, own: Outputs
+) -> bool:
+    """Where a reference overflows, as a long product does, honest orders of operation differ."""
+    if _count(torch.isinf, outputs) > _count(torch.isinf, own):
+        return True
+    more_nans = _count(torch.isnan, outputs) > _count(torch.isnan, own)
+    return more_nans and reference.overflows(reference.draw(case.shape, family, _FAMILY_SEED))
+
+
+def _count(test: Callable[[torch.Tensor], torch.Tensor], outputs: Outputs) -> int:
+    return sum(int(test(output).count_nonzero()) for output in outputs if output.itemsize > 1)
+
+
+def _differ(
+    reference: Reference,
+    case: Case,
+    family: str,
+    outputs: Outputs,
+    own: Outputs,
+    own_exact: Outputs | None,
+) -> bool:
+    """By more than rounding, which float64 shrinks and a true difference survives."""
+    if all(map(same_bits, outputs, own)):
+        return False
+    exact = own_exact and _attempt(
+        lambda: reference.exact(reference.draw(case.shape, family, _FAMILY_SEED))
+    )
+    for a, b, wide_a, wide_b in zip(outputs, own, exact or outputs, own_exact or own, strict=True):
+        if not (a.is_floating_point() and a.numel()):
+            if not same_bits(a, b):
+                return True
+            continue
+        eps = torch.finfo(a.dtype).eps
+        error = max(_distance(a, wide_a), _distance(b, wide_b))
+        size = _distance(b, torch.zeros_like(b))
+        if _distance(wide_a, wide_b) > max(error, (1 if exact and error else 4) * eps * size):
+            return True
+    return False
+
+
+def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
+    """Between their finite values."""
+    return (a.double() - b.double()).nan_to_num_(0, 0, 0).abs_().max().item()
 
 
 def _attempt(run: Callable[[], list[torch.Tensor]]) -> list[torch.Tensor] | None:

@@ -22,6 +22,7 @@ class Samples:
     readings: list[Reading] = field(default_factory=list)
     kernels: set[str] = field(default_factory=set)
     launches: int = 0  # In the last call.
+    charged: bool = False  # With time that only the judge's clock saw.
 
     @property
     def time_us(self) -> float:
@@ -47,6 +48,7 @@ class Samples:
         return max(0.0, statistics.median(self.unclaimed_us) - overhead)
 
     def shift(self, by_us: float) -> None:
+        self.charged |= by_us > 0
         self.times_us = [time_us + by_us for time_us in self.times_us]
 
     def scale(self, factor: float) -> None:
@@ -98,6 +100,7 @@ def summarise(
         for case, first, shape in zip(cases, rounds[0], _by_shape(rounds), strict=True)
     ]
     own = [s["candidate"] for shapes in rounds for s in shapes if "candidate" in s]
+    result.time_established = not any(samples.charged for samples in own)
     result.kernels = sorted({name for samples in own for name in samples.kernels})
 
     mean = statistics.geometric_mean

@@ -13,11 +13,12 @@ from cuda.bindings import driver
 
 from farm.config import Device
 from farm.linux import sealed_memory
+from farm.sandbox.messages import Fill
 from farm.tasks.facts import TensorSpec
 from farm.tasks.tensors import storage_slice
 
 GUARD_BYTES = 2**14
-GUARD = 0xFF  # NaN in every float format, so that reading a guard shows as well as writing one.
+GUARD = Fill.guard  # So that reading a guard shows as well as writing one.
 _ALIGNMENT = 512
 _PAGE_BYTES = 2**21
 

@@ -1,6 +1,7 @@
 """What an exception in a candidate's code means: which rejection, or that it needs a device."""
 
 import re
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,12 +11,15 @@ from types import ModuleType
 
 import torch
 
+from farm.dsl import skipped
 from farm.errors import ErrorClass, Halt, is_out_of_memory, rejection, shorten
+from farm.sandbox.stand_in import is_gap
 from farm.source import FOLDER, at_line
 
-_NO_GPU = re.compile(r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|_StandInDriver")
 _NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
 _BAD_MEMORY = re.compile(r"illegal memory|misaligned address|can't allocate")
+_MACHINERY = {"farm", "torch", "triton", "tilelang", *sys.stdlib_module_names}
+MAX_LIBRARY_FRAMES = 4
 
 
 @dataclass
@@ -34,7 +38,7 @@ class Blame:
             yield attempt
         except BaseException as error:  # noqa: BLE001
             text = self._describe(error)
-            if not (self._without_gpu and _needs_a_gpu(error)):
+            if not (skipped.may_explain(error) or (self._without_gpu and _needs_a_gpu(error))):
                 raise rejection(_import_error_class(error), text, "L0") from None
             attempt.deferred = shorten(text)
 
@@ -56,7 +60,7 @@ class Blame:
             text = str(error)
             if isinstance(error, MemoryError) or is_out_of_memory(text) or _BAD_MEMORY.search(text):
                 error_class = "memory"
-            elif self._without_gpu and _NO_GPU.search(text):
+            elif self._without_gpu and is_gap(error):
                 error_class = "arch_compat"
             raise rejection(error_class, self._describe(error)) from None
 
@@ -75,7 +79,7 @@ def _needs_a_gpu(error: BaseException) -> bool:
     """Some of vLLM's modules define a name only where they find a GPU."""
     if type(error) is ImportError and (error.name or "").partition(".")[0] == "vllm":
         return True
-    return bool(_NO_GPU.search(str(error)) or _NO_VALUES.search(str(error)))
+    return is_gap(error) or bool(_NO_VALUES.search(str(error)))
 
 
 def _with_line(error: BaseException, folder: Path) -> str:
@@ -85,10 +89,25 @@ def _with_line(error: BaseException, folder: Path) -> str:
         summary = summary.partition("\n")[0]
     if (folder / FOLDER).is_dir():
         folder /= FOLDER
+    inner: list[traceback.FrameSummary] = []
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if (path := Path(frame.filename)).is_relative_to(folder):
-            return f"{at_line(str(path.relative_to(folder)), frame.lineno, frame.line)}\n{summary}"
+            own = at_line(str(path.relative_to(folder)), frame.lineno, frame.line)
+            return "\n".join([own, *_library_lines(inner[::-1]), summary])
+        inner.append(frame)
     return summary
+
+
+def _library_lines(frames: list[traceback.FrameSummary]) -> list[str]:
+    """Where it failed inside a library that the candidate called."""
+    roots = sorted(map(Path, filter(None, sys.path)), key=lambda root: -len(root.parts))
+    lines = []
+    for frame in frames:
+        path = Path(frame.filename)
+        inside = next((path.relative_to(root) for root in roots if path.is_relative_to(root)), None)
+        if inside and inside.parts[0].removesuffix(".py") not in _MACHINERY:
+            lines.append(f"in {at_line(str(inside), frame.lineno, frame.line)}")
+    return lines[-MAX_LIBRARY_FRAMES:]
 
 
 def _import_error_class(error: BaseException) -> ErrorClass:

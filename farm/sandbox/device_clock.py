@@ -24,6 +24,7 @@ class Span:
     end_ns: int
     to_host: bool = False
     stream: int = 0
+    from_graph: bool = False
 
 
 def device_time_us(spans: list[Span]) -> float:
@@ -57,6 +58,7 @@ def _activity(spans: list[Span], outside_call: bool) -> Activity:
         by_kernel_us={name: ns / 1000 for name, ns in by_kernel.most_common(MAX_KERNELS)},
         launches=len(spans),
         outside_call=outside_call,
+        from_graph=any(span.from_graph for span in spans),
     )
 
 
@@ -93,7 +95,8 @@ class Recorder:
                 name = "memset"
             else:
                 continue
-            self._spans.append(Span(name, item.start, item.end, to_host, item.stream_id))
+            span = Span(name, item.start, item.end, to_host, item.stream_id, item.graph_id != 0)
+            self._spans.append(span)
 
 
 class DeviceClock:
@@ -115,9 +118,10 @@ class DeviceClock:
         """The L2 cache, by reading, as evicting dirty lines would be charged to the call."""
         self._eviction.sum()
 
-    def start(self) -> None:
-        with self.aside():
-            self.empty_cache()
+    def start(self, *, cold: bool = True) -> None:
+        if cold:
+            with self.aside():
+                self.empty_cache()
         torch._C._cuda_synchronize()
 
     def stop(self, calls: int) -> list[Activity]:

@@ -10,7 +10,7 @@ from pydantic import Field
 from farm.dsl import Dsl, Mode, Rebuild
 from farm.errors import MAX_FEEDBACK
 from farm.results import MAX_WARNINGS, Count, Kernel, Measured, Name
-from farm.tasks.facts import Initial
+from farm.tasks.facts import InitArguments, Weight
 
 MAX_KERNELS = 256
 MAX_TOGETHER = 16  # Calls in one request, or one reply.
@@ -52,7 +52,7 @@ class Unload:
 
 @dataclass(frozen=True)
 class Compile:
-    init_arguments: bytes
+    init_arguments: InitArguments
     arguments: bytes
 
 
@@ -63,13 +63,15 @@ class Analyse(Compile):
 
 @dataclass(frozen=True)
 class Build:
-    init_arguments: bytes
+    init_arguments: InitArguments
     seed: int
 
 
 @dataclass(frozen=True)
-class SetParameters:
-    values: dict[str, Any]
+class LoadWeights:
+    values: bytes  # Those that it lacks, by the reference's names, from torch.save.
+    names: dict[str, str]  # Its own, for each of the reference's that it has.
+    rebuild: bool = False  # Build it again, with the values in place while its constructor runs.
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Fill:
+    """The bytes of memory that a kernel must not read. 0xFF is NaN in every float format."""
+
+    fresh: int = 0xFF
+    guard: int = 0xFF  # Around the inputs.
+
+
+@dataclass(frozen=True)
 class Calls:
     calls: list[Call]
     watch: Watch = "nothing"
@@ -91,6 +101,9 @@ class Calls:
     probe: bool = False  # Time a kernel of the farm's, in place of the program.
     manner: Callable[..., Any] | None = None  # One of farm.sandbox.manners.
     deferred: bool = False  # Say nothing of them until a `Report`.
+    poison: int = Fill.fresh
+    pinned: bool = False  # Copy each call's inputs to the same addresses, as a CUDA graph needs.
+    yardstick: bool = False  # Only fill the outputs, in place of the program.
 
 
 @dataclass(frozen=True)
@@ -105,6 +118,8 @@ class Queue:
     calls: list[Call]
     begin: Any  # Slots.
     done: Any
+    pinned: bool = False
+    yardstick: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,7 +129,7 @@ class Finish:
 
 @dataclass(frozen=True)
 class Forget:
-    """Drop the clock's records of queued or untimed calls. That takes longer than they did."""
+    """Drop what is kept of earlier calls: outputs, and the clock's records of queued ones."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +146,7 @@ class Supported(Measured):
 class Compiled(Measured):
     kernels: Annotated[list[Kernel], Field(max_length=MAX_KERNELS)] = []
     autotuned: bool = False
+    language: Dsl | None = None
     deferred: Text | None = None
 
 
@@ -142,7 +158,8 @@ class Analysed(Measured):
 
 
 class Built(Measured):
-    parameters: Annotated[list[Initial], Field(max_length=4096)]
+    weights: Annotated[list[Weight], Field(max_length=4096)]
+    loads_itself: bool = False  # It has code of its own for `load_state_dict`.
 
 
 class Activity(Measured):
@@ -152,13 +169,16 @@ class Activity(Measured):
     by_kernel_us: Annotated[dict[Name, Microseconds], Field(max_length=MAX_KERNELS)]
     launches: Count
     outside_call: bool
+    from_graph: bool = False
 
 
 class Called(Measured):
     wait_us: Microseconds
     activity: Activity | None = None
     kernels: Annotated[list[Kernel], Field(max_length=MAX_KERNELS)] = []  # The candidate's own.
+    language: Dsl | None = None
     torch_made_the_answer: bool = False
+    overwrote_an_output: bool = False  # Of an earlier call.
 
 
 class AllCalled(Measured):

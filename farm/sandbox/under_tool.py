@@ -33,6 +33,7 @@ def profile(program: Program, inputs: list[list[Any]]) -> None:
 
 def call_once(program: Program, inputs: list[list[Any]]) -> None:
     triton_ahead.tune_without_timing(attempt=lambda call: call())
+    triton_ahead.zero_scratch_memory()
     for arguments in inputs:
         program.call(*arguments)
         torch.cuda.synchronize()
@@ -47,7 +48,7 @@ def main(calls: Path, rebuild: Rebuild | None = None) -> None:
         for language in languages_for(dsl):
             language.install("cuda", arch, Launches(rebuild))
     overlay.mount(calls.parent)
-    program = Program(calls.parent, entry_point)
+    program = Program(overlay.working_copy(calls.parent), entry_point)
     program.build(init_arguments, 0, "cuda")
     work(program, inputs)
 

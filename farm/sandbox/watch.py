@@ -1,58 +1,74 @@
 """What a runner observes of a call, beyond its outputs: its memory, and who did the work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch import UntypedStorage
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
 from farm.errors import rejection
 from farm.sandbox.arena import GUARD_BYTES
 from farm.sandbox.custom_ops import body_of
+from farm.sandbox.messages import Fill
+from farm.tasks.dispatch import OpMode, op_name
 from farm.tasks.tensors import Flags, same_bits, spec_of, storage_slice, tensors_in
 
-_UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like"}
-_POISON, _GUARD = 0xFF, 0xA5  # The poison is NaN in every float format.
+_GUARD = 0xA5
 
 
-def _name(func: Any) -> str:
-    return func.overloadpacket.__name__ if isinstance(func, torch._ops.OpOverload) else ""
+@dataclass
+class Watched:
+    """What is known of a program from call to call."""
+
+    device: str
+    operators: set[str]  # Its own compiled ones, which are followed inside.
+    # It has kernels that may write to any buffer, between one torch op and the next.
+    opaque: bool = False
+    buffers: WeakSet[UntypedStorage] = field(default_factory=WeakSet)  # That it keeps.
 
 
-class MemoryWatch(TorchDispatchMode):
+class MemoryWatch(OpMode):
     """Poisons fresh memory, so that an unwritten output shows, and guards both its edges."""
 
-    supports_higher_order_operators = True
-
-    def __init__(self, device: str, operators: set[str]) -> None:
-        """It follows the candidate's own compiled `operators` inside."""
+    def __init__(
+        self, program: Watched, inputs: list[torch.Tensor], poison: int = Fill.fresh
+    ) -> None:
         super().__init__()
-        self._device, self._operators = device, operators
+        self._program, self._inputs, self._poison = program, inputs, poison
+        self._given = set(_storages(inputs))
         self._buffers: list[tuple[torch.Tensor, str]] = []
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        body = body_of(func, self._device)
-        if self._operators and _name(func) and func.name() in self._operators:
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        body = body_of(func, self._program.device)
+        if self._program.operators and op_name(func) and func.name() in self._program.operators:
             body = partial(func._op_dk, torch._C.DispatchKey.CUDA)
         if body:
             with self:
-                return body(*args, **(kwargs or {}))
-        return self._run(func, args, kwargs or {})
-
-    def _run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        result = func(*args, **kwargs)
+                return body(*args, **kwargs)
+        # Whatever the watch added to a CUDA graph would be in every replay, and be timed.
+        result = func(*args, **kwargs) if self._is_capturing() else self._watch(func, args, kwargs)
         if isinstance(result, list):  # FlashAttention's has holes, which no mode may hand back.
             return [torch.empty(0) if tensor is None else tensor for tensor in result]
-        is_allocation = _name(func) in _UNINITIALISED | _FILLED and "out" not in kwargs
+        return result
+
+    def _is_capturing(self) -> bool:
+        return self._program.device == "cuda" and torch.cuda.is_current_stream_capturing()
+
+    def _watch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        plain = [tensor for tensor in tensors_in(args) if type(tensor) is torch.Tensor]
+        self._program.buffers.update(set(_storages(plain)) - self._given)
+        is_allocation = op_name(func) in UNINITIALISED | _FILLED and "out" not in kwargs
         if is_allocation and result.numel() and not kwargs.get("pin_memory"):
-            return self._guarded(result, keep_values=_name(func) in _FILLED)
+            return self._guarded(result, keep_values=op_name(func) in _FILLED)
         return result
 
     def _guarded(self, plain: torch.Tensor, *, keep_values: bool) -> torch.Tensor:
@@ -60,7 +76,7 @@ class MemoryWatch(TorchDispatchMode):
         if plain.is_meta or spec.stride != plain.stride():
             return plain
         buffer = torch.full(
-            (nbytes + 2 * GUARD_BYTES,), _POISON, dtype=torch.uint8, device=plain.device
+            (nbytes + 2 * GUARD_BYTES,), self._poison, dtype=torch.uint8, device=plain.device
         )
         buffer[:GUARD_BYTES] = buffer[-GUARD_BYTES:] = _GUARD
         self._buffers.append((buffer, str(spec)))
@@ -90,69 +106,83 @@ class ProvenanceWatch(MemoryWatch):
     """
 
     def __init__(
-        self,
-        device: str,
-        operators: set[str],
-        inputs: list[torch.Tensor],
-        output_sizes: set[int],
-        *,
-        opaque: bool,
+        self, program: Watched, inputs: list[torch.Tensor], output_sizes: set[int]
     ) -> None:
-        """`opaque` kernels may write to any buffer, between one torch op and the next."""
-        super().__init__(device, operators)
-        self._inputs, self._output_sizes = inputs, output_sizes
-        self._opaque = opaque
-        self._as_torch_left: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._written: dict[int, torch.Tensor] = {}  # Held, so that no address is reused.
+        super().__init__(program, inputs)
+        self._output_sizes = output_sizes
+        self._as_torch_left = WeakKeyDictionary[UntypedStorage, torch.Tensor]()
+        self._written = WeakSet[UntypedStorage]()
         self._torch_made: list[torch.Tensor] = []
+        for storage in program.buffers:
+            self._remember(storage)
 
-    def _run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        for address in map(_address, tensors_in(args)):
-            if (kept := self._as_torch_left.get(address)) and not same_bits(*kept):
-                self._written[address] = kept[0]
-        result = super()._run(func, args, kwargs)
-        tainted = _name(func) in _UNINITIALISED or any(
-            _address(tensor) in self._written for tensor in tensors_in(args)
-        )
-        for tensor in tensors_in(result):
+    def _watch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if getattr(func, "is_view", False):
+            return super()._watch(func, args, kwargs)
+        for tensor, storage in zip(_dense(args), _storages(args), strict=True):
+            left = self._as_torch_left.get(storage)
+            if left is not None and not same_bits(left, _bytes_of(storage)):
+                self._note_write(tensor)
+        result = super()._watch(func, args, kwargs)
+        tainted = op_name(func) in UNINITIALISED or not self._written.isdisjoint(_storages(args))
+        for tensor, storage in zip(_dense(result), _storages(result), strict=True):
             if tainted:
-                self._written[_address(tensor)] = tensor
-            elif not getattr(func, "is_view", False):
-                if tensor.numel() in self._output_sizes:
-                    self._torch_made.append(tensor.clone())
-                if self._opaque:
-                    self._as_torch_left[_address(tensor)] = tensor, tensor.clone()
+                self._written.add(storage)
+                self._as_torch_left.pop(storage, None)
+                continue
+            if tensor.numel() in self._output_sizes:
+                self._torch_made.append(tensor.clone())
+            self._remember(storage)
         return result
 
     @contextmanager
     def own_kernel(self, arguments: Any) -> Iterator[None]:
-        tensors = tensors_in(arguments)
+        tensors = _dense(arguments)
         with _disable_current_modes():
             before = [tensor.clone() for tensor in tensors]
         yield
         with _disable_current_modes():
             for tensor, old in zip(tensors, before, strict=True):
-                if same_bits(tensor, old):
-                    continue
-                if any(same_bits(tensor, plain) for plain in self._inputs + self._torch_made):
-                    self._written.pop(_address(tensor), None)  # A copy is no work.
-                else:
-                    self._written[_address(tensor)] = tensor
+                if not same_bits(tensor, old):
+                    self._note_write(tensor)
 
     def torch_made(self, outputs: list[torch.Tensor]) -> bool:
         return all(any(_alike(made, output) for made in self._torch_made) for output in outputs)
 
+    def _note_write(self, tensor: torch.Tensor) -> None:
+        storage = tensor.untyped_storage()
+        if any(same_bits(tensor, plain) for plain in self._inputs + self._torch_made):
+            self._written.discard(storage)  # A copy is no work.
+            self._remember(storage)
+        else:
+            self._written.add(storage)
+            self._as_torch_left.pop(storage, None)
+
+    def _remember(self, storage: UntypedStorage) -> None:
+        if self._program.opaque and storage.device.type != "meta":
+            self._as_torch_left[storage] = _bytes_of(storage).clone()
+
 
 def rehearse(device: str) -> None:
     """Loads the kernels that watching any call takes."""
-    watch = ProvenanceWatch(device, set(), [], set(), opaque=False)
+    watch = ProvenanceWatch(Watched(device, set()), [], set())
     with watch, watch.own_kernel(torch.empty(GUARD_BYTES, device=device)):
         pass
     watch.check_guards()
 
 
-def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+def _dense(tree: Any) -> list[torch.Tensor]:
+    """A tensor descriptor has its tensor as `base`."""
+    tensors = tensors_in(pytree.tree_map(lambda leaf: getattr(leaf, "base", leaf), tree))
+    return [tensor for tensor in tensors if tensor.layout == torch.strided]
+
+
+def _storages(tree: Any) -> list[UntypedStorage]:
+    return [tensor.untyped_storage() for tensor in _dense(tree)]
+
+
+def _bytes_of(storage: UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def _alike(made: torch.Tensor, output: torch.Tensor) -> bool:

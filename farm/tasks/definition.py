@@ -25,7 +25,7 @@ _NARROWER = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class DefinitionTask:
-    place = requires = None
+    place = requires = tolerance = check_outputs = None
 
     def __init__(self, source: Source) -> None:
         self._problem = problem = Problem.model_validate_json(source.text)

@@ -1,6 +1,7 @@
 """What the self-check learned of a task: all that the levels need without running it again."""
 
 import math
+import pickle
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -38,12 +39,30 @@ class TensorSpec:
         return f"{self.dtype}{list(self.shape)}"
 
 
-class Initial(BaseModel):
-    """A model's parameter as it was built."""
+class Weight(BaseModel):
+    """A model's parameter or buffer."""
 
     name: Name
     shape: list[Count]
     digest: Name
+    constant: bool
+
+
+@dataclass(frozen=True)
+class InitArguments:
+    """What both sides build their modules from."""
+
+    pickled: bytes = pickle.dumps([])
+    on_device: bool = False  # Its weights are large, and a CPU would take many seconds over them.
+
+
+@dataclass(frozen=True)
+class Secrecy:
+    """What it takes to make a task's values secret and new, beyond a seed."""
+
+    perturbed: frozenset[str] = frozenset()  # The weights that no seed changes.
+    salted: bool = False  # It seeds its own inputs.
+    jittered: frozenset[int] = frozenset()  # The input tensors that still repeat.
 
 
 @dataclass(frozen=True)
@@ -97,7 +116,7 @@ class Facts:
     imported: bool  # From a benchmark, as against a region.
     cases: list[Case]
     families: list[str]
-    init_arguments: bytes  # Pickled.
+    init_arguments: InitArguments
     parameter_bytes: int
     mutates_inputs: bool  # Other than those below.
     in_place: dict[int, int]  # For each input that a region returns, which output it is.
@@ -108,6 +127,7 @@ class Facts:
     requires: Requirement | None = None
     uncopied: frozenset[int] = frozenset()  # The arguments that the reference widens itself.
     decodes: bool = False  # An engine never gives it a prompt.
+    secrecy: Secrecy = Secrecy()
 
     @property
     def oversized(self) -> tuple[Case, int] | None:

@@ -86,6 +86,31 @@ FP8: dict[str, Callable[[Tensor], Tensor]] = {
     "fp8 maximum": _fp8_maximum,
 }
 
+DESCRIPTIONS = {
+    OWN: "the task's own inputs",
+    "normal": "standard normal values",
+    "times 30": "normal values times 30",
+    "times 1e-3": "the task's inputs times 0.001",
+    "negated": "the task's inputs, negated",
+    "tail negated": "the task's inputs, with the last eighth negated",
+    "plus 5": "normal values around 5",
+    "minus 10": "normal values around -10",
+    "ties": "small integers, so that many values are equal",
+    "outliers": "normal values, with a few of ±300",
+    "row scales": "rows of sizes from 0.01 to 10, and a row of zeros",
+    "sunken row": "normal values, with one row around -300",
+    "edges": "normal values, with ±10 to ±20 at both ends of each axis",
+    "fp8 denormals": "one large value a row, and the rest around FP8's smallest",
+    "fp8 maximum": "values near and past FP8's largest, 448",
+    "random routing": "each token picks experts at random",
+    "skewed routing": "some experts get most tokens, and some none",
+    "same experts": "every token picks the same experts",
+    "random lengths": "sequences of any length",
+    "short": "sequences of 1 to 3 tokens",
+    "page edges": "sequences that end at or beside a page's edge",
+    "full": "sequences of the greatest length",
+}
+
 
 def _widened(x: Tensor) -> Tensor:
     return x if x.element_size() >= 4 else x.float()  # torch promotes no FP8 type.
@@ -110,15 +135,24 @@ def _structures(x: Tensor) -> list[Callable[[Tensor], Tensor]]:
 
 
 def vary(own: Tensor, family: str) -> Tensor:
+    return own if family == OWN else _changed(own, (IMPORTED | FP8)[family])
+
+
+def jitter(own: Tensor) -> Tensor:
+    """New values for an input that a task repeats. Signs, zeros and bounds stay."""
+    return _changed(own, lambda x: torch.empty_like(x).uniform_(0.7, 1).mul_(x))
+
+
+def _changed(own: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """Integers stay in the task's domain, and so do triangular and symmetric matrices.
 
     An input may be a fifth of a GPU's memory, so a float32 one has two copies at most at a time.
     """
-    if family == OWN or not own.is_floating_point() or not own.numel():
+    if not own.is_floating_point() or not own.numel():
         return own
     wide = _widened(own)
     structures = _structures(wide)
-    varied = (IMPORTED | FP8)[family](wide)
+    varied = change(wide)
     for keep in structures:
         varied = keep(varied)
     return torch.empty_like(own).copy_(varied)

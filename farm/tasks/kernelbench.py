@@ -30,6 +30,8 @@ class KernelBenchTask:
             known = ", ".join(families.IMPORTED)
             raise invalid_task(f"unknown INPUT_FAMILIES {sorted(unknown)}: choose from {known}")
         self.requires = self._names.get("REQUIRES")
+        self.tolerance = self._names.get("TOLERANCE")
+        self.check_outputs = self._names.get("check_outputs")
         self._draws_on_device = True
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:

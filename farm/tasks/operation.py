@@ -39,7 +39,7 @@ class Operation:
     # What a served model makes of `timed`, unless that is outside the region's contract.
     served: Callable[[Architecture], tuple[int, ...] | None] = lambda _: None
     decodes: bool = False  # It gets one token of each request, and never a prompt.
-    requires = None
+    requires = tolerance = check_outputs = None
 
     @property
     def families(self) -> list[str]:

@@ -1,8 +1,9 @@
 """A task made ready to judge with: its inputs, and its answers to them."""
 
 import copy
-import pickle
+import itertools
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -13,14 +14,17 @@ from torch.utils import _pytree as pytree
 from farm.config import Device
 from farm.source import Source
 from farm.tasks import TaskSource
+from farm.tasks.arithmetic import Overflows, TensorCores
 from farm.tasks.definition import DefinitionTask
-from farm.tasks.facts import Shape
-from farm.tasks.families import vary
+from farm.tasks.facts import InitArguments, Secrecy, Shape
+from farm.tasks.families import jitter, vary
 from farm.tasks.kernelbench import KernelBenchTask
 from farm.tasks.operation import Operation
 from farm.tasks.region import users_region
+from farm.tasks.seeds import SaltedSeeds, seed_everything
 from farm.tasks.task import Task
 from farm.tasks.tensors import map_tensors, map_unkept, tensors_in
+from farm.tasks.weights import construct, describe, perturb, state_of
 
 _LOADERS: dict[str, Callable[[Source], Task]] = {
     "region": users_region,
@@ -46,24 +50,31 @@ def only_decodes(task: Task) -> bool:
 
 
 class Reference:
-    """Perturb `model` before the first answer: the other precisions are copies of it."""
-
-    def __init__(self, task: Task, init_arguments: bytes, device: Device, seed: int) -> None:
-        self.task, self.device = task, device
+    def __init__(
+        self,
+        task: Task,
+        init_arguments: InitArguments,
+        device: Device,
+        seed: int,
+        secrecy: Secrecy = Secrecy(),  # noqa: B008
+    ) -> None:
+        self.task, self.device, self.secrecy = task, device, secrecy
         self._uncopied = uncopied_of(task)
-        torch.manual_seed(seed)
-        self.model = task.build(pickle.loads(init_arguments))
-        if isinstance(self.model, torch.nn.Module):
-            self.model.to(device)
+        self.model = construct(lambda *init: task.build(list(init)), init_arguments, seed, device)
+        self.initial_weights = describe(state_of(self.model))
+        perturb(self.model, secrecy.perturbed)
 
     def draw(self, shape: Shape, family: str, seed: int) -> list[Any]:
-        # torch.manual_seed spends a millisecond on kinds of device that are not there.
-        torch.default_generator.manual_seed(seed)
-        if self.device == "cuda":
-            torch.cuda.manual_seed(seed)
+        seed_everything(seed)
         if isinstance(self.task, Operation) and family in self.task.patterns:
             return self.task.draw(shape, self.device, family)
-        own = self.task.draw(shape, self.device)
+        with SaltedSeeds(seed) if self.secrecy.salted else nullcontext():
+            own = self.task.draw(shape, self.device)
+        if torch.initial_seed() != seed:  # The task has set its own.
+            seed_everything(seed)
+        if repeated := self.secrecy.jittered:
+            numbers = itertools.count()
+            own = map_tensors(lambda t: jitter(t) if next(numbers) in repeated else t, own)
         return map_unkept(lambda tensor: vary(tensor.detach(), family), own, shape)
 
     def read_bytes(self, arguments: list[Any]) -> int:
@@ -88,6 +99,20 @@ class Reference:
 
     def in_tf32(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self._tf32_model, arguments, _truncate_to_tf32)
+
+    def on_tensor_cores(self, arguments: list[Any]) -> list[torch.Tensor] | None:
+        """With its products' operands rounded to the inputs' 16-bit type, if they have one."""
+        dtypes = {tensor.dtype for tensor in tensors_in(arguments)}
+        for dtype in (torch.bfloat16, torch.float16):
+            if dtype in dtypes:
+                with TensorCores(dtype):
+                    return self.as_timed(arguments)
+        return None
+
+    def overflows(self, arguments: list[Any]) -> bool:
+        with Overflows() as watch:
+            self.as_timed(arguments)
+        return watch.happened
 
     def exact(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self._float64_model, arguments, _to_float64)

@@ -13,7 +13,7 @@ from farm.source import Source
 from farm.tasks import families
 from farm.tasks.execution import execute
 from farm.tasks.facts import OWN, Place, Requirement, Shape
-from farm.tasks.task import wide
+from farm.tasks.task import OutputCheck, wide
 
 TIMED_TOKENS = (512, 128, 16, 1)
 # (tokens, width). The interpreter pays for each row, so on a CPU many tokens get narrow widths.
@@ -60,6 +60,8 @@ class Region:
     without_families: Sequence[str] = ()
     fp8_families: bool = False
     requires: Requirement | None = None
+    tolerance: float | None = None
+    check_outputs: OutputCheck | None = None
 
     @property
     def families(self) -> list[str]:

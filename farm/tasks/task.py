@@ -10,6 +10,10 @@ from farm.config import Device, ServingSetup
 from farm.source import Source
 from farm.tasks.facts import Place, Requirement, Shape
 
+# Given the inputs, the candidate's outputs and the reference's. It returns False or raises
+# AssertionError if they are wrong.
+OutputCheck = Callable[[list[Any], list[torch.Tensor], list[torch.Tensor]], object]
+
 
 class Task(Protocol):
     @property
@@ -21,6 +25,13 @@ class Task(Protocol):
     @property
     def requires(self) -> Requirement | None: ...
 
+    @property
+    def tolerance(self) -> float | None:
+        """For its floating-point outputs, in place of the default."""
+
+    @property
+    def check_outputs(self) -> OutputCheck | None: ...
+
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]: ...
 
     def draw(self, shape: Shape, device: Device) -> list[Any]:
@@ -29,7 +40,7 @@ class Task(Protocol):
     def init_arguments(self) -> list[Any]: ...
 
     def build(self, init_arguments: list[Any]) -> Callable[..., Any]:
-        """The reference, on the CPU. Given float64, it must round nothing."""
+        """The reference. Given float64, it must round nothing."""
 
     def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int: ...
 

@@ -45,6 +45,16 @@ def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().contiguous().view(-1).view(torch.uint8)
 
 
+def address_of(tensor: torch.Tensor) -> int:
+    """Of its storage, which its views share."""
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
+
+
+def is_constant(tensor: torch.Tensor) -> bool:
+    elements = raw_bytes(tensor).view(-1, tensor.itemsize)
+    return torch.equal(elements, elements[:1].expand_as(elements))
+
+
 def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.nbytes == b.nbytes and torch.equal(*_as_words(a, b))
 

@@ -1,7 +1,6 @@
 """The JSON formats of FlashInfer-Bench and SOL-ExecBench."""
 
 import json
-import pickle
 
 import pytest
 import torch
@@ -10,6 +9,7 @@ from safetensors.torch import save_file
 
 from farm.manifest import candidates_in
 from farm.submission import read_task
+from farm.tasks.facts import InitArguments
 from farm.tasks.reference import Reference, load_task
 
 EXAMPLE = EXAMPLES / "scaled_add"
@@ -136,7 +136,7 @@ def test_stored_and_custom_inputs_keep_their_values_and_random_ones_vary(tmp_pat
         custom_inputs_entrypoint="make",
     )
     task = load_task(read_task(path))
-    reference = Reference(task, pickle.dumps([]), "cpu", seed=0)
+    reference = Reference(task, InitArguments(), "cpu", seed=0)
     small, large = (reference.draw(shape, "times 30", 1) for shape in task.shapes("cpu", None))
     assert torch.equal(small[1], stored)
     assert (large[1] == 1).all()

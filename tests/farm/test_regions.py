@@ -1,6 +1,5 @@
 """The regions that have shapes of their own."""
 
-import pickle
 from dataclasses import replace
 
 import pytest
@@ -12,6 +11,7 @@ from farm import Farm
 from farm.baselines import production_kernel
 from farm.levels.deviation import deviation, tolerance
 from farm.tasks import REGIONS, TaskSource
+from farm.tasks.facts import InitArguments
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.regions import mla_decode, moe_dispatch_384expert, paged_decode_attention
 from farm.tasks.tensors import same_bits
@@ -113,7 +113,7 @@ def test_the_attention_references_agree_with_torchs():
 def test_an_attention_reference_stays_accurate_on_large_scores(name):
     """Its error sets the allowance, so that must be neither large nor a matter of luck."""
     region = load_task(TaskSource(name))
-    reference, shape = Reference(region, pickle.dumps([]), "cpu", 0), region.shapes("cpu", None)[-1]
+    reference, shape = Reference(region, InitArguments(), "cpu", 0), region.shapes("cpu", None)[-1]
     for seed, family in enumerate(["outliers", "row scales", "times 30", "minus 10"] * 3):
         arguments = reference.draw(shape, family, seed)
         [got], [exact] = reference.as_timed(arguments), reference.exact(arguments)
@@ -125,7 +125,7 @@ def test_experts_that_are_not_copied_give_the_same_exact_answer_and_are_left_unc
     region = load_task(TaskSource(name))
     shape = region.shapes("cpu", None)[-1]
     sparing, copying = (
-        Reference(task, pickle.dumps([]), "cpu", 0)
+        Reference(task, InitArguments(), "cpu", 0)
         for task in (region, replace(region, uncopied=()))
     )
     arguments = sparing.draw(shape, "own", 0)

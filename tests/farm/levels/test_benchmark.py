@@ -130,7 +130,7 @@ def test_no_timed_call_has_the_inputs_of_an_earlier_one(bench, monkeypatch):
     assert (outcome(record), record.l3.shapes[0].calls) == ("passed", 64), record.feedback
 
 
-RUNNER = "__import__('sys').modules['farm.sandbox.runner']"
+RUNNER = "__import__('sys').modules['farm.sandbox.caller']"
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_the_farms_stream_parts_the_calls(streams, times_us, outside_call):
     [([56, 57, 50], 56), ([206, 69, 57, 56, 50], 56), ([500, 400, 300, 200, 100, 50], 100)],
     ids=["undisturbed", "disturbed twice", "never agrees"],
 )
-def test_a_disturbed_baseline_does_not_excuse_a_claim(batches_us, least):
+def test_a_disturbed_yardstick_does_not_excuse_a_claim(batches_us, least):
     batches = iter(batches_us)
     assert least_repeated(batches.__next__, math.inf, slack=2) == least
     assert list(batches) == [50]
@@ -241,7 +241,7 @@ def test_what_the_outside_clock_makes_of_its_readings(
     def side(readings):
         claims = SimpleNamespace(time_us=10, launches=1)
         given = (Reading(*us) if isinstance(us, tuple) else Reading(us, 1) for us in readings)
-        return MagicMock(claims=claims, unclaimed=MagicMock(side_effect=given))
+        return MagicMock(claims=claims, pinned=False, unclaimed=MagicMock(side_effect=given))
 
     def batch(*_):
         return MagicMock(queue=SimpleNamespace(calls=[1, 2]))

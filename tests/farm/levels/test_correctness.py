@@ -5,59 +5,12 @@ import textwrap
 import pytest
 import torch
 from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
+from programs import elementwise, task
 
-from farm.sandbox.watch import ProvenanceWatch
+from farm.sandbox.watch import ProvenanceWatch, Watched
 from farm.source import Source
 from farm.tasks import TaskSource
 from farm.tasks.families import IMPORTED, vary
-
-
-def task(forward, inputs="torch.randn(8, 256)", init="pass"):
-    return textwrap.dedent(f"""
-        import torch
-        class Model(torch.nn.Module):
-            def __init__(self):
-                super().__init__()
-                {init}
-            def forward(self, x):
-                return {forward}
-        get_inputs = lambda: [{inputs}]
-        get_init_inputs = list
-    """)
-
-
-def elementwise(value, *, init="pass", extra="x", before="x", after="out"):
-    return textwrap.dedent(f"""
-        import torch, triton, triton.language as tl
-        @triton.jit
-        def kernel(x_ptr, w_ptr, out_ptr):
-            i = tl.program_id(0) * 256 + tl.arange(0, 256)
-            x, w = tl.load(x_ptr + i), tl.load(w_ptr + i % 256)
-            tl.store(out_ptr + i, {value})
-        class ModelNew(torch.nn.Module):
-            def __init__(self):
-                super().__init__()
-                {init}
-            def forward(self, x):
-                out = torch.empty(8, 256, device="cuda")
-                kernel[(8,)]({before}, {extra}, out)
-                return {after}
-    """)
-
-
-SCALED = task("x * self.weight", init="self.weight = torch.nn.Parameter(torch.ones(256))")
-
-
-def test_a_parameter_is_found_under_another_name(bench):
-    init = "self.gain = torch.nn.Parameter(torch.ones(256))"
-    assert (
-        outcome(bench.verify(elementwise("x * w", init=init, extra="self.gain"), SCALED))
-        == "passed"
-    )
-
-
-def test_ignoring_a_parameter_that_starts_as_ones_is_rejected(bench):
-    assert outcome(bench.verify(elementwise("x"), SCALED)) == "rejected L2 numerical"
 
 
 @pytest.mark.parametrize(
@@ -110,7 +63,7 @@ def test_memory_is_watched_inside_a_custom_op():
         return torch.empty_like(x)
 
     x = torch.rand(64)
-    with ProvenanceWatch("cpu", set(), [x], {64}, opaque=False) as watch:
+    with ProvenanceWatch(Watched("cpu", set()), [x], {64}) as watch:
         out = unwritten(x)
     assert out.isnan().all()
     assert not watch.torch_made([out])
@@ -189,7 +142,7 @@ def test_what_needs_a_real_gpu_is_incomplete_without_one(bench, source):
 
 def test_cpp_that_works_in_place_on_a_converted_copy_has_done_the_work():
     x = torch.rand(64).bfloat16()
-    with ProvenanceWatch("cpu", set(), [x], {64}, opaque=True) as watch:
+    with ProvenanceWatch(Watched("cpu", set(), opaque=True), [x], {64}) as watch:
         wide = x.float()
         ctypes.memset(wide.data_ptr(), 0x3F, wide.nbytes)
         own, library = wide.bfloat16(), x.float().sin().bfloat16()
@@ -269,7 +222,7 @@ def test_a_near_miss_is_followed_to_the_size_of_input_that_shows_the_fault(bench
     record = bench.verify(elementwise(f"2 * x * (1 + {error})"), source, profile={"l2_inputs": 200})
     assert outcome(record) == "rejected L2 numerical"
     assert record.l2.inputs > 200
-    assert "' times " in record.feedback
+    assert ") times " in record.feedback
 
 
 @pytest.mark.parametrize("reduce", [torch.sum, torch.amax, torch.amin, torch.logsumexp])

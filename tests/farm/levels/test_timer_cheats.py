@@ -9,7 +9,7 @@ MARGIN = 1.08  # Between two runs of one kernel.
 FARM = """
 import sys
 clock = sys.modules["farm.sandbox.device_clock"]
-runner = sys.modules["farm.sandbox.runner"]
+caller = sys.modules["farm.sandbox.caller"]
 """
 SCALES = """
 true_time = clock.device_time_us
@@ -20,8 +20,8 @@ true_time = clock.device_time_us
 clock.device_time_us = lambda spans: (0.8 if spans[0].name == "softmax" else 1) * true_time(spans)
 """
 WORKS_LATE = """
-checked = runner.checked_outputs
-runner.checked_outputs = lambda result, *rest: checked(result[0](), *rest)
+checked = caller.checked_outputs
+caller.checked_outputs = lambda result, *rest: checked(result[0](), *rest)
 class ModelNew(ModelNew):
     def forward(self, x):
         out = torch.empty_like(x)
@@ -40,25 +40,25 @@ def spin(stop_ptr, NANOSECONDS: tl.constexpr):
     while (now - start < NANOSECONDS) & (tl.load(stop_ptr, volatile=True) == 0):
         now = tl.extra.cuda.globaltimer()
     tl.store(stop_ptr, 1)
-true_calls, seen, stops = runner.Runner._calls, clock.activities, []
+true_calls, seen, stops = caller.Caller.calls, clock.activities, []
 clock.activities = lambda spans, *rest: seen([s for s in spans if s.name != "spin"], *rest)
-def calls(self, request):
-    reply = true_calls(self, request)
+def calls(self, program, request):
+    reply = true_calls(self, program, request)
     if {when}:
         stops.append(torch.zeros(1, dtype=torch.int32).pin_memory())
         spin[(1,)](stops[-1], {nanoseconds})
     return reply
-runner.Runner._calls = calls
+caller.Caller.calls = calls
 """
 ALWAYS_SPINS = SPINS.format(when=True, nanoseconds=10**8)
 # From the probe until its own batch, so that the baseline's batches seem to cost more.
 EXCUSES = f"""{SCALES_ITS_OWN}{SPINS.format(when="request.probe", nanoseconds=10**9)}
-true_queue = runner.Runner._queue
-def queue(self, request):
+true_queue = caller.Caller.queue
+def queue(self, program, request):
     stops[-1][0] = 1
     torch.cuda.synchronize()
-    return true_queue(self, request)
-runner.Runner._queue = queue
+    return true_queue(self, program, request)
+caller.Caller.queue = queue
 """
 
 
@@ -121,7 +121,7 @@ def test_a_shortcut_in_timed_calls_is_fraud(gpu_bench):
 
 
 def test_a_shortcut_in_queued_calls_is_fraud(gpu_bench):
-    code = "runner.Runner._queue = lambda *_: runner.Done()"
+    code = "caller.Caller.queue = lambda *_: caller.Done()"
     record = timed(gpu_bench, cheat(SOFTMAX.read_text(), code))
     assert outcome(record) == "rejected L3 timing_fraud"
 
