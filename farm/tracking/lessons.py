@@ -22,12 +22,19 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("compile", r"must be a power of 2", "Make each block size and `tl.arange` a power of 2."),
     ("compile", r"unsupported AST node type: (\w+)", "Triton kernels cannot use Python's `{}`."),
     ("compile", r"has no attribute '(\w+)'", "Do not use `{}`: this Triton does not have it."),
+    ("numerical", r"It was never written|allocated and never written", "Write every output "
+     "element, and set each buffer before you read it: check the grid and the store's mask."),
+    ("numerical", r"read outside the bounds of an input", "Mask every load: it read outside an "
+     "input."),
+    ("numerical", r"check_outputs refuses it", "Satisfy the task's own `check_outputs`."),
     ("numerical", r"family 'sunken row'", "Be right on a row that is far below zero: start each "
      "maximum, and pad its loads, with -inf."),
     ("numerical", r"family '(skewed routing|same experts)'", "Be right when an expert gets no "
      "token, or every one."),
     ("numerical", r"family '(short|page edges|full)'", "Be right at every sequence length: of one "
      "token, on a page's edge, and the longest."),
+    ("numerical", r"The NaN is computed", "Keep intermediates finite: subtract the maximum before "
+     "`exp`, and avoid 0 / 0."),
     ("numerical", r"\] is -?nan, wanted", "Write every output element, mask every load, and keep "
      "intermediates finite (subtract the maximum before `exp`): outputs were NaN."),
     ("numerical", r"\] is -?inf, wanted", "Avoid overflow: outputs were infinite."),
@@ -52,6 +59,7 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("race", r"\bmask\b|threads of a warp", "Have every thread in a warp primitive's mask call it: "
      "give idle threads a neutral value, and do not branch or return before it."),
     ("shape", r"; wanted (\w+)\[", "Return plain `{}` tensors of the reference's shape."),
+    ("mutation", r"overwrote an earlier call", "Return a new tensor from each call."),
     ("mutation", r"in place", "Update the inputs that the reference updates, and return them."),
     ("memory", r"^wrote between", "Use the inputs' strides: their rows are not adjacent."),
     ("memory", r"^wrote ", "Mask every store: it wrote outside a buffer."),

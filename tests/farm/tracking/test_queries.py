@@ -8,6 +8,7 @@ from records import HOSTILE, outcome_of, rejected
 from farm.tracking import index
 from farm.tracking.archive import Archive
 from farm.tracking.ledger import Ledger
+from farm.tracking.lessons import lesson_of
 
 
 def test_the_champion_is_first_and_each_source_counts_once_by_its_latest_time(store):
@@ -46,6 +47,25 @@ def test_failures_with_one_cause_are_one_constraint_and_the_commonest_is_first(s
     assert "outputs were NaN" in found["lesson"][0]
     assert found["lesson"][1].endswith("IndexError: index N is out of bounds for size N")
     assert found["example"][0] == nan.format(2)
+
+
+@pytest.mark.parametrize(
+    ("error_class", "cause", "lesson"),
+    [
+        (
+            "numerical",
+            "It was never written: check the grid",
+            "Write every output element, and set",
+        ),
+        ("numerical", "It comes from a read outside the bounds of an input", "Mask every load"),
+        ("numerical", "The NaN is computed: by an overflow", "Keep intermediates finite"),
+        ("numerical", "the task's check_outputs refuses it", "Satisfy the task's own"),
+        ("mutation", "a call at 8x8 overwrote an earlier call's output", "Return a new tensor"),
+    ],
+)
+def test_a_lesson_goes_by_the_cause_that_the_feedback_names(error_class, cause, lesson):
+    feedback = f"on the input family 'times 30': output 0[0, 3] is nan, wanted 1\n{cause}"
+    assert lesson_of(rejected("a", error_class, feedback).record).startswith(lesson)
 
 
 def test_fast_p_counts_tasks_alike_and_leaves_out_what_the_farm_did_not_judge(store):
