@@ -1,21 +1,18 @@
 """Frees the space of old runs and sources. The journal, champions and each task's best stay."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import polars as pl
-from mlflow.entities import ViewType
+from mlflow.entities import RunInfo, ViewType
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from farm.errors import FarmError
 from farm.home import Home
 from farm.tracking import index
 from farm.tracking.leaderboard import bests
+from farm.tracking.mlflow.ownership import Ownership
 from farm.tracking.mlflow.store import OURS, Store
-
-_RUNS_A_CALL = 2000
 
 
 class Pruned(NamedTuple):
@@ -30,24 +27,25 @@ def prune(home: Home, days: float, *, dry_run: bool) -> Pruned:
     columns = ("record_id", "source_sha256", "task_sha256")
     kept = rows.filter(best | pl.col("promoted")).select(columns).collect()
     names = {name for row in kept.iter_rows() for name in row if name}
-    store = Store(home)
+    store, ownership = Store(home), Ownership(rows)
     runs = [
-        run.info.run_id
+        run.info
         for run in _runs_before(store, cutoff)
-        if run.data.tags.get("record_id") not in names
+        if ownership.wrote(run) and run.data.tags.get("record_id") not in names
     ]
     sources = [
         path
         for path in home.sources.glob("*.json")
         if path.stem not in names and path.stat().st_mtime < cutoff
     ]
-    files = [*sources, *(p for run in runs for p in (home.root / "artifacts" / run).rglob("*"))]
+    folders = [home.root / "artifacts" / run.run_id for run in runs]
+    files = [*sources, *(path for folder in folders for path in folder.rglob("*"))]
     pruned = Pruned(len(runs), len(sources), sum(p.stat().st_size for p in files if p.is_file()))
     if not dry_run:
         for path in sources:
             path.unlink()
-        for start in range(0, len(runs), _RUNS_A_CALL):
-            _delete(store, home, runs[start : start + _RUNS_A_CALL])
+        for run in runs:
+            _delete(store, home, run)
     return pruned
 
 
@@ -62,16 +60,12 @@ def _runs_before(store: Store, cutoff: float) -> Iterator[Any]:
             yield from page
 
 
-def _delete(store: Store, home: Home, run_ids: list[str]) -> None:
-    """Deleting only marks a run. Behind a server, removing it is for the server's owner."""
-    for run_id in run_ids:
-        store.client.delete_run(run_id)
+def _delete(store: Store, home: Home, run: RunInfo) -> None:
+    """Deleting only marks a run. Behind a server, removing it is for the server's owner.
+
+    `mlflow gc` would also empty the trash of everybody's experiments and models.
+    """
+    store.client.delete_run(run.run_id)
     if not home.has_mlflow_server:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "mlflow", "gc", "--run-ids", ",".join(run_ids)],
-            env=home.mlflow_environment(),
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            raise FarmError(f"mlflow gc failed: {done.stderr.strip()[-500:]}")
+        get_artifact_repository(run.artifact_uri).delete_artifacts()
+        store.client._tracking_client.store._hard_delete_run(run.run_id)
