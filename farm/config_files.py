@@ -15,6 +15,20 @@ CONFIGS = Path(__file__).parent / "configs"
 _HUB_ID = r"\w[\w.-]*/[\w.-]+"
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML's own keeps the last value of a repeated key, which YAML forbids."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        mapping, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in mapping.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is repeated"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return mapping
+
+
 class _Pretrained(Config):
     model_config = ConfigDict(extra="allow")
     device: Device
@@ -77,11 +91,11 @@ def _built_in(kind: str) -> list[str]:
 def _read(kind: str, name: str | Path) -> dict[str, Any]:
     path = CONFIGS / kind / f"{name}.yaml" if name in _built_in(kind) else Path(name)
     try:
-        values = yaml.safe_load(path.read_bytes())
+        values = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         names = ", ".join(_built_in(kind))
         raise FarmError(f"cannot read {name}: {error.strerror}. Built in: {names}") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise FarmError(f"{name} is not valid YAML: {error}") from None
     if not isinstance(values, dict):
         raise FarmError(f"{name} must hold `key: value` lines")

@@ -1,12 +1,15 @@
 """Batches: a manifest's lines, or the candidates in a folder."""
 
+import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from farm.errors import Failure, FarmError, explain
+from farm.errors import Failure, FarmError, explain, shorten
 from farm.reading import Unreadable, read_text
 from farm.source import Source
 from farm.submission import SUFFIXES, Submission
@@ -27,14 +30,26 @@ def read_manifest(path: Path, default_task: str | None) -> Iterator[Submission |
     if b"\0" in data:
         raise FarmError(f"the manifest {path} is binary, or not UTF-8 text")
     for number, line in enumerate(data.splitlines(), start=1):
-        where = f"{path.name}, line {number}"
         try:
             if text := line.decode("utf-8-sig").strip():
-                yield _anchored(Submission.model_validate_json(text), path.parent, default_task)
-        except UnicodeDecodeError:
-            yield Failure("invalid_task", f"{where}: not UTF-8 text")
-        except ValidationError as error:
-            yield Failure("invalid_task", f"{where}: {explain(error)}".replace("at line 1 ", "at "))
+                submission = Submission.model_validate_json(text)
+                json.loads(text, object_pairs_hook=_refuse_repeats)
+                yield _anchored(submission, path.parent, default_task)
+        except ValueError as error:
+            yield Failure("invalid_task", shorten(f"{path.name}, line {number}: {_why(error)}"))
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    """Parsers keep the last value, and the first would be lost without a word."""
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} is repeated")
+
+
+def _why(error: ValueError) -> str:
+    if isinstance(error, ValidationError):
+        return explain(error).replace("at line 1 ", "at ")
+    return "not UTF-8 text" if isinstance(error, UnicodeDecodeError) else str(error)
 
 
 def _anchored(line: Submission, folder: Path, default_task: str | None) -> Submission:
