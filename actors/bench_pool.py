@@ -14,9 +14,9 @@ from ray.exceptions import RayActorError, RayError
 
 from actors.admission import Admission
 from actors.capacity import CONTEXTS_BYTES, LEASABLE_SHARE, NO_ROOM, most_judges, short_of_memory
-from actors.judge import JudgeActor
+from actors.judge import Checked, JudgeActor
 from actors.trimming import keep_trimmed
-from farm import hardware
+from farm import hardware, surroundings
 from farm.config import Device, ServingSetup
 from farm.errors import Crowded, Failure, Level, Lost, is_out_of_memory
 from farm.job import Job
@@ -24,7 +24,7 @@ from farm.request import new_id
 from farm.results import BenchmarkResult, CorrectnessResult, DeepCheck, DeepResult, ServingResult
 from farm.sandbox.site import FEW_QUEUES, STEADY_MALLOC, Site, SiteOwner
 from farm.tasks import TaskSource
-from farm.tasks.facts import OWN, Facts
+from farm.tasks.facts import OWN
 
 RELEASE_S = 120  # A judge on a wedged GPU cannot even free its memory.
 
@@ -65,7 +65,7 @@ class BenchPool:
 
     async def check_task(
         self, task: TaskSource, setup: ServingSetup | None, limit_s: float
-    ) -> Facts | Failure:
+    ) -> Checked:
         note = self._owner.site.private / f"check-{new_id()}"
         deaths: Counter[str] = Counter()
         memory = 1.0  # Enough to keep it apart from one who has the whole device.
@@ -74,22 +74,25 @@ class BenchPool:
             fatal = {family for family, count in deaths.items() if count > 1}
             try:
                 async with self._judge(memory) as judge:
-                    facts = await judge.call.remote("check_task", task, setup, limit_s, fatal, note)
-                if isinstance(facts, Failure):
+                    checked = await judge.check_task.remote(task, setup, limit_s, fatal, note)
+                if isinstance(checked.outcome, Failure):
                     self._owner.site.refuse_if_full()
-                return facts
+                return checked
             except Crowded:
                 if memory == math.inf:
-                    return NO_ROOM
+                    return Checked(NO_ROOM, {})
                 memory = math.inf
             except RayActorError:
                 family = note.read_text()  # Missing if the judge died before the task ran.
                 deaths[family] += 1
                 if family in fatal or deaths[OWN] > 1:
                     reason = f"the reference crashes its process, or runs for over {limit_s:g} s"
-                    return Failure("invalid_task", reason)
+                    return Checked(Failure("invalid_task", reason), surroundings.known_of(task))
             finally:
                 note.unlink(missing_ok=True)
+
+    async def are_current(self, stamps: list[surroundings.Stamps]) -> list[bool]:
+        return await asyncio.to_thread(surroundings.are_current, stamps)
 
     async def correctness(self, job: Job, autotuned: bool) -> CorrectnessResult:
         """The judge and its lease are kept for L3, until `release`."""

@@ -1,31 +1,29 @@
-"""A caller's link to the farm: the one that is running, or else one that it starts."""
+"""A link from inside Ray, to the farm that is running, or else to one that it starts."""
 
 import logging
 import os
+from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.authentication import authentication_token_setup
-from ray.exceptions import AuthenticationError, RayError
+from ray.exceptions import ActorDiedError, AuthenticationError
 
 from actors.environment import environment_with
+from actors.link import CLOSED, STOPPED, Link, NotRunning
 from actors.names import DISPATCHER, HEAD_NODE, MIRROR, NAMESPACE, RECORDER
 from actors.ray_errors import cause_of, describe
 from actors.rendezvous import Rendezvous
 from actors.shutdown import stop_actors
 from farm.errors import FarmError
 from farm.home import Home
-from farm.locks import lock
 
 
-class NotRunning(FarmError):
-    """There is no farm, and the caller did not want one started."""
-
-
-class Connection:
+class Connection(Link):
     """Ray allows a process one cluster, so its connections share the first one's."""
 
     _open = 0
@@ -37,10 +35,10 @@ class Connection:
         self.closed = False
         Connection._open += 1
         try:
-            with lock(self.meeting.door):
+            with self.meeting.hold(self.meeting.door):
                 if not ray.is_initialized():
                     self._join(address, start=start, jobs=stay)
-                self.dispatcher, self.recorder, self.mirror = self._actors(start=start)
+                self._handles = self._actors(start=start)
                 if stay and self.meeting.host():
                     self.meeting.stay.touch()
         except BaseException:
@@ -54,31 +52,38 @@ class Connection:
             if not Connection._open:
                 Connection._joined.close()
 
-    def call(self, method: Any, *arguments: Any) -> Any:
-        if self.closed:  # Or Ray would start a cluster to send it to.
-            raise FarmError("this Farm is closed")
-        try:
-            return method.remote(*arguments).future().result()
-        except RayError as error:
-            if isinstance(cause := cause_of(error), FarmError):
-                raise cause from None
-            raise FarmError(f"the farm did not answer: {describe(error)}") from None
+    def send(self, actor: str, method: str, *arguments: Any) -> Future[Any]:
+        return self._send(getattr(self._handles[actor], method), *arguments)
 
     def status(self) -> dict[str, Any]:
         address = ray.get_runtime_context().gcs_address
-        report = {"address": address, "gateway_url": self.call(self.dispatcher.gateway_url)}
-        for actor in (self.dispatcher, self.recorder, self.mirror):
-            report |= self.call(actor.status)
-        if self._is_embedded(address) and (url := self.meeting.jobs_url.read_text()):
+        report = {"address": address, "gateway_url": self.call(DISPATCHER, "gateway_url")}
+        for actor in self._handles:
+            report |= self.call(actor, "status")
+        if self.embedded_host() and (url := self.meeting.jobs_url.read_text()):
             report |= {"jobs_url": url, "token_path": str(self.meeting.token)}
         return report
 
     def stop_farm(self) -> None:
-        if self._is_embedded(ray.get_runtime_context().gcs_address):
+        if self.embedded_host():
             self.close()
             self.meeting.stop_embedded()
         else:
-            self.call(ray.remote(stop_actors).options(num_cpus=0, resources=HEAD_NODE))
+            self._send(ray.remote(stop_actors).options(num_cpus=0, resources=HEAD_NODE)).result()
+
+    def embedded_host(self) -> psutil.Process | None:
+        """The host of the Ray that this process has joined, if the farm started that."""
+        host = self.meeting.host()
+        return host if host and self._is_embedded(ray.get_runtime_context().gcs_address) else None
+
+    def _send(self, function: Any, *arguments: Any) -> Future[Any]:
+        reply: Future[Any] = Future()
+        if self.closed:  # Or Ray would start a cluster to send it to.
+            reply.set_exception(FarmError(CLOSED))
+        else:
+            call = function.remote(*arguments).future()
+            call.add_done_callback(lambda done: _copy_outcome(done, reply))
+        return reply
 
     def _is_embedded(self, address: str) -> bool:
         return self.meeting.host() is not None and address == self.meeting.address()
@@ -94,7 +99,7 @@ class Connection:
         if not address and not start:
             raise NotRunning(f"no farm is running on {meeting.home.root}")
         Connection._joined.callback(self._stop_if_last)
-        Connection._joined.enter_context(lock(meeting.callers, shared=True))
+        Connection._joined.enter_context(meeting.hold(meeting.callers, shared=True))
         if not address:
             meeting.start_host(jobs=jobs)
             address = meeting.address() or ""
@@ -107,19 +112,30 @@ class Connection:
         _init_ray(address, environment, loopback=self._is_embedded(address))
 
     def _stop_if_last(self) -> None:
-        with lock(self.meeting.door):
-            if self.meeting.is_abandoned():
+        with self.meeting.hold(self.meeting.door) as held:
+            if held and self.meeting.is_abandoned():
                 self.meeting.stop_host()
 
-    def _actors(self, *, start: bool) -> list[Any]:
+    def _actors(self, *, start: bool) -> dict[str, Any]:
         try:
-            return [ray.get_actor(name, NAMESPACE) for name in (DISPATCHER, RECORDER, MIRROR)]
+            return {name: ray.get_actor(name, NAMESPACE) for name in (DISPATCHER, RECORDER, MIRROR)}
         except ValueError:
             address = Connection._address or ray.get_runtime_context().gcs_address
             if not start:
                 raise NotRunning(f"no farm is running on {address}") from None
         self.meeting.launch_on(address)
         return self._actors(start=False)
+
+
+def _copy_outcome(done: Future[Any], reply: Future[Any]) -> None:
+    if not (error := done.exception()):
+        reply.set_result(done.result())
+    elif isinstance(cause := cause_of(error), FarmError):
+        reply.set_exception(cause)
+    elif isinstance(error, ActorDiedError):
+        reply.set_exception(FarmError(STOPPED))
+    else:
+        reply.set_exception(FarmError(f"the farm did not answer: {describe(error)}"))
 
 
 def _init_ray(address: str, environment: dict[str, str], *, loopback: bool) -> None:

@@ -10,20 +10,23 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from cachetools import FIFOCache
+from pydantic import ValidationError
 
 from actors import applications
 from actors.batcher import Batcher
 from actors.flight import Flight, Services
 from actors.gateway.settings import GatewaySettings
+from actors.link import Answer
+from actors.ray_errors import describe
 from actors.roster import TICK_S
 from actors.scheduler import Scheduler
 from farm.config import PRIORITIES, Bounds, Options
-from farm.errors import CANCELLED, Failure, Halt
-from farm.provenance import new_record
+from farm.errors import CANCELLED, Failure, FarmError, Halt, explain
 from farm.record import Record
 from farm.request import Order
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
+from farm.tracking.activity import Activity, publish
 from farm.tracking.ledger import Outcome
 
 MAX_PLACES = 8192
@@ -40,11 +43,11 @@ class Dispatcher:
         self._recorder = recorder
         self._accept = Batcher(recorder.accept.remote)
         self._record = Batcher(recorder.record.remote)
-        home, bounds = await recorder.home.remote(), await recorder.bounds.remote()
-        self._scheduler = Scheduler(home.root, bounds, self._delete_engines)
+        self._home, bounds = await recorder.home.remote(), await recorder.bounds.remote()
+        self._scheduler = Scheduler(self._home.root, bounds, self._delete_engines)
         self._services = Services(self._scheduler, recorder)
         self._flights: dict[str, tuple[Flight, asyncio.Task[None]]] = {}
-        self._uncollected = FIFOCache[str, str](MAX_PLACES)
+        self._uncollected = FIFOCache[str, str | FarmError](MAX_PLACES)
         self._places: Counter[str] = Counter()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ticking = self._closed = False
@@ -53,15 +56,19 @@ class Dispatcher:
         for order in await recorder.pending.remote():
             self._take_off(order)
 
-    async def verify(self, orders: list[Order], earlier: list[str]) -> dict[str, str | None]:
+    async def verify(
+        self, orders: list[Order], earlier: list[str], caller: str
+    ) -> dict[str, Answer]:
         """Waits for any of these orders, or of those with the `earlier` ids, to have a record.
 
-        Gives records as JSON, by id, and None for an order to send again: the queue was full, or
-        the dispatcher has restarted. However often it is sent, an order has the same record.
+        Answers are by id. An order must be sent again if the queue was full, or the dispatcher has
+        restarted. However often it is sent, and by whom, an order has the same record.
         """
         for order in orders:
             if order.id not in self._flights and order.id not in self._uncollected:
                 self._admit(order)
+            if order.id in self._flights:
+                self._flights[order.id][0].callers.add(caller)
         ids = [*earlier, *(order.id for order in orders)]
         flying = [self._flights[id_][1] for id_ in ids if id_ in self._flights]
         if len(flying) == len(ids):
@@ -69,10 +76,14 @@ class Dispatcher:
             await asyncio.wait(flying, timeout=LINGER_S)
         return {id_: self._uncollected.pop(id_, None) for id_ in ids if id_ not in self._flights}
 
-    async def cancel(self, order_ids: list[str]) -> None:
-        for flight, _ in filter(None, map(self._flights.get, order_ids)):
-            if not flight.cancelled.done():
+    async def cancel(self, order_ids: list[str], caller: str) -> list[str]:
+        """Returns the ids of those that go on, because another caller has sent them too."""
+        flights = [self._flights[id_][0] for id_ in order_ids if id_ in self._flights]
+        for flight in flights:
+            flight.callers.discard(caller)
+            if not (flight.callers or flight.cancelled.done()):
                 flight.cancelled.set_result(None)
+        return [flight.request.id for flight in flights if flight.callers]
 
     async def stages(self, batch_id: str, candidate_id: str | None = None) -> dict[str, str]:
         return {
@@ -87,7 +98,7 @@ class Dispatcher:
         try:
             async with self._scheduler.place(options, "torch", "tasks check") as pools:
                 setup = options.setup_for(task.region, pools.device)
-                return await pools.facts(task, setup, options)
+                return (await pools.check(task, setup, options)).outcome
         except Halt as halt:
             return halt.failure
 
@@ -129,7 +140,12 @@ class Dispatcher:
 
     def _take_off(self, order: Order) -> None:
         self._wake()
-        flight = Flight(order.read_request(), _read_options(order.options))
+        try:
+            flight = Flight(order.read_request(), _read_options(order.options))
+        except ValidationError as error:
+            reason = f"the farm cannot read it, and may be older than its caller: {explain(error)}"
+            self._uncollected[order.id] = FarmError(reason)
+            return
         places = Counter({order.batch_id: 1 + len(order.request) // PLACE_BYTES})
         self._places += places
 
@@ -137,6 +153,9 @@ class Dispatcher:
             try:
                 record = await self._see_through(order, flight)
                 self._uncollected[order.id] = record.model_dump_json()
+            except Exception as error:  # With no answer, its caller would send it again for ever.
+                logger.exception("%s could not be recorded", order.id)
+                self._uncollected[order.id] = FarmError(f"it was not recorded: {describe(error)}")
             finally:
                 self._places -= places
                 del self._flights[order.id]
@@ -166,9 +185,7 @@ class Dispatcher:
             return judging.result()
         if flight.job_id is None:  # A level that has begun keeps its place until it ends.
             judging.cancel()
-        record = new_record(flight.request, flight.options)
-        record.fail(CANCELLED)
-        return record, False
+        return flight.interrupted(CANCELLED), False
 
     def _wake(self) -> None:
         """Pools wait for the first call, which may be `farm up` with narrower bounds."""
@@ -182,7 +199,10 @@ class Dispatcher:
             await asyncio.sleep(TICK_S)
             try:
                 self._scheduler.tick()
-                self._services.meters.gauge(self._queued(), self._devices())
+                queued, devices = self._queued(), self._devices()
+                self._services.meters.gauge(queued, devices)
+                activity = Activity(queued=queued, unfinished=len(self._flights), devices=devices)
+                await asyncio.to_thread(publish, self._home, activity)
             except Exception:
                 logger.exception("the cluster could not be read")
 

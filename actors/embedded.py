@@ -24,7 +24,7 @@ from actors.shutdown import PATIENCE_S, stop_actors
 from farm.home import Home
 from farm.locks import lock
 from farm.sandbox.confinement import adopt_orphans
-from farm.scratch import new_scratch
+from farm.scratch import clear_abandoned, new_scratch
 
 POLL_S = 0.5
 OBJECT_STORE_BYTES = 2**29  # Only sources and records pass through it.
@@ -53,7 +53,10 @@ def main(home: Home, *, jobs: bool) -> None:
             )
             # After Ray has set its own.
             signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.set())
+            meeting.host_address.write_text(ray.get_runtime_context().gcs_address)
             create_actors()
+            # Only now, as a killed host's last workers make its folders again while they start.
+            clear_abandoned(*HOST_SCRATCH)
             meeting.jobs_url.write_text(f"http://{context.dashboard_url}" if jobs else "")
             with starter:
                 starter.write("ready")

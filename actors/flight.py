@@ -20,6 +20,7 @@ from farm.record import Record
 from farm.request import Request, new_id
 from farm.results import LevelResult
 from farm.reuse import Reusable
+from farm.surroundings import digest_of
 from farm.tracking.champions import title_of
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,16 @@ class Flight:
         self.stage = "queued"
         self.job_id: str | None = None
         self.cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.callers: set[str] = set()  # It is cancelled when the last of them no longer wants it.
         self._level: Level = "L0"
+        self._record: Record | None = None  # Of the latest attempt.
+        self._surroundings = ""
+
+    def interrupted(self, failure: Failure) -> Record:
+        """Its record as far as it has come. A level that is running goes on with another copy."""
+        record = (self._record or new_record(self.request, self.options)).model_copy(deep=True)
+        record.interrupt(failure)
+        return record
 
     async def judge(self, services: Services) -> tuple[Record, bool]:
         """Its record, and whether it has earned promotion."""
@@ -57,11 +67,11 @@ class Flight:
                     self.options, blank.dsl, driver, failed_on, self.request.task.region
                 ) as pools:
                     services.meters.observe("queued", "placed", time.monotonic() - queued_at)
-                    record = blank.model_copy()
+                    record = self._record = blank.model_copy()
                     try:
                         won = await self._attempt(services, pools, record, alone=bool(failed_on))
                         if await pools.vouches_for(record):
-                            services.reusable.offer(record, won)
+                            services.reusable.offer(record, self._surroundings, won)
                             return record, won
                         reason = f"{record.feedback}\nand then the device failed the canary"
                         setback: Setback = "device" if pools.state == "gone" else "worker"
@@ -71,14 +81,12 @@ class Flight:
                 services.meters.count_setback(setback)
                 failed_on = pools
                 if failure := attempts.give_up(setback, reason, self._level):
-                    record.fail(failure)
-                    return record, False
+                    raise Halt(failure)
         except Halt as halt:
-            blank.fail(halt.failure)
+            return self.interrupted(halt.failure), False
         except Exception as error:  # With no record, its caller would send it again for ever.
             logger.exception("%s could not be placed", self.request.id)
-            blank.fail(Failure("error", describe(error)))
-        return blank, False
+            return self.interrupted(Failure("error", describe(error))), False
 
     async def _attempt(
         self, services: Services, pools: Pools, record: Record, *, alone: bool
@@ -88,7 +96,8 @@ class Flight:
         self.stage = "task check"
         setup = options.setup_for(request.task.region, pools.device)
         stamp(record, pools.site, setup)
-        facts = await pools.facts(request.task, setup, options)
+        facts, stamps = await pools.check(request.task, setup, options)
+        self._surroundings = digest_of(stamps)
         if isinstance(facts, Failure):
             record.fail(facts)
             return False
@@ -96,7 +105,7 @@ class Flight:
         if options.profile.competitive:
             champion = await services.recorder.champion.remote(title_of(record))
         record.champion_id = champion.record_id if champion else None
-        if not options.fresh and services.reusable.fill(record):
+        if not options.fresh and services.reusable.fill(record, self._surroundings):
             return False
         self.job_id = new_id()
         job = Job(

@@ -1,9 +1,20 @@
 """A judge as a Ray actor, so that a task can kill it without harm to its pool."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from farm import imports
+from farm import imports, surroundings
+from farm.errors import Failure
 from farm.sandbox.site import Site
+from farm.tasks import TaskSource
+from farm.tasks.facts import Facts, Place
+from farm.tasks.places import fault_in
+
+
+class Checked(NamedTuple):
+    """A task's check, and what it depended on."""
+
+    outcome: Facts | Failure
+    stamps: surroundings.Stamps
 
 
 class JudgeActor:
@@ -12,6 +23,13 @@ class JudgeActor:
             from farm.levels.judge import Judge  # Loads torch, which only this process needs.
 
             self._judge = Judge(site)
+
+    def check_task(self, task: TaskSource, *arguments: Any) -> Checked:
+        with surroundings.watching(task) as stamps:
+            outcome = self._judge.check_task(task, *arguments)
+        if isinstance(outcome, Facts) and isinstance(outcome.place, Place):
+            outcome = fault_in(outcome.place) or outcome
+        return Checked(outcome, stamps)
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._judge, method)(*arguments)

@@ -12,17 +12,18 @@ from concurrent import futures
 from functools import partial
 from typing import Any
 
-from ray.exceptions import ActorDiedError
+from pydantic import ValidationError
 
-from farm.errors import FarmError
+from actors.link import CLOSED, Answer, Link
+from actors.names import DISPATCHER
+from farm.errors import FarmError, explain
 from farm.record import Record
-from farm.request import Order
+from farm.request import Order, new_id
 
 WINDOW = 1024  # The most that one driver has in the farm. The rest wait here.
 GROUP = 128  # The most in one call.
 PAUSE_S = 0.5
 CLOSING_S = 10
-_STOPPED = "it has stopped, and will judge what it had accepted when it next starts"
 
 
 class Verification(futures.Future[Record]):
@@ -35,8 +36,9 @@ class Verification(futures.Future[Record]):
 class Outbox:
     """One thread does all the talking. Others only leave it events."""
 
-    def __init__(self, dispatcher: Any) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, link: Link) -> None:
+        self._link, self._caller = link, new_id()
+        self._closed, self._closing = False, threading.Lock()
         self._events: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._unsent: deque[tuple[Order, Verification]] = deque()
         self._sent: dict[str, tuple[Order, Verification]] = {}
@@ -54,23 +56,42 @@ class Outbox:
 
         verification = Verification()
         verification.add_done_callback(note_if_cancelled)
-        self._events.put(partial(self._unsent.append, (order, verification)))
+        with self._closing:
+            if self._closed:
+                raise FarmError(CLOSED)
+            self._events.put(partial(self._unsent.append, (order, verification)))
         return verification
 
     def close(self) -> None:
         """Waits until the farm has recorded the cancellations, or it would run them one day."""
-        self._events.put(self._cancel_all)
+        with self._closing:
+            self._closed = True
+            self._events.put(self._cancel_all)
         self._thread.join()
 
     def _run(self) -> None:
         while time.monotonic() < self._close_by and (self._sent or math.isinf(self._close_by)):
-            with contextlib.suppress(queue.Empty):
-                self._events.get(timeout=PAUSE_S)()
-                for _ in range(self._events.qsize()):
-                    self._events.get()()
-            self._send_cancellations()
-            while time.monotonic() >= self._resume_at and (orders := self._next_group()):
-                self._ask(orders, [])
+            try:
+                self._take_turn()
+            except BaseException as error:  # noqa: BLE001
+                self._fail_all(error)
+
+    def _take_turn(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._events.get(timeout=PAUSE_S)()
+            for _ in range(self._events.qsize()):
+                self._events.get()()
+        self._send_cancellations()
+        while time.monotonic() >= self._resume_at and (orders := self._next_group()):
+            self._ask(orders, [])
+
+    def _fail_all(self, error: BaseException) -> None:
+        """Nobody must wait for a record that this thread has lost track of."""
+        waiting = [*self._unsent, *self._sent.values()]
+        self._unsent.clear()
+        self._sent.clear()
+        for _, verification in waiting:
+            _settle(verification, FarmError(f"the farm gave no verdict: {error!r}"))
 
     def _cancel_all(self) -> None:
         self._close_by = time.monotonic() + CLOSING_S
@@ -82,7 +103,13 @@ class Outbox:
         self._cancelled &= self._sent.keys()
         if self._cancelled and time.monotonic() >= self._cancel_at:
             self._cancel_at = time.monotonic() + PAUSE_S
-            self._dispatcher.cancel.remote(list(self._cancelled))
+            reply = self._link.send(DISPATCHER, "cancel", list(self._cancelled), self._caller)
+            reply.add_done_callback(lambda _: self._events.put(partial(self._let_go, reply)))
+
+    def _let_go(self, reply: futures.Future[list[str]]) -> None:
+        """Of those that go on for another caller."""
+        for order_id in [] if reply.exception() else reply.result():
+            self._sent.pop(order_id, None)
 
     def _next_group(self) -> list[Order]:
         """In a farm that has plenty of this driver's, it waits for room for a whole group."""
@@ -97,24 +124,32 @@ class Outbox:
 
     def _ask(self, orders: list[Order], earlier: list[str]) -> None:
         ids = [*earlier, *(order.id for order in orders)]
-        reply = self._dispatcher.verify.remote(orders, earlier).future()
+        reply = self._link.send(DISPATCHER, "verify", orders, earlier, self._caller)
         reply.add_done_callback(lambda _: self._events.put(partial(self._deliver, ids, reply)))
 
-    def _deliver(self, ids: list[str], reply: futures.Future[dict[str, str | None]]) -> None:
-        if error := reply.exception():
-            why = _STOPPED if isinstance(error, ActorDiedError) else error
-            for _, verification in map(self._sent.pop, ids):
-                with contextlib.suppress(futures.InvalidStateError):  # It was cancelled.
-                    verification.set_exception(FarmError(f"the farm gave no verdict: {why}"))
-            return
-        answers = reply.result()
-        if unfinished := [order_id for order_id in ids if order_id not in answers]:
+    def _deliver(self, ids: list[str], reply: futures.Future[dict[str, Answer]]) -> None:
+        error = reply.exception()
+        answers = dict.fromkeys(ids, FarmError(str(error))) if error else reply.result()
+        awaited = [order_id for order_id in ids if order_id in self._sent]
+        if unfinished := [order_id for order_id in awaited if order_id not in answers]:
             self._ask([], unfinished)
-        for order_id, record in answers.items():
-            order, verification = self._sent.pop(order_id)
-            if record:
-                with contextlib.suppress(futures.InvalidStateError):
-                    verification.set_result(Record.model_validate_json(record))
+        for order_id in filter(answers.__contains__, awaited):
+            order, verification = self._sent[order_id]
+            if answer := answers[order_id]:
+                _settle(verification, answer)
             else:
                 self._unsent.appendleft((order, verification))
                 self._resume_at = time.monotonic() + PAUSE_S
+            del self._sent[order_id]
+
+
+def _settle(verification: Verification, answer: str | FarmError) -> None:
+    with contextlib.suppress(futures.InvalidStateError):  # It was cancelled.
+        if isinstance(answer, FarmError):
+            verification.set_exception(answer)
+            return
+        try:
+            verification.set_result(Record.model_validate_json(answer))
+        except ValidationError as error:
+            reason = f"its record cannot be read, so the farm may be newer: {explain(error)}"
+            verification.set_exception(FarmError(reason))

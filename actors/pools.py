@@ -15,9 +15,11 @@ import ray
 from cachetools import FIFOCache
 from ray.exceptions import RayError
 
+from actors.batcher import Batcher
 from actors.bench_pool import BenchPool
 from actors.capacity import NO_ROOM
 from actors.compile_pool import CompilePool
+from actors.judge import Checked
 from actors.ray_errors import describe
 from farm import canary
 from farm.cascade import Stage
@@ -29,6 +31,7 @@ from farm.record import Record
 from farm.request import new_id
 from farm.results import LevelResult
 from farm.sandbox.site import Site
+from farm.surroundings import Stamps
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
 
@@ -53,13 +56,14 @@ class Pools:
         self._busy: deque[bool] = deque(maxlen=BUSY_SAMPLES)
         self._passed_at = self._examined_at = -math.inf
         self._examining = asyncio.Lock()
-        self._checks = FIFOCache[Hashable, asyncio.Future[Facts | Failure]](MAX_TASKS_KEPT)
+        self._checks = FIFOCache[Hashable, asyncio.Future[Checked]](MAX_TASKS_KEPT)
         self._compiler: Any = None
         self._bench = (
             ray.remote(BenchPool)
             .options(num_cpus=0, num_gpus=int(device == "cuda"), label_selector=selector)
             .remote(device, [home])
         )
+        self._is_current: Batcher[Stamps, bool] = Batcher(self._bench.are_current.remote)
 
     async def start(self) -> None:
         """Waits for as long as Ray has no free GPU for it."""
@@ -123,22 +127,17 @@ class Pools:
                     self.reason = reason and f"it fails the canary: {reason}"
         return self.state == "in service"
 
-    async def facts(
+    async def check(
         self, task: TaskSource, setup: ServingSetup | None, options: Options
-    ) -> Facts | Failure:
-        """A task is checked once, however many of its candidates are waiting."""
+    ) -> Checked:
+        """A task is checked once for all its candidates, and again when what it read changes."""
         limit_s = options.profile.budgets_s["L2"]
         key = (task.key, setup and setup.label, limit_s)
-        if key not in self._checks:
-            self._checks[key] = asyncio.ensure_future(self._check(task, setup, limit_s))
-        try:
-            facts = await asyncio.shield(self._checks[key])
-        except Exception:
-            self._checks.pop(key, None)
-            raise
-        if facts == NO_ROOM:  # Another program may have held the memory.
-            self._checks.pop(key, None)
-        return facts
+        kept = self._checks.get(key)
+        stale = kept and kept.done() and not await self._is_current(kept.result().stamps)
+        if key not in self._checks or (stale and self._checks[key] is kept):
+            self._checks[key] = asyncio.ensure_future(self._check(key, task, setup, limit_s))
+        return await asyncio.shield(self._checks[key])
 
     async def run(
         self, stage: Stage, job: Job, record: Record, neighbours: list[Self]
@@ -187,12 +186,20 @@ class Pools:
         await self._bench.unreserve.remote(job_id)
 
     async def _check(
-        self, task: TaskSource, setup: ServingSetup | None, limit_s: float
-    ) -> Facts | Failure:
-        facts = await self._bench.check_task.remote(task, setup, limit_s)
-        if isinstance(facts, Failure) and (task is canary.TASK or not await self.is_sound()):
-            raise RuntimeError(facts.feedback)
-        return facts
+        self, key: Hashable, task: TaskSource, setup: ServingSetup | None, limit_s: float
+    ) -> Checked:
+        """What is no fact about the task is not kept. Another program may have held the memory."""
+        try:
+            checked = await self._bench.check_task.remote(task, setup, limit_s)
+            failure = checked.outcome
+            if isinstance(failure, Failure) and (task is canary.TASK or not await self.is_sound()):
+                raise RuntimeError(failure.feedback)
+        except BaseException:
+            self._checks.pop(key, None)
+            raise
+        if checked.outcome == NO_ROOM:
+            self._checks.pop(key, None)
+        return checked
 
     async def _correctness(self, job: Job, autotuned: bool) -> LevelResult:
         result = await self._on_the_device(self._bench.correctness.remote(job, autotuned))
@@ -210,7 +217,7 @@ class Pools:
     async def _canary_failure(self) -> str | None:
         try:
             await self._bench.revive.remote()
-            facts = await self.facts(canary.TASK, None, canary.options())
+            facts, _ = await self.check(canary.TASK, None, canary.options())
             assert isinstance(facts, Facts)
             job = Job(
                 new_id(), facts.reference, "torch", canary.TASK, facts, canary.options(), self.site

@@ -12,7 +12,7 @@ import ray
 from farm.config import Bounds
 from farm.drafts import draft_of
 from farm.errors import FarmError
-from farm.home import Home
+from farm.home import Home, read_stored
 from farm.job import Champion
 from farm.locks import lock
 from farm.record import Record
@@ -44,8 +44,8 @@ class Recorder:
         if new:
             with draft_of(self._home.bounds) as draft:
                 draft.write_text(new.model_dump_json())
-        stored = self._home.bounds.read_text() if self._home.bounds.exists() else "{}"
-        return Bounds.model_validate_json(stored)
+        path = self._home.bounds
+        return read_stored(path, Bounds.model_validate_json) if path.exists() else Bounds()
 
     def pending(self) -> list[Order]:
         return self._with_ledger(lambda ledger: ledger.inbox.pending())
@@ -83,6 +83,11 @@ class Recorder:
                     if ledger:
                         ledger.inbox.close()
                     time.sleep(RETRY_S)
+                except sqlite3.DatabaseError as error:
+                    raise FarmError(
+                        f"{self._home.inbox} is damaged ({error}): move it away, and send again "
+                        "the work that has no record"
+                    ) from None
 
 
 def _own(home: Home) -> IO[str]:

@@ -4,19 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from actors.connection import Connection
+from actors.link import Link
+from actors.names import RECORDER
 
 if TYPE_CHECKING:
     from farm.tracking.archive import Archive
 
 
 class _ThroughRecorder:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, link: Link) -> None:
+        self._link = link
 
     def __getattr__(self, question: str) -> Callable[..., Any]:
-        return partial(self._connection.call, self._connection.recorder.ask, question)
+        return partial(self._link.call, RECORDER, "ask", question)
 
 
-def remote_archive(connection: Connection) -> "Archive":
-    return cast("Archive", _ThroughRecorder(connection))
+def remote_archive(link: Link) -> "Archive":
+    return cast("Archive", _ThroughRecorder(link))

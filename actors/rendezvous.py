@@ -7,7 +7,7 @@ import select
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import psutil
@@ -15,7 +15,7 @@ import psutil
 from farm.errors import FarmError
 from farm.home import Home
 from farm.linux import pidfd_open
-from farm.locks import is_held, lock
+from farm.locks import has_owner, is_held, lock
 from farm.scratch import clear_abandoned
 
 _QUIET_RAY = {
@@ -29,33 +29,48 @@ _QUIET_RAY = {
 }
 # The parent and prefix of a host's folder for all that is temporary. A socket's path must be short.
 HOST_SCRATCH = Path("/tmp"), "kf"
-RESTART_S = 30  # For which a recorder that has died is waited for.
+RESTART_S = 30  # For a recorder to restart, or to follow its host's death.
 _OF_A_JOB = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID", "RAY_ADDRESS", "CUDA_VISIBLE_DEVICES")
 
 
 class Rendezvous:
     def __init__(self, home: Home) -> None:
-        self.home = home.create()
+        self.home = home
         self.door = home.run / "door.lock"  # Held to join, to start and to stop.
         self.callers = home.run / "callers.lock"  # Shared by every caller.
         self.host_lock = home.run / "host.lock"  # Held by an embedded Ray's host, with its id.
+        self.host_address = home.run / "host_address"  # Of the latest embedded Ray.
         self.stay = home.run / "stay"  # Made by `farm up`.
         self.token = home.run / "token"
         self.jobs_url = home.run / "jobs_url"
         self.log = home.run / "host.log"
 
+    def hold(self, path: Path, *, shared: bool = False) -> AbstractContextManager[object]:
+        """One of its locks. None for a caller that cannot write the home, and so starts no farm."""
+        try:
+            self.home.create()
+        except FarmError:
+            return contextlib.nullcontext()
+        return lock(path, shared=shared)
+
     def address(self) -> str | None:
         """Of the cluster whose recorder owns this home."""
         deadline = time.monotonic() + RESTART_S
-        while not (running := self.home.is_owned()) and self.host() and time.monotonic() < deadline:
+        while self._is_unsettled(running := self.home.is_owned()) and time.monotonic() < deadline:
             time.sleep(0.1)
         return self.home.address.read_text() if running else None
 
+    def _is_unsettled(self, owned: bool) -> bool:
+        """A host's recorder is restarting, or has outlived its host, as it does for a while."""
+        if self.host():
+            return not owned
+        files = (self.home.address, self.host_address)
+        return owned and all(map(Path.exists, files)) and len(set(map(Path.read_text, files))) == 1
+
     def host(self) -> psutil.Process | None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            return (
-                psutil.Process(int(self.host_lock.read_text())) if is_held(self.host_lock) else None
-            )
+            if has_owner(self.host_lock):
+                return psutil.Process(int(self.host_lock.read_text()))
         return None
 
     def is_abandoned(self) -> bool:
@@ -71,6 +86,7 @@ class Rendezvous:
         return False
 
     def start_host(self, *, jobs: bool) -> None:
+        self.home.create()
         self.stop_host()  # One whose farm has died.
         self.stay.unlink(missing_ok=True)
         self.token.touch(0o600)
@@ -87,7 +103,7 @@ class Rendezvous:
         with self.log.open("w") as log:
             # The shell ends at once, so the host is no child of the caller's to wait for.
             host = subprocess.run(
-                ["sh", "-c", '"$@" &', "sh", *_python("actors.embedded"), *["--jobs"] * jobs],
+                ["sh", "-c", '"$@" &', "sh", *python_module("actors.embedded"), *["--jobs"] * jobs],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -98,20 +114,18 @@ class Rendezvous:
             )
         if b"ready" not in host.stdout:
             raise FarmError(
-                f"the farm did not start: {_last_line(self.log.read_text())} (see {self.log})"
+                f"the farm did not start: {last_line(self.log.read_text())} (see {self.log})"
             )
 
     def stop_host(self) -> None:
         if host := self.host():
-            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
-                exited = pidfd_open(host.pid)
+            with contextlib.suppress(psutil.NoSuchProcess):
                 host.terminate()
-                select.select([exited], [], [])
-                os.close(exited)
+            wait_for_exit(host)
 
     def stop_embedded(self) -> bool:
         """Whether there was one. Its Ray need not answer."""
-        with lock(self.door):
+        with self.hold(self.door):
             found = self.host() is not None
             self.stop_host()
         clear_abandoned(*HOST_SCRATCH)
@@ -122,14 +136,14 @@ class Rendezvous:
         if environment.pop("FARM_HOME", None) and not address.startswith("ray://"):
             environment["FARM_HOME"] = str(self.home.root)  # A laptop's would mean nothing there.
         done = subprocess.run(
-            [*_python("actors.launch"), address],
+            [*python_module("actors.launch"), address],
             capture_output=True,
             text=True,
             cwd="/",
             env=environment,
         )
         if done.returncode:
-            raise FarmError(f"the farm did not start on {address}: {_last_line(done.stderr)}")
+            raise FarmError(f"the farm did not start on {address}: {last_line(done.stderr)}")
 
     def _environment(self) -> dict[str, str]:
         """The caller's, less its job and its working folder, where a `triton.py` may lie."""
@@ -140,14 +154,23 @@ class Rendezvous:
         return environment | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
 
+def wait_for_exit(process: psutil.Process) -> None:
+    """Whoever its parent is, and whether or not that reaps it."""
+    with contextlib.suppress(ProcessLookupError):
+        exited = pidfd_open(process.pid)
+        select.select([exited], [], [])
+        os.close(exited)
+
+
 def _is_installation(path: Path) -> bool:
     of_a_job = "runtime_resources" in path.parts  # Where Ray unpacks a job's uploads.
     return path.is_absolute() and path.resolve() != Path.cwd() and not of_a_job
 
 
-def _python(module: str) -> list[str]:
+def python_module(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
-def _last_line(text: str) -> str:
-    return (text.strip().splitlines() or ["it printed nothing"])[-1]
+def last_line(text: str) -> str:
+    line = (text.strip().splitlines() or ["it printed nothing"])[-1]
+    return line.removeprefix(f"{FarmError.__module__}.{FarmError.__name__}: ")

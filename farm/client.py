@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
 
-from actors.connection import Connection
+from actors.names import DISPATCHER
 from actors.outbox import GROUP, WINDOW, Outbox, Verification
+from actors.relay import connect
 from actors.remote_archive import remote_archive
 from farm.config import Options
 from farm.config_files import load_options
 from farm.errors import Failure, FarmError, explain
 from farm.record import Record
 from farm.request import Order, Request, new_id
-from farm.resumption import Resumption
+from farm.resumption import Resumption, sent_again
 from farm.submission import Submission, prepare, task_key
 from farm.tasks import TaskSource
 from farm.tasks.facts import Facts
@@ -68,9 +69,9 @@ class Farm:
         )
         self._options_json = self._options.model_dump_json()
         self.batch_id = new_id()
-        self._connection = Connection(address)
-        self._outbox = Outbox(self._connection.dispatcher)
-        self._archive = remote_archive(self._connection)
+        self._link = connect(address)
+        self._outbox = Outbox(self._link)
+        self._archive = remote_archive(self._link)
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +84,7 @@ class Farm:
         try:
             self._outbox.close()
         finally:
-            self._connection.close()
+            self._link.close()
 
     def verify(
         self, candidate: str | Path, task: str | Path | None = None, **labels: Any
@@ -121,17 +122,24 @@ class Farm:
         return self._as_they_finish(map(resumption.identify, map(self._prepare, submissions)))
 
     def _as_they_finish(self, requests: Iterator[Request]) -> Iterator[Record]:
-        waiting: set[futures.Future[Record]] = set()
+        waiting: dict[futures.Future[Record], Request] = {}
         finished: queue.SimpleQueue[futures.Future[Record]] = queue.SimpleQueue()
+
+        def send(request: Request) -> None:
+            waiting[verification := self._send(request)] = request
+            verification.add_done_callback(finished.put)
+
         try:
             while True:
                 for request in itertools.islice(requests, WINDOW + GROUP - len(waiting)):
-                    waiting.add(verification := self._send(request))
-                    verification.add_done_callback(finished.put)
+                    send(request)
                 if not waiting:
                     return
-                waiting.remove(done := finished.get())
-                yield done.result()
+                request = waiting.pop(done := finished.get())
+                if (record := done.result()).cancelled:  # By another caller of the same batch.
+                    send(sent_again(request))
+                else:
+                    yield record
         finally:
             for unfinished in waiting:
                 unfinished.cancel()
@@ -145,8 +153,6 @@ class Farm:
         return prepare(submission, self.batch_id)
 
     def _send(self, request: Request, options: str | None = None) -> Verification:
-        if self._connection.closed:
-            raise FarmError("this Farm is closed")
         return self._outbox.add(Order.of(request, options or self._options_json))
 
     def _replay(self, candidate_id: str) -> Record:
@@ -156,9 +162,8 @@ class Farm:
         return self._send(request, options.model_dump_json()).result()
 
     def _check_tasks(self, tasks: list[TaskSource]) -> Iterator[Facts | Failure]:
-        check = self._connection.dispatcher.check_task
-        replies = [check.remote(task, self._options).future() for task in tasks]
+        replies = [self._link.send(DISPATCHER, "check_task", task, self._options) for task in tasks]
         return (reply.result() for reply in replies)
 
     def _stages(self, batch_id: str) -> list[str]:
-        return list(self._connection.call(self._connection.dispatcher.stages, batch_id).values())
+        return list(self._link.call(DISPATCHER, "stages", batch_id).values())

@@ -1,14 +1,19 @@
 """Where a farm keeps its state."""
 
+import contextlib
+import errno
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 from farm.errors import FarmError
-from farm.locks import is_held
+from farm.locks import has_owner
 
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -20,16 +25,29 @@ class Home:
         return cls(Path(os.environ.get("FARM_HOME") or "~/.kernel-farm").expanduser().resolve())
 
     def create(self) -> "Home":
+        """Makes it ready to be written, and private: it holds sources, and inputs' seeds.
+
+        A folder that was there already may have other uses, so only the farm's entries change.
+        """
         try:
-            self.sources.mkdir(parents=True, exist_ok=True)
-            self.run.mkdir(mode=0o700, exist_ok=True)
+            self.root.mkdir(0o700, parents=True, exist_ok=True)
+            for folder in (self.sources, self.run, self.index, self.root / "artifacts"):
+                folder.mkdir(0o700, exist_ok=True)
+                _make_private(folder)
+            for file in (self.journal, self.inbox, self.mlflow_db):
+                if not file.exists():  # Opening a database would drop this process's locks on it.
+                    file.touch(0o600)
+                _make_private(file)
         except OSError as error:
-            raise FarmError(f"cannot use {self.root} as FARM_HOME: {error.strerror}") from None
+            where = "" if error.filename == str(self.root) else f"{error.filename}: "
+            raise FarmError(
+                f"cannot use {self.root} as FARM_HOME: {where}{error.strerror}"
+            ) from None
         return self
 
     def is_owned(self) -> bool:
         """By the recorder of a running farm."""
-        return self.owner_lock.exists() and is_held(self.owner_lock)
+        return has_owner(self.owner_lock)
 
     @property
     def owner_lock(self) -> Path:
@@ -69,7 +87,7 @@ class Home:
 
     @property
     def run(self) -> Path:
-        """Locks, the token and logs: nothing here is needed once the farm is down."""
+        """Locks, tokens and logs: no record needs anything here."""
         return self.root / "run"
 
     @property
@@ -84,3 +102,19 @@ class Home:
         """For MLflow's own commands. The URI may hold a password, so it is no argument."""
         names = ("MLFLOW_TRACKING_URI", "MLFLOW_BACKEND_STORE_URI")
         return os.environ | QUIET_MLFLOW | dict.fromkeys(names, self.tracking_uri)
+
+
+def _make_private(path: Path) -> None:
+    if not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, "it is read-only", str(path))
+    if (mode := path.stat().st_mode) & 0o077:
+        with contextlib.suppress(PermissionError):  # Its owner has shared it on purpose.
+            path.chmod(mode & ~0o077)
+
+
+def read_stored(path: Path, parse: Callable[[bytes], T]) -> T:
+    """One of the home's files. Raises FileNotFoundError if there is none."""
+    try:
+        return parse(path.read_bytes())
+    except ValueError:
+        raise FarmError(f"{path} is damaged: restore it, or move it away") from None

@@ -50,9 +50,12 @@ def is_held(path: Path) -> bool:
 
 
 def has_owner(path: Path) -> bool:
-    """Whether somebody holds it alone. This needs no right to write, and the file may be absent."""
+    """Whether somebody holds it alone. It needs no right to write. No, if it cannot be read."""
     try:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError), path.open() as file:
+        with (
+            contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+            path.open() as file,
+        ):
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True

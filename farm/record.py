@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime
 from pathlib import PurePath
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, GetPydanticSchema, JsonValue
 
 from farm.dsl import Dsl
-from farm.errors import ErrorClass, Failure, Level, Verdict
+from farm.errors import CANCELLED, ErrorClass, Failure, Level, Verdict
 from farm.results import (
     BenchmarkResult,
     CompileResult,
@@ -20,6 +20,9 @@ from farm.results import (
     primary,
 )
 
+GATEWAY_BATCH = "gateway"  # The batch id of every farm's gateway.
+# For names that a later version may add to, as older callers must still read its records.
+_OPEN = GetPydanticSchema(lambda _, schema_of: schema_of(str))
 _OF_THE_SUBMISSION = {
     "record_id", "candidate_id", "batch_id", "tags", "candidate_path", "timestamp", "state_vector",
     "constraints_active", "task_is_named", "options",
@@ -48,12 +51,12 @@ class Record(BaseModel):
     candidate_path: str | None = None
     timestamp: datetime = Field(default_factory=lambda: datetime.now(UTC))
     target_region: str | None = None
-    dsl: Dsl | None = None
+    dsl: Annotated[Dsl, _OPEN] | None = None
     hardware: str | None = None
 
-    verdict: Verdict = "passed"
+    verdict: Annotated[Verdict, _OPEN] = "passed"
     failed_level: Level | None = None
-    error_class: ErrorClass | None = None
+    error_class: Annotated[ErrorClass, _OPEN] | None = None
     feedback: str | None = None
     lesson: str | None = None
     state_vector: JsonValue = None
@@ -86,7 +89,7 @@ class Record(BaseModel):
     l2: CorrectnessResult | None = None
     l3: BenchmarkResult | None = None
     l4: ServingResult | None = None
-    deep: dict[DeepCheck, DeepResult] | None = None  # The deep checks that ran.
+    deep: dict[Annotated[DeepCheck, _OPEN], DeepResult] | None = None  # The deep checks that ran.
 
     source_sha256: str | None = None
     task_sha256: str | None = None  # Null for a built-in region.
@@ -112,10 +115,14 @@ class Record(BaseModel):
         last = self.l4 or self.l3
         return last.confirmation if last else None
 
+    @property
+    def cancelled(self) -> bool:
+        return (self.verdict, self.feedback) == (CANCELLED.verdict, CANCELLED.feedback)
+
     def passed(self, level: Level) -> bool | None:
         return getattr(self, f"{level.lower()}_pass")
 
-    def set_passed(self, level: Level, value: bool) -> None:
+    def set_passed(self, level: Level, value: bool | None) -> None:
         setattr(self, f"{level.lower()}_pass", value)
 
     def fail(self, failure: Failure) -> None:
@@ -123,6 +130,13 @@ class Record(BaseModel):
         if failure.verdict == "rejected" and failure.level:
             self.failed_level, self.error_class = failure.level, failure.error_class
             self.set_passed(failure.level, False)
+
+    def interrupt(self, failure: Failure) -> None:
+        """Ends it early. It keeps the levels that it passed, but no rejection that was unproved."""
+        if self.failed_level:
+            self.set_passed(self.failed_level, None)
+        self.failed_level = self.error_class = None
+        self.fail(failure)
 
     def reuse(self, earlier: "Record") -> None:
         for name in Record.model_fields.keys() - _OF_THE_SUBMISSION:

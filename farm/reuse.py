@@ -17,17 +17,19 @@ class Reusable:
     def __init__(self) -> None:
         self._records = FIFOCache[bytes, str](MAX_KEPT)  # JSON takes a fifth of the memory.
 
-    def offer(self, record: Record, won: bool) -> None:
+    def offer(self, record: Record, surroundings: str, won: bool) -> None:
+        """`surroundings` is a digest of the installed modules, and of the files its task reads."""
         derived = record.replay_of or record.reused_from
         if record.verdict in ("passed", "rejected") and not (won or derived):
-            self._records[_key(record)] = record.model_dump_json()
+            self._records[_key(record, surroundings)] = record.model_dump_json()
 
-    def fill(self, record: Record) -> bool:
-        if earlier := not record.replay_of and self._records.get(_key(record)):
+    def fill(self, record: Record, surroundings: str) -> bool:
+        if earlier := not record.replay_of and self._records.get(_key(record, surroundings)):
             record.reuse(Record.model_validate_json(earlier))
         return bool(earlier)
 
 
-def _key(record: Record) -> bytes:
+def _key(record: Record, surroundings: str) -> bytes:
     options = {k: v for k, v in record.options.items() if k not in ("fresh", "priority")}
-    return hashlib.sha256(f"{record.model_dump_json(include=_DECIDING)}{options}".encode()).digest()
+    deciding = record.model_dump_json(include=_DECIDING)
+    return hashlib.sha256(f"{deciding}{options}{surroundings}".encode()).digest()

@@ -13,8 +13,7 @@ _TENANCY = "kernel-farm.lock"
 
 
 def new_scratch(parent: Path, prefix: str) -> tuple[Path, IO[str]]:
-    """A new folder, and the lock that keeps it. Those whose owners were killed go first."""
-    clear_abandoned(parent, prefix)
+    """A new folder, and the lock that keeps it from `clear_abandoned`."""
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).resolve()
     tenancy = lock(unnamed := folder / "lock")
     unnamed.rename(folder / _TENANCY)  # So that nobody ever finds it free.
@@ -22,8 +21,9 @@ def new_scratch(parent: Path, prefix: str) -> tuple[Path, IO[str]]:
 
 
 def clear_abandoned(parent: Path, prefix: str) -> None:
+    """Removes this user's folders from `new_scratch` whose owners have gone."""
     for folder in parent.glob(f"{prefix}*"):
         with contextlib.suppress(OSError):
-            ours = folder.lstat().st_uid == os.getuid() and (folder / _TENANCY).is_file()
+            ours = folder.lstat().st_uid == os.getuid() and os.access(folder / _TENANCY, os.R_OK)
             if ours and not has_owner(folder / _TENANCY):
                 shutil.rmtree(folder)

@@ -13,10 +13,12 @@ import uvicorn
 from ray import serve
 
 from actors.gateway.desk import Desk
+from actors.gateway.guards import kept_token
 from actors.gateway.routes import application
 from actors.gateway.settings import GatewaySettings
 from actors.names import DISPATCHER, GATEWAY, HEAD_NODE, NAMESPACE, RECORDER
 from farm.errors import FarmError
+from farm.home import Home
 from serving.ray_serve import listen_on_the_nodes_address
 
 
@@ -26,18 +28,19 @@ class _Server(uvicorn.Server):
 
 
 class Gateway:
-    async def __init__(self, settings: GatewaySettings) -> None:  # type: ignore[misc]
+    async def __init__(self, settings: GatewaySettings, token: str) -> None:  # type: ignore[misc]
         listen_on_the_nodes_address()
-        self._settings = settings
+        self._settings, self._token = settings, token
         actors = (ray.get_actor(name, NAMESPACE) for name in (DISPATCHER, RECORDER))
-        app = application(Desk(next(actors), next(actors), settings.options), settings)
+        app = application(Desk(next(actors), next(actors), settings.options), token, settings.rate)
         # An access log would hold the token.
         server = _Server(uvicorn.Config(app, lifespan="off", ws="none", access_log=False))
         self._serving = asyncio.create_task(server.serve([_listen(settings)]))
 
     async def url(self) -> str:
-        host = self._settings.host
-        return f"http://{f'[{host}]' if ':' in host else host}:{self._settings.port}"
+        """With the token, unless its owner chose that and so knows it."""
+        host, path = self._settings.host, "" if self._settings.token else f"/{self._token}"
+        return f"http://{f'[{host}]' if ':' in host else host}:{self._settings.port}{path}"
 
     async def check_health(self) -> None:
         if self._serving.done():
@@ -59,7 +62,8 @@ def deploy(settings: GatewaySettings) -> None:
         graceful_shutdown_wait_loop_s=0.1,
         logging_config={"enable_access_log": False},
     )
-    serve.run(deployment.bind(settings), name=GATEWAY, route_prefix=None)
+    token = settings.token or kept_token(Home.from_environment())
+    serve.run(deployment.bind(settings, token), name=GATEWAY, route_prefix=None)
 
 
 def _listen(settings: GatewaySettings) -> socket.socket:

@@ -1,39 +1,46 @@
 """Who may call the gateway, and how often."""
 
+import re
 import secrets
 import time
 
-from starlette.datastructures import URL, Headers
+from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from actors.gateway.settings import LOOPBACK
+from farm.drafts import draft_of
+from farm.home import Home
 
 BURST_S = 10
+
+
+def kept_token(home: Home) -> str:
+    """For a gateway that was given none. It is made once, so that URLs outlast a restart."""
+    path = home.run / "gateway-token"
+    if not (path.exists() and path.stat().st_size):
+        with draft_of(path, durably=True) as draft:
+            draft.write_text(secrets.token_hex(24))
+    return path.read_text()
 
 
 class Gatekeeper:
     """The token comes as a bearer token or, for clients that send no header, as a URL prefix."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
+    def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
         prefix, _, rest = scope["path"].removeprefix("/").partition("/")
+        header = re.sub(r"(?i)^bearer +", "", Headers(scope=scope).get("authorization", ""))
         app = self._app
-        if not self._token:
-            # Or any web page could run code here, through its visitor's browser.
-            if "origin" in headers or URL(scope=scope).hostname not in LOOPBACK:
-                app = JSONResponse({"detail": "without a token, only local programs may call"}, 403)
-        elif self._is_token(prefix):
+        if self._is_token(prefix):
             scope = {**scope, "path": f"/{rest}"}
-        elif not self._is_token(headers.get("authorization", "").removeprefix("Bearer ")):
+        elif not self._is_token(header):
             app = JSONResponse({"detail": "the token is missing or wrong"}, 401)
         await app(scope, receive, send)
 
     def _is_token(self, given: str) -> bool:
-        return secrets.compare_digest(given.encode(errors="replace"), (self._token or "").encode())
+        return secrets.compare_digest(given.encode(errors="replace"), self._token.encode())
 
 
 class RateLimit:

@@ -5,14 +5,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from farm.config import Options, Priority
-from farm.errors import CANCELLED, shorten
-from farm.record import Record
+from farm.errors import shorten
+from farm.record import GATEWAY_BATCH, Record
 from farm.request import Request
 from farm.source import Source
 from farm.submission import prepare_texts
 from farm.tasks import TaskSource
 
-BATCH_ID = "gateway"
 MAX_BATCH = 100
 MAX_REPLY_BYTES = 2000  # Trainers paste the reply into a prompt.
 NOT_JUDGED = "[not judged]"  # Starts the message of whatever is not the policy's fault.
@@ -42,7 +41,7 @@ class Evaluation(BaseModel):
     workflow: Literal["kernelbench"] | None = None
 
     def request(self) -> Request:
-        request = prepare_texts(self.kernel_code, self.reference_code, BATCH_ID)
+        request = prepare_texts(self.kernel_code, self.reference_code, GATEWAY_BATCH)
         request.candidate_id = self.task_id
         if self.entry_point != "Model" and request.candidate and request.task:
             assert request.task.source
@@ -98,10 +97,11 @@ def reply_to(record: Record) -> Reply:
         error_message=record.feedback,
         completed_at=record.timestamp.isoformat(timespec="seconds"),
     )
-    if record.verdict == "rejected" or (record.l2_pass and record.verdict != "error"):
+    ended_early = record.verdict == "error" or record.cancelled
+    if record.verdict == "rejected" or (record.l2_pass and not ended_early):
         _add_findings(reply, record)
     else:
-        reply.status = "cancelled" if record.feedback == CANCELLED.feedback else "failed"
+        reply.status = "cancelled" if record.cancelled else "failed"
         reply.error_code = (
             "VALIDATION_ERROR" if record.verdict == "invalid_task" else "SYSTEM_ERROR"
         )

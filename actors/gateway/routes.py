@@ -10,18 +10,18 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from actors.gateway.desk import Desk, QueueFull
 from actors.gateway.guards import Gatekeeper, RateLimit
-from actors.gateway.protocol import MAX_BATCH, Batch, Evaluation, Reply
-from actors.gateway.settings import GatewaySettings
-from farm.errors import explain
+from actors.gateway.protocol import MAX_BATCH, Batch, Evaluation, Reply, reply_to
+from farm.errors import FarmError, explain
+from farm.record import Record
 
 MAX_BODY_BYTES = 2**24
 
 
-def application(desk: Desk, settings: GatewaySettings) -> FastAPI:
+def application(desk: Desk, token: str, per_second: float) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    app.add_middleware(Gatekeeper, token=settings.token)
-    rate = RateLimit(settings.rate, MAX_BATCH)
+    app.add_middleware(Gatekeeper, token=token)
+    rate = RateLimit(per_second, MAX_BATCH)
 
     async def evaluate_all(evaluations: list[Evaluation]) -> list[Reply]:
         later = {"Retry-After": "1"}
@@ -31,6 +31,8 @@ def application(desk: Desk, settings: GatewaySettings) -> FastAPI:
             return await asyncio.gather(*map(desk.evaluate, evaluations))
         except QueueFull:
             raise HTTPException(429, "the farm's queue is full", later) from None
+        except FarmError as error:
+            raise HTTPException(503, str(error)) from None
 
     @app.exception_handler(RequestValidationError)
     async def refuse(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -55,23 +57,27 @@ def application(desk: Desk, settings: GatewaySettings) -> FastAPI:
             "batch_status": "processing" if "processing" in statuses else "completed",
         }
 
+    async def look_up(task_id: str) -> Reply | Record:
+        if found := await desk.look_up(task_id):
+            return found
+        raise HTTPException(404, "there is no such task")
+
+    async def record_of(task_id: str) -> Record:
+        if isinstance(found := await look_up(task_id), Record):
+            return found
+        raise HTTPException(404, "the task has not finished")
+
     @app.get("/status/{task_id:path}", response_model_exclude_none=True)
     async def status(task_id: str) -> Reply:
-        if reply := await desk.look_up(task_id):
-            return reply
-        raise HTTPException(404, "there is no such task")
+        return reply_to(found) if isinstance(found := await look_up(task_id), Record) else found
 
     @app.get("/results/{task_id:path}", response_model_exclude_none=True)
     async def results(task_id: str) -> Reply:
-        if (reply := await status(task_id)).completed_at:
-            return reply
-        raise HTTPException(404, "the task has not finished")
+        return reply_to(await record_of(task_id))
 
     @app.get("/records/{task_id:path}")
     async def record(task_id: str) -> Response:
-        if found := await desk.record(task_id):
-            return Response(found.model_dump_json(), media_type="application/json")
-        raise HTTPException(404, "the task has no record")
+        return Response((await record_of(task_id)).model_dump_json(), media_type="application/json")
 
     @app.delete("/tasks/{task_id:path}")
     async def cancel(task_id: str) -> dict[str, str]:

@@ -20,7 +20,7 @@ COMMANDS = {
     "constraints": "Print what a task's failures teach, ready to paste into a generator's prompt.",
     "champion": "Print a task's promotions, or export its champion, or roll it back.",
     "export": "Write the records' flat fields to a Parquet file.",
-    "ui": "Open the leaderboard in MLflow, at TASK or else at the task last verified.",
+    "ui": "Open the leaderboard in a browser: TASK's board, or else an overview of every task.",
     "prune": (
         "Delete old MLflow runs and sources. The journal, champions and each task's best stay."
     ),
@@ -48,7 +48,9 @@ def _run(app: typer.Typer) -> None:
     os.environ.update(QUIET_MLFLOW)
     try:
         app()
-    except FarmError as error:
+    except (FarmError, OSError) as error:
+        if isinstance(error, OSError) and not error.filename:
+            raise
         from farm.cli.display import console, plain
 
         console.print(plain(f"farm: {error}"), soft_wrap=True)

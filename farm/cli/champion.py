@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from actors.names import RECORDER
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
@@ -89,7 +90,7 @@ def _roll_back(record_id: str, address: str | None) -> None:
     from actors.connection import Connection
 
     with closing(Connection(address)) as connection:
-        connection.call(connection.recorder.roll_back, record_id)
+        connection.call(RECORDER, "roll_back", record_id)
 
 
 def _export(archive: "Archive", record_id: str, folder: Path, address: str | None) -> None:

@@ -6,7 +6,8 @@ from farm.cli.options import Address
 
 
 def down(address: Address = None) -> None:
-    from actors.connection import Connection, NotRunning
+    from actors.connection import Connection
+    from actors.link import NotRunning
     from actors.rendezvous import Rendezvous
     from farm.home import Home
 

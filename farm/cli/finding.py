@@ -21,11 +21,11 @@ def cluster_for(address: str | None) -> str | None:
 @contextmanager
 def open_archive(address: str | None) -> Iterator["Archive"]:
     if cluster := cluster_for(address):
-        from actors.connection import Connection
+        from actors.relay import connect
         from actors.remote_archive import remote_archive
 
-        with closing(Connection(cluster, start=False)) as connection:
-            yield remote_archive(connection)
+        with closing(connect(cluster, start=False)) as link:
+            yield remote_archive(link)
     else:
         from farm.tracking.archive import Archive
 

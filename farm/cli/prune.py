@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from actors.names import MIRROR
 from farm.cli.finding import cluster_for
 from farm.cli.options import Address
 from farm.home import Home
@@ -20,7 +21,7 @@ def prune(
         from actors.connection import Connection
 
         with closing(Connection(address, start=False)) as connection:
-            pruned = connection.call(connection.mirror.prune, older_than, dry_run)
+            pruned = connection.call(MIRROR, "prune", older_than, dry_run)
     else:
         from farm.tracking.prune import prune as prune_home
 

@@ -13,6 +13,7 @@ from farm.definitions.files import is_json
 from farm.definitions.schema import Problem
 from farm.errors import FarmError
 from farm.record import Record
+from farm.resumption import current
 from farm.source import Source
 from farm.tracking.traces import traces_of
 
@@ -26,7 +27,7 @@ def results(
     address: Address = None,
 ) -> None:
     with open_archive(address) as archive:
-        if not (records := archive.batch(batch_id)):
+        if not (records := current(archive.batch(batch_id))):
             raise FarmError(f"there are no records of a batch {batch_id}")
         hashes = {record.task_sha256 for record in records} if traces else set()
         sources = {sha256: archive.source(sha256) for sha256 in hashes}

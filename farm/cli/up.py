@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from actors.gateway.settings import GatewaySettings
+from actors.names import DISPATCHER
 from farm.cli.options import Address
 from farm.cli.status import print_status
 from farm.config import Bounds, validated
@@ -27,6 +28,8 @@ def up(
     if malformed := [pair for pair in label or [] if "=" not in pair]:
         raise FarmError(f"--label: {malformed[0]!r} is not KEY=VALUE")
     labels = dict(pair.split("=", 1) for pair in label or [])
+    if len(labels) < len(set(label or [])):
+        raise FarmError("--label: a key is given two values, and no node can have both")
     bounds = validated(
         Bounds, {"gpus": None if gpus == "all" else gpus, "labels": labels}, "bounds"
     )
@@ -35,9 +38,9 @@ def up(
 
     with closing(Connection(address, stay=True)) as connection:
         # Left unsaid, bounds stay: widening them by accident would take a trainer's GPUs.
-        connection.call(connection.dispatcher.rebound, bounds if gpus or labels else None)
+        connection.call(DISPATCHER, "rebound", bounds if gpus or labels else None)
         if settings:
-            connection.call(connection.dispatcher.open_gateway, settings)
+            connection.call(DISPATCHER, "open_gateway", settings)
         print_status(connection.status())
 
 

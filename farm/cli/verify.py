@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from typer import Argument, Exit, Option
 
 from farm.cli import display
+from farm.cli.exit_status import exit_status, read_fail_on
 from farm.cli.options import Address, Json
 from farm.cli.verdicts import headline, print_funnel, print_results
-from farm.errors import Failure, FarmError, Verdict
+from farm.errors import Failure, FarmError
 from farm.manifest import candidates_in, read_manifest
 from farm.record import Record
 from farm.submission import Submission
@@ -39,8 +40,9 @@ def verify(
     deep: Annotated[bool, Option("--deep", help="Run the deep checks on all that builds.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Reuse no earlier verification.")] = False,
     fail_on: Annotated[
-        str, Option(help="The verdicts that make the exit status non-zero, or none.")
-    ] = "rejected,invalid_task,error",
+        str,
+        Option(help="The verdicts, and unchecked, that make the exit status non-zero; or none."),
+    ] = "rejected,invalid_task,error,unchecked",
     priority: Annotated[str, Option(help="low, normal or high.")] = "normal",
     track_all: Annotated[bool, Option("--track-all", help="Send MLflow every record.")] = False,
     resume: Annotated[
@@ -52,7 +54,7 @@ def verify(
     json: Json = False,
     address: Address = None,
 ) -> None:
-    failing = _verdicts(fail_on)
+    failing = read_fail_on(fail_on)
     if replay and (candidates or batch or resume):
         raise FarmError("--replay takes its candidate from the record: give no other")
     submissions = [] if replay else _submissions(candidates or [], batch, task)
@@ -84,15 +86,7 @@ def verify(
         if not json:
             print_results(records)
     print_funnel(records, farm.batch_id)
-    failed = failing & {record.verdict for record in records}
-    raise Exit(3 if "error" in failed else int(bool(failed)))
-
-
-def _verdicts(names: str) -> set[str]:
-    chosen = {name.strip() for name in names.split(",")} - {"none", ""}
-    if unknown := chosen - set(get_args(Verdict)):
-        raise FarmError(f"--fail-on: {min(unknown)!r} is not one of {', '.join(get_args(Verdict))}")
-    return chosen
+    raise Exit(exit_status(records, failing))
 
 
 def _submissions(

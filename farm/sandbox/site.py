@@ -21,12 +21,13 @@ from farm.errors import Lost
 from farm.hardware import Hardware, minor_numbers, uuid_of
 from farm.locks import lock, lock_in_turn, lock_one_of, turnstile_of
 from farm.sandbox import gpu_files
-from farm.scratch import new_scratch
+from farm.scratch import clear_abandoned, new_scratch
 from farm.source import Source
 
 MIN_FREE_BYTES = 2**25
 NEW_CONTEXTS = 6
 PROBE_S = 120
+_PREFIX = "farm-"
 # All that a runner inherits. Ray's token and cloud credentials are among what it does not.
 _INHERITED = (
     "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "CUDA_HOME", "CC", "CXX",
@@ -167,7 +168,8 @@ def _inherited() -> dict[str, str]:
 
 class SiteOwner:
     def __init__(self, hardware: Hardware, hidden: list[Path]) -> None:
-        root, self._tenancy = new_scratch(Path(tempfile.gettempdir()), "farm-")
+        clear_abandoned(temporary := Path(tempfile.gettempdir()), _PREFIX)
+        root, self._tenancy = new_scratch(temporary, _PREFIX)
         has_neighbours = hardware.device == "cuda" and len(gpu_files.numbered()) > 1
         self._isolation = gpu_isolation(hardware, root) if has_neighbours else {}
         lacks = missing_confinement()

@@ -35,13 +35,13 @@ class Archive:
 
     def leaderboard(self, task: str | None, batch_id: str | None, top: int) -> pl.DataFrame:
         everything = index.scan(self._home)
-        return leaderboard(_narrowed(everything, task, batch_id), everything, top)
+        return leaderboard(narrowed(everything, task, batch_id), everything, top)
 
     def promotions(self, task: str) -> pl.DataFrame:
         return promotions(self._rows(task))
 
     def constraints(self, task: str) -> pl.DataFrame:
-        return constraints(self._rows(task), self._journal)
+        return constraints(self._rows(task))
 
     def funnel(self, task: str | None, batch_id: str | None) -> Funnel:
         return funnel(self._rows(task, batch_id))
@@ -50,13 +50,13 @@ class Archive:
         return self._rows(task, batch_id).drop("offset", "task", "track_all").collect()
 
     def _rows(self, task: str | None = None, batch_id: str | None = None) -> pl.LazyFrame:
-        return _narrowed(index.scan(self._home), task, batch_id)
+        return narrowed(index.scan(self._home), task, batch_id)
 
     def _records(self, rows: pl.LazyFrame) -> list[Record]:
-        return self._journal.at(rows.select("offset").collect().to_series())
+        return self._journal.intact(rows.select("offset").collect().to_series())
 
 
-def _narrowed(rows: pl.LazyFrame, task: str | None, batch_id: str | None) -> pl.LazyFrame:
+def narrowed(rows: pl.LazyFrame, task: str | None, batch_id: str | None) -> pl.LazyFrame:
     if task is not None:
         rows = rows.filter((pl.col("target_region") == task) | (pl.col("task") == task))
     return rows if batch_id is None else rows.filter(batch_id=batch_id)

@@ -76,9 +76,12 @@ class Champions:
             raise RuntimeError(f"the champion's sources/{holder.source_sha256}.json is missing")
         return Champion(holder.record_id, source)
 
+    def holder_id(self, title: Title) -> str | None:
+        holder = self._holders.get(self._held_as(title))
+        return holder.record_id if holder else None
+
     def was_measured_against_current(self, record: Record) -> bool:
-        holder = self._holders.get(self._held_as(title_of(record)))
-        return record.champion_id == (holder.record_id if holder else None)
+        return record.champion_id == self.holder_id(title_of(record))
 
     def _held_as(self, title: Title) -> Title:
         """A set-up with no champion inherits the one under its label less the last hash.

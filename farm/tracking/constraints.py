@@ -6,7 +6,6 @@ import polars as pl
 
 from farm.errors import shorten
 from farm.record import Record
-from farm.tracking.journal import Journal
 
 MAX_CONSTRAINTS = 50
 MAX_EXAMPLE = 300
@@ -14,25 +13,24 @@ _CAUSE = ("failed_level", "error_class", "lesson")
 _TEACHES = pl.col("lesson").is_not_null() & pl.col("replay_of").is_null()
 
 
-def constraints(rows: pl.LazyFrame, journal: Journal) -> pl.DataFrame:
+def constraints(rows: pl.LazyFrame) -> pl.DataFrame:
     """The commonest first, each with its latest example."""
     ranked = (
         rows.filter(_TEACHES)
         .group_by(_CAUSE)
-        .agg(pl.len().alias("count"), pl.col("offset").max())
+        .agg(pl.len().alias("count"), pl.col("offset", "feedback", "candidate_id").last())
         .sort("count", "offset", descending=True)
         .head(MAX_CONSTRAINTS)
         .collect()
     )
-    latest = journal.at(ranked["offset"])
-    examples = [" ".join((record.feedback or "").split()) for record in latest]
+    examples = [" ".join((feedback or "").split()) for feedback in ranked["feedback"]]
     return ranked.select(
         pl.col("failed_level").alias("level"),
         "error_class",
         "lesson",
         "count",
         pl.Series("example", [shorten(example, MAX_EXAMPLE) for example in examples], pl.String),
-        pl.Series("candidate_id", [record.candidate_id for record in latest], pl.String),
+        "candidate_id",
     )
 
 

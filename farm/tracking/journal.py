@@ -1,12 +1,18 @@
 """telemetry.jsonl, which is only ever appended to, and the sources that its records name."""
 
+import logging
 import os
 from collections.abc import Iterable
 
+from pydantic import ValidationError
+
 from farm.drafts import draft_of
-from farm.home import Home
+from farm.errors import FarmError
+from farm.home import Home, read_stored
 from farm.record import Record
 from farm.source import Source
+
+logger = logging.getLogger(__name__)
 
 
 class Journal:
@@ -47,14 +53,29 @@ class Journal:
     def source(self, sha256: str | None) -> Source | None:
         """None once it has been pruned."""
         try:
-            return Source.model_validate_json((self.home.sources / f"{sha256}.json").read_bytes())
+            return read_stored(self.home.sources / f"{sha256}.json", Source.model_validate_json)
         except FileNotFoundError:
             return None
 
     def at(self, offsets: Iterable[int]) -> list[Record]:
-        def read(offset: int) -> Record:
-            with self.home.journal.open("rb") as file:
-                file.seek(offset)
-                return Record.model_validate_json(file.readline())
+        """Raises FarmError for a damaged line."""
+        return list(map(self._read, offsets))
 
-        return list(map(read, offsets))
+    def intact(self, offsets: Iterable[int]) -> list[Record]:
+        """As `at`, but a damaged line costs only its own record, and a warning."""
+        records = []
+        for offset in offsets:
+            try:
+                records.append(self._read(offset))
+            except FarmError as damage:
+                logger.warning("%s, and is skipped", damage)
+        return records
+
+    def _read(self, offset: int) -> Record:
+        with self.home.journal.open("rb") as file:
+            file.seek(offset)
+            try:
+                return Record.model_validate_json(file.readline())
+            except ValidationError:
+                where = f"the line at byte {offset} of {self.home.journal}"
+                raise FarmError(f"{where} is damaged") from None

@@ -75,7 +75,7 @@ class Ledger:
 
     def _recorded(self, record_id: str) -> Record | None:
         offset = self.inbox.offset_of(record_id)
-        return None if offset is None else self._journal.at([offset])[0]
+        return None if offset is None else next(iter(self._journal.intact([offset])), None)
 
     def _settle(self, rows: pl.LazyFrame) -> None:
         offset, record_id = self.inbox.last_settled() or (0, None)

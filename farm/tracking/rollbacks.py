@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from pydantic import TypeAdapter
 
 from farm.drafts import draft_of
-from farm.home import Home
+from farm.home import Home, read_stored
 
 _TIMES = TypeAdapter(dict[str, datetime])
 
 
 def rollbacks(home: Home) -> dict[str, datetime]:
     """When each was, by its record's id."""
-    return _TIMES.validate_json(home.rollbacks.read_bytes()) if home.rollbacks.exists() else {}
+    return read_stored(home.rollbacks, _TIMES.validate_json) if home.rollbacks.exists() else {}
 
 
 def add_rollback(home: Home, record_id: str) -> None:

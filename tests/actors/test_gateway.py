@@ -8,12 +8,11 @@ import pytest
 from faults import wait_for
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, host_of, run, softmax_that
 from records import every_level, outcome_of, rejected
-from starlette.responses import Response
-from starlette.testclient import TestClient
 
-from actors.gateway.guards import Gatekeeper
+from actors.gateway.guards import kept_token
 from actors.gateway.protocol import Evaluation, reply_to
 from farm.config_files import load_options
+from farm.home import Home
 from farm.results import Coverage
 
 TOKEN = "a-token-of-the-tests"
@@ -79,11 +78,31 @@ def test_a_task_can_be_polled_and_cancelled(gateway):
     assert gateway.delete("/tasks/slow").status_code == 404
 
 
+def test_what_was_not_judged_is_judged_when_it_is_sent_again(gateway, tmp_path):
+    gate = tmp_path / "gate"
+    waits = f"while not __import__('os').path.exists({str(gate)!r}): __import__('time').sleep(0.1)"
+    asked = evaluation("again", "import os\nModelNew = 1 / 0\n", f"{waits}\n{TASK}")
+    with ThreadPoolExecutor() as threads:
+        posted = threads.submit(gateway.post, "/evaluate", json=asked)
+        wait_for("its cancellation", lambda: gateway.delete("/tasks/again").is_success)
+        gate.touch()
+        assert posted.result().json()["status"] == "cancelled"
+    assert gateway.post("/evaluate", json=asked).json()["status"] == "completed"
+
+
+def test_every_route_gives_the_code_that_a_task_id_was_last_sent_with(gateway):
+    for kernel in ("def f(:", "def g(", "def f(:", "def f(:"):
+        reply = gateway.post("/evaluate", json=evaluation("edited", kernel)).json()
+        assert gateway.get("/results/edited").json() == reply
+        assert gateway.get("/records/edited").json()["feedback"] == reply["error_message"]
+
+
 def test_it_refuses_strangers_bad_requests_and_floods(url, gateway):
     assert httpx.get(f"{url}/health").status_code == 401
     assert httpx.get(f"{url}/{TOKEN[:-1]}/health").status_code == 401
-    health = httpx.get(f"{url}/health", headers={"Authorization": f"Bearer {TOKEN}"})
-    assert health.json()["status"] == "healthy"
+    for scheme in ("Bearer", "bearer", "BEARER"):
+        health = httpx.get(f"{url}/health", headers={"Authorization": f"{scheme} {TOKEN}"})
+        assert health.json()["status"] == "healthy"
     bad = gateway.post("/evaluate", json=evaluation("x", "pass", entry_point="a; import os"))
     assert (bad.status_code, "entry_point" in bad.json()["detail"]) == (400, True)
     assert gateway.post("/evaluate", json=evaluation("x", "#" * 2**24)).status_code == 413
@@ -99,13 +118,14 @@ def test_an_embedded_farm_and_its_serve_replicas_listen_only_on_loopback(home, u
     assert {address.removeprefix("::ffff:") for address in addresses} <= {"127.0.0.1", "::1"}
 
 
-def test_without_a_token_it_serves_only_local_programs(tmp_path):
-    refused = run("farm", "up", "--gateway", "0.0.0.0:0", home=tmp_path / "home")
-    assert (refused.returncode, "FARM_GATEWAY_TOKEN" in refused.stderr) == (2, True)
-    client = TestClient(Gatekeeper(Response(), None), "http://localhost")
-    assert client.post("/evaluate").status_code == 200
-    assert client.post("/evaluate", headers={"Origin": "http://page.test"}).status_code == 403
-    assert client.post("/evaluate", headers={"Host": "rebound.test"}).status_code == 403
+def test_a_gateway_that_is_given_no_token_makes_one_and_prints_it(home, url):
+    """It replaces the module's gateway, and so comes after the tests of that."""
+    started = run("farm", "up", "--gateway", "0", home=home, FARM_GATEWAY_TOKEN="")
+    base, token = re.search(r"gateway +(http://[^/\s]+)(\S*)", started.stdout).groups()
+    assert httpx.get(f"{base}/health").status_code == 401
+    assert httpx.get(f"{base}{token}/health").is_success
+    assert token == f"/{kept_token(Home(home))}"
+    assert TOKEN not in url
 
 
 def test_a_reply_has_times_in_milliseconds_and_the_kernels_coverage():

@@ -14,6 +14,7 @@ from faults import wait_for
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, host_of, outcome, run, softmax_that
 
 from actors import outbox
+from actors.connection import Connection
 from actors.dispatcher import MAX_PLACES, PLACE_BYTES
 from farm import Farm, FarmError, Submission
 
@@ -42,7 +43,7 @@ def test_joining_restores_the_environment_without_taking_it_apart(monkeypatch, t
         monkeypatch.setenv("RAY_AUTH_TOKEN", token)
     before, removed, unsetenv = dict(os.environ), [], os.unsetenv
     monkeypatch.setattr(os, "unsetenv", lambda name: removed.append(name) or unsetenv(name))
-    with Farm(profile="rl"):
+    with contextlib.closing(Connection(None)):
         assert before.items() <= os.environ.items()
         assert os.environ.get("RAY_AUTH_TOKEN") == token
     assert not before.keys() & map(os.fsdecode, removed)

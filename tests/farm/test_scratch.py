@@ -1,12 +1,10 @@
-from farm.scratch import new_scratch
+from farm.scratch import clear_abandoned, new_scratch
 
 
-def test_a_new_folder_clears_only_those_whose_owners_are_gone(tmp_path):
+def test_only_the_folders_whose_owners_are_gone_are_cleared(tmp_path):
     (foreign := tmp_path / "kf-somebody-elses").mkdir()
     living, held = new_scratch(tmp_path, "kf")
-    dead, dropped = new_scratch(tmp_path, "kf")
-    dropped.close()
-    new, also_held = new_scratch(tmp_path, "kf")
-    with held, also_held:
-        assert set(tmp_path.iterdir()) == {foreign, living, new}
-    assert not dead.exists()
+    new_scratch(tmp_path, "kf")[1].close()
+    with held:
+        clear_abandoned(tmp_path, "kf")
+    assert set(tmp_path.iterdir()) == {foreign, living}
