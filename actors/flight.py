@@ -113,7 +113,7 @@ class Flight:
             setup, champion, alone, request.seed, request.text_fault,
         )  # fmt: skip
 
-        async def run(stage: Stage) -> LevelResult:
+        async def run(stage: Stage, job: Job) -> LevelResult:
             if self.cancelled.done():
                 raise asyncio.CancelledError
             self.stage, self._level = stage, stage if stage in LEVELS else "L2"

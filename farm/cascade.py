@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
-from farm.dsl import WITH_PTX
+from farm.dsl import WITH_PTX, most_demanding
 from farm.errors import LEVELS, Failure, Level
 from farm.job import Job
 from farm.record import Record
@@ -13,18 +13,21 @@ Stage = Level | DeepCheck
 
 
 async def run_cascade(
-    job: Job, record: Record, run: Callable[[Stage], Awaitable[LevelResult]]
+    job: Job, record: Record, run: Callable[[Stage, Job], Awaitable[LevelResult]]
 ) -> bool:
     """Fills in the record. True if the candidate has earned promotion."""
 
     async def climb(*levels: Level) -> None:
+        nonlocal job
         for level in levels:
             if record.verdict != "passed" or level > job.options.last_level:
                 return
             if level == "L2" and (failure := _built_for_another_gpu(job)):
                 record.fail(failure)
                 return
-            record.add(level, result := await run(level))
+            record.add(level, result := await run(level, job))
+            if (language := most_demanding(job.dsl, record.dsl)) and language != job.dsl:
+                job = replace(job, dsl=language)  # Its text did not show it.
             if failure := result.failure:
                 record.fail(replace(failure, level=failure.level or level))
             else:
@@ -33,7 +36,7 @@ async def run_cascade(
     await climb(*LEVELS[:-1])
     if job.options.deep or (job.options.profile.deep and record.l3_pass):
         for check in _deep_checks(job, record):
-            result = await run(check)
+            result = await run(check, job)
             assert isinstance(result, DeepResult)
             record.deep = (record.deep or {}) | {check: result}
             if result.failure:

@@ -149,8 +149,11 @@ class Record(BaseModel):
         match result:
             case CompileResult():
                 self.l1_compile_time_s = result.seconds
+                if self.dsl == "torch":  # Which of several it uses shows only when it runs.
+                    self.dsl = result.language or self.dsl
             case CorrectnessResult():
                 self.l2_max_rtol, self.l2_mean_rtol = result.max_deviation, result.mean_deviation
+                self.dsl = result.language or self.dsl
                 if result.kernel and self.code_features:
                     features = result.kernel.model_dump(include=set(CodeFeatures.model_fields))
                     self.code_features = self.code_features.model_copy(update=features)

@@ -59,7 +59,7 @@ def climb(terms, failing, arch="sm_90"):
     )
     record, ran = Record(record_id="r", candidate_id="c", batch_id="b"), []
 
-    async def run(stage):
+    async def run(stage, _):
         ran.append(stage)
         kind = KINDS.get(stage, LevelResult) if stage in LEVELS else DeepResult
         fault = ("crash",) if stage in LEVELS else ("race", "L2")
