@@ -30,12 +30,17 @@ def read_bytes(path: Path, most: int) -> bytes:
 def decode(data: bytes, name: str, *, may_be_empty: bool = False) -> str:
     if len(data) > MAX_BYTES:
         raise Unreadable(f"{name} is over the limit of 1 MiB")
+    text = as_text(data, name)
+    if not (text.strip() or may_be_empty):
+        raise Unreadable(f"{name} is empty")
+    return text
+
+
+def as_text(data: bytes, name: str) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise Unreadable(f"{name} is binary, or not UTF-8 text (byte {error.start})") from None
     if "\0" in text:
         raise Unreadable(f"{name} is binary, or not UTF-8 text (it holds a NUL byte)")
-    if not (text.strip() or may_be_empty):
-        raise Unreadable(f"{name} is empty")
     return re.sub(r"\r\n?", "\n", text)

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import operator
 import os
 import re
 import sys
@@ -14,9 +15,10 @@ from functools import cache, lru_cache
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from farm.reading import MAX_BYTES, Unreadable, decode, read_text
+from farm.reading import MAX_BYTES, Unreadable, read_text
+from farm.unchanged import Unchanged
 from farm.wheels import Wheel
 
 MAIN = "_candidate.py"
@@ -27,7 +29,6 @@ NEVER_REPLACED = sys.stdlib_module_names | {"torch", "triton", "farm"}  # By a n
 # Deep nesting exhausts the parser in the last two ways.
 PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
 _PARSER = threading.Lock()
-_FENCE = re.compile(r"^```[\w+]*[ \t]*\n(.*?)^```[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
 class Source(BaseModel):
@@ -37,6 +38,10 @@ class Source(BaseModel):
     files: dict[str, str] = {}  # In any language, by relative path.
     overlay: dict[str, str | None] = {}  # vLLM's files as a patch among `files` leaves them.
     wheel: Wheel | None = None  # The whole of another vLLM. One of `files` names it too.
+    # Packages that were beside it, which are its libraries: their files by path, less those that
+    # are as in an installed one.
+    packages: dict[str, str] = Field(default={}, exclude_if=operator.not_)
+    unchanged: Unchanged | None = Field(default=None, exclude_if=operator.not_)
 
     @property
     def changes_vllm(self) -> bool:
@@ -56,11 +61,17 @@ class Source(BaseModel):
         return {path: text for path, text in self.by_path.items() if path.endswith(".py")}
 
     @property
+    def own_modules(self) -> set[str]:
+        """The top-level names of what it brings."""
+        paths = [path.removeprefix(f"{FOLDER}/") for path in self.by_path]
+        paths += [*self.packages, *(self.unchanged.paths if self.unchanged else [])]
+        return {path.partition("/")[0].removesuffix(".py") for path in paths} - NEVER_REPLACED
+
+    @property
     def libraries(self) -> list[str]:
         """The modules that it imports and does not bring."""
-        paths = (path.removeprefix(f"{FOLDER}/") for path in self.by_path)
-        own = {path.partition("/")[0].removesuffix(".py") for path in paths} - NEVER_REPLACED
         names = (name for text in self.python.values() for name in imported_modules(text))
+        own = self.own_modules
         return [name for name in names if name.partition(".")[0] not in own]
 
     @property
@@ -72,13 +83,10 @@ class Source(BaseModel):
     @property
     def sha256(self) -> str:
         """That of the text alone, when there is nothing else."""
-        rest = sorted((self.helpers | self.files | self.overlay).items())
+        rest = sorted((self.helpers | self.files | self.overlay | self.packages).items())
+        rest += [("", self.unchanged.model_dump_json())] if self.unchanged else []
         whole = self.text + "".join(f"\0{name}\0{text}" for name, text in rest)
         return hashlib.sha256(whole.encode()).hexdigest()
-
-    @classmethod
-    def from_text(cls, text: str) -> "Source":
-        return cls(text=_unfenced(decode(text.encode(errors="surrogatepass"), "the source")))
 
     @classmethod
     def from_file(cls, path: Path) -> "Source":
@@ -86,17 +94,18 @@ class Source(BaseModel):
 
     @classmethod
     def with_helpers(cls, text: str, path: Path) -> "Source":
-        """`text` is that of the file at `path`."""
-        text = _unfenced(text)
+        """For a task, which runs in a judge, where nothing may replace an installed module."""
         found = neighbours(path, text, _imported_files, "helper modules", unless=_is_installed)
         return cls(
             text=text, helpers={name.removesuffix(".py"): helper for name, helper in found.items()}
         )
 
     def write(self, folder: Path) -> None:
-        for path, text in self.by_path.items():
+        for path, text in (self.by_path | self.packages).items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text, "utf-8")
+        if self.unchanged:
+            self.unchanged.write(folder)
         if self.overlay:
             (folder / OVERLAY).write_text(json.dumps(self.overlay))
         if self.wheel:
@@ -171,14 +180,4 @@ def _is_installed(file: str) -> bool:
 
 @cache
 def _installed() -> frozenset[str]:
-    """A neighbour named triton.py is another candidate, and not this one's `import triton`."""
     return sys.stdlib_module_names | set(packages_distributions())
-
-
-def _unfenced(text: str) -> str:
-    """The longest block of a Markdown reply, on the lines where it stood."""
-    blocks = list(_FENCE.finditer(text))
-    if not blocks or parse(text):
-        return text
-    block = max(blocks, key=lambda match: len(match[1]))
-    return "\n" * text.count("\n", 0, block.start(1)) + block[1]

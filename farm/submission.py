@@ -9,13 +9,15 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
 from pydantic_core import from_json, to_json
 
-from farm import patches, wheels
+from farm import packages, patches, wheels
 from farm.definitions.files import definition_file, is_json, read_json, read_problem
 from farm.definitions.schema import Problem
 from farm.definitions.solution import Solution
 from farm.dsl import c_entry
 from farm.errors import Failure, FarmError, Halt, invalid_task, rejection
-from farm.reading import Unreadable, read_text
+from farm.precision import Precision
+from farm.reading import Unreadable, decode, read_text
+from farm.replies import code_in
 from farm.request import Request, new_id
 from farm.source import Source
 from farm.tasks import REGIONS, TaskSource
@@ -46,7 +48,9 @@ class Submission(BaseModel):
         return value
 
 
-def prepare(submission: Submission | Failure, batch_id: str) -> Request:
+def prepare(
+    submission: Submission | Failure, batch_id: str, precision: Precision = "fp32"
+) -> Request:
     record_id = new_id()
     if isinstance(submission, Failure):
         return Request(record_id, batch_id, record_id, failure=submission)
@@ -58,14 +62,14 @@ def prepare(submission: Submission | Failure, batch_id: str) -> Request:
         if submission.task is not None:
             request.task = read_task(submission.task)
         if not path:
-            _read_candidate(request, Source.from_text(str(submission.candidate)), None)
+            _read_candidate(request, _from_text(str(submission.candidate)), None)
         elif path.suffix == wheels.SUFFIX:
             request.candidate = patches.wheel_as_candidate(path, request.task)
         elif patches.is_patch(text := read_text(path), path):
             request.candidate = patches.as_candidate(text, path, request.task)
         else:
-            _read_candidate(request, Source.with_helpers(text, path), path)
-    return request.parse()
+            _read_candidate(request, packages.with_neighbours(code_in(text), path), path)
+    return request.parse(precision)
 
 
 def _read_candidate(request: Request, source: Source, path: Path | None) -> None:
@@ -98,8 +102,8 @@ def prepare_texts(candidate: str, task: str, batch_id: str) -> Request:
     request = Request(record_id := new_id(), batch_id, record_id)
     with _reading(request):
         with _as_task():
-            request.task = TaskSource.of_text(Source.from_text(task))
-        request.candidate = Source.from_text(candidate)
+            request.task = TaskSource.of_text(_from_text(task))
+        request.candidate = _from_text(candidate)
     return request
 
 
@@ -144,9 +148,21 @@ def _as_path(value: str | Path) -> Path | None:
     return Path(os.path.abspath(os.path.expanduser(value)))
 
 
+def _from_text(text: str) -> Source:
+    return Source(text=code_in(decode(text.encode(errors="surrogatepass"), "the source")))
+
+
+def helpers_of(path: Path) -> list[str]:
+    """The modules beside a candidate that it imports, or none if it cannot be read."""
+    try:
+        return list(packages.with_neighbours(code_in(read_text(path)), path).helpers)
+    except (Unreadable, Halt):
+        return []
+
+
 def _read(value: str | Path) -> Source:
     path = _as_path(value)
-    return Source.from_file(path) if path else Source.from_text(str(value))
+    return Source.with_helpers(code_in(read_text(path)), path) if path else _from_text(str(value))
 
 
 def read_task(task: str | Path) -> TaskSource:

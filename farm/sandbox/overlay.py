@@ -11,6 +11,7 @@ from importlib.metadata import distribution
 from pathlib import Path, PurePath
 
 from farm.source import FOLDER, NEVER_REPLACED, OVERLAY, UNPACKED
+from farm.unchanged import place
 
 
 def working_copy(source: Path) -> Path:
@@ -54,11 +55,7 @@ def write(root: Path, texts: dict[str, str | None]) -> None:
         for shipped in (installed / folder).glob("*"):
             if (name := folder / shipped.name) in folders or name in changes:
                 continue
-            # A module finds its tuning files from its own real path, which a link would lead away.
-            if shipped.suffix == ".py":
-                shutil.copy2(shipped, root / name)
-            else:
-                (root / name).symlink_to(shipped)
+            place(shipped, root / name)
     for name, text in changes.items():
         if text is not None:
             (root / name).write_text(text, "utf-8")

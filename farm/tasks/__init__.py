@@ -1,7 +1,7 @@
 """Tasks: what a candidate must compute. This file and `facts` load no torch."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from farm.definitions.files import is_json
@@ -25,6 +25,9 @@ class TaskSource:
     @classmethod
     def of_text(cls, source: Source) -> "TaskSource":
         return cls(f"task-{source.sha256[:12]}", source)
+
+    def with_source(self, source: Source) -> "TaskSource":
+        return replace(self, source=source) if self.from_file else self.of_text(source)
 
     @property
     def sha256(self) -> str | None:
