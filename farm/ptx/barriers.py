@@ -1,11 +1,14 @@
 """`__syncthreads` and named barriers. Warps arrive whole, less the threads that have exited."""
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from farm.ptx.block import WARP, Block, Fault, first, listed
 from farm.ptx.registers import Threads
+from farm.ptx.syntax import Instruction
 
 
 class Barriers:
@@ -18,6 +21,7 @@ class Barriers:
         self._arrived: Counter[int] = Counter()  # Threads, in whole warps.
         # Who passed a `__syncthreads` while others were at another, and where all then were.
         self._early: dict[int, tuple[Threads, Fault]] = {}
+        self._passed: set[int] = set()  # Where the whole block last met.
 
     def arrive(self, pc: int, threads: Threads) -> None:
         block, instruction = self._block, self._block.code[pc]
@@ -91,7 +95,38 @@ class Barriers:
             early, fault = self._early.get(pc, (group, None))
             if fault and not (early & block.live).any():
                 raise Fault(f"{fault}\nso {listed(group)} stay a barrier behind the rest")
+        if threads.any() and not self._counts[threads].any():
+            self._refuse_bypass({pc for pc, _ in block.by_pc(threads)})
         block.release(threads)
+
+    def _refuse_bypass(self, barriers: set[int]) -> None:
+        """A thread may exit before a barrier, but not go round it to the reads that it guards."""
+        block, passed = self._block, self._passed
+        accesses = dict(self._accesses_of_the_exited())
+        block.began, self._passed = {}, barriers
+        for barrier in barriers if accesses else []:
+            guarded = accesses.keys() & block.flow.after(barrier, passed)
+            if again := barrier in passed:
+                # They have left its loop, and PTX does not tell a `break` from a `return`.
+                guarded -= block.flow.before(barrier)
+            reads = [pc for pc in guarded if re.match(r"ld\b.*\.shared", block.code[pc].opcode)]
+            if guarded:
+                pc = min(reads or guarded)
+                words = (
+                    f"{block.code[barrier].line}\n{listed(accesses[pc])}: going round this barrier "
+                    f"while the rest wait at it, and on to {block.code[pc].line}"
+                )
+                if reads and not again:
+                    raise Fault(words)
+                block.warnings.append(words)
+
+    def _accesses_of_the_exited(self) -> Iterator[tuple[int, Threads]]:
+        """Since the whole block last met."""
+        block = self._block
+        for start, threads in block.began.items():
+            if (exited := threads & ~block.live).any():
+                run = range(start, min(block.flow.next_to_matter[start] + 1, block.flow.end))
+                yield from ((pc, exited) for pc in run if _is_access(block.code[pc]))
 
     def _aligned(self, threads: Threads) -> bool:
         instructions = (self._block.code[pc] for pc, _ in self._block.by_pc(threads))
@@ -101,3 +136,9 @@ class Barriers:
         block = self._block
         line = block.code[block.waits_at[threads].min()].line
         return Fault(f"{line}\n{who} wait at different barriers\n{block.whereabouts(threads)}")
+
+
+def _is_access(instruction: Instruction) -> bool:
+    """Of memory that threads share, by every thread that comes to it."""
+    own = any(space in instruction.opcode for space in (".param", ".local", ".const", ".nc"))
+    return instruction.name in ("ld", "st", "atom", "red") and not (own or instruction.guard)

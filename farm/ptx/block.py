@@ -41,6 +41,8 @@ class Block:
         self.ready: dict[int, Threads] = {0: self.live}  # By the pc that they run next.
         self.waits_at: Numbers = np.full_like(self.numbers, -1)
         self.watched: Threads | None = None  # They skip no instruction.
+        # Since the whole block last met: who has run from which pc, to the next that matters.
+        self.began: dict[int, Threads] = {}
         self.warnings: list[str] = []
         self.registers = Registers(len(self.numbers))
         x, y, _ = launch.block
@@ -60,6 +62,7 @@ class Block:
     def send(self, threads: Threads, pc: int) -> None:
         if not threads.any():
             return
+        self.began[pc] = self.began[pc] | threads if pc in self.began else threads
         if self.watched is None or not (threads & self.watched).any():
             pc = self.flow.next_to_matter[pc]
         if pc == self.flow.end:

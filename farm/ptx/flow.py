@@ -23,10 +23,11 @@ class Detour(NamedTuple):
 
 
 class Flow:
-    def __init__(self, kernel: Function, module: Module) -> None:
+    def __init__(self, kernel: Function, module: Module, meeting: set[str]) -> None:
+        """`meeting` has the module's functions in which threads may meet."""
         self.kernel, self.module, self.code = kernel, module, kernel.code
         self.end = len(self.code)
-        kinds = (_meeting(instruction, module, {kernel.name}) for instruction in self.code)
+        kinds = (_meeting(instruction, meeting) for instruction in self.code)
         self.meetings = {pc: kind for pc, kind in enumerate(kinds) if kind}
         self._detours: dict[int, Detour | None] = {}
 
@@ -47,6 +48,24 @@ class Flow:
             written = {name for at in inside for name in self.code[at].written}
             self._detours[pc] = Detour(end, written, sorted(inside & self.meetings.keys()))
         return self._detours.get(pc)
+
+    def after(self, barrier: int, ends: set[int]) -> set[int]:
+        """What follows a barrier, short of these instructions and of going round a loop."""
+        order, found, pending = self._order, set[int](), [barrier]
+        while pending:
+            for pc in self._graph.successors(last := pending.pop()):
+                if order[pc] < order[last] and pc not in ends and pc not in found:
+                    found.add(pc)
+                    pending.append(pc)
+        return found
+
+    def before(self, pc: int) -> set[int]:
+        return nx.ancestors(self._graph, pc)
+
+    @cached_property
+    def _order(self) -> dict[int, int]:
+        """It falls along every edge but those that close a loop."""
+        return {pc: number for number, pc in enumerate(nx.dfs_postorder_nodes(self._graph, 0))}
 
     @cached_property
     def _graph(self) -> nx.DiGraph:
@@ -94,14 +113,15 @@ class Flow:
 
 def flows_in(ptx: str, sources: dict[str, str]) -> dict[str, Flow]:
     module = parse(ptx, sources)
-    return {name: Flow(kernel, module) for name, kernel in module.kernels.items()}
+    meeting = _functions_that_meet(module)
+    return {name: Flow(kernel, module, meeting) for name, kernel in module.kernels.items()}
 
 
 def aborts(instruction: Instruction) -> bool:
     return instruction.name == "trap" or "__assertfail" in instruction.operands
 
 
-def _meeting(instruction: Instruction, module: Module, callers: set[str]) -> Meeting | None:
+def _meeting(instruction: Instruction, functions: set[str]) -> Meeting | None:
     name, parts = instruction.name, instruction.parts
     if name in _MASKED or instruction.opcode == "bar.warp.sync":
         return "masked"
@@ -111,12 +131,23 @@ def _meeting(instruction: Instruction, module: Module, callers: set[str]) -> Mee
         return "barrier"
     if any(part.startswith("mbarrier") for part in parts) and name != "fence":
         return "mbarrier"
-    return "call" if name == "call" and _may_meet(instruction, module, callers) else None
+    if name == "call" and ((callee := _callee(instruction))[:1] == "%" or callee in functions):
+        return "call"
+    return None
 
 
-def _may_meet(call: Instruction, module: Module, callers: set[str]) -> bool:
-    callee = next(operand for operand in call.operands if not operand.startswith("("))
-    if callee.startswith("%"):
-        return True
-    code = module.functions[callee].code if callee in module.functions.keys() - callers else []
-    return any(i.name == "exit" or _meeting(i, module, callers | {callee}) for i in code)
+def _callee(call: Instruction) -> str:
+    return next((operand for operand in call.operands if not operand.startswith("(")), "")
+
+
+def _functions_that_meet(module: Module) -> set[str]:
+    """Or exit. Those that do so themselves, and all their callers."""
+    callers, direct = nx.DiGraph(), object()
+    callers.add_node(direct)
+    for name, function in module.functions.items():
+        for instruction in function.code:
+            if instruction.name == "exit" or _meeting(instruction, set()):
+                callers.add_edge(direct, name)
+            elif instruction.name == "call":
+                callers.add_edge(_callee(instruction), name)
+    return nx.descendants(callers, direct)

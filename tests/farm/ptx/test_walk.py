@@ -18,6 +18,7 @@ from farm.ptx.flow import flows_in
 TWINS = Path(__file__).with_name("twins.cu")
 MISSING, UNDEFINED = "but the rest do not come", "the undefined value is stored"
 PARTED, LAPPED, STUCK = "at different barriers", "late waiter then misses", "waiting for ever"
+ROUND = "going round this barrier"
 FAULTS = {
     "shuffle_in_the_bounds_check": f"threads 96-103: waiting here .*{MISSING}.*threads 104-127: at",
     "shuffle_after_an_early_return": f"from line .*{UNDEFINED}\nthread 96: at .*atomicAdd",
@@ -33,6 +34,9 @@ FAULTS = {
     "barrier_in_the_bounds_check": f"threads of one warp wait {PARTED}",
     "barrier_in_a_tree_reduction": PARTED,
     "barrier_of_one_warp": "threads 0-31 stay a barrier behind",
+    "barrier_for_part_of_a_warp": f"threads 100-127: {ROUND}",
+    "barrier_for_whole_warps": f"threads 64-127: {ROUND}",
+    "barrier_skipped_in_every_pass": f"threads 104-127: {ROUND}",
     "block_reduce_by_some": f"Reduce.storage.*{MISSING}",
     "named_barriers_that_cross": "which the rest do not reach",
     "stage_freed_by_its_first_consumer": LAPPED,
@@ -95,6 +99,8 @@ def test_a_fault_is_found_at_its_line_and_its_twin_is_clean(faulty, mended, name
     "name",
     [
         "barrier_after_an_early_return",
+        "barrier_in_a_loop_that_threads_leave",
+        "barrier_that_another_role_never_needs",
         "branch_on_memory_between_barriers",
         "loop_whose_length_is_in_memory",
     ],
@@ -110,6 +116,8 @@ def test_divergence_that_no_meeting_hangs_on_is_clean(mended, name):
         ("fault_behind_a_flag", "if the values in memory lead it there"),
         ("active_mask", "an operand of `shfl` is not known"),
         ("barrier_in_each_role", f"warps wait {PARTED}"),
+        ("barrier_for_some_before_a_store", ROUND),
+        ("barrier_in_a_ragged_loop", f"threads 104-127: {ROUND}"),
         ("long_loop", "runs for over 500 steps"),
         ("call", "not inlined"),
     ],

@@ -233,6 +233,61 @@ KERNEL(library_barrier_counts_the_idle) {
 
 // The rest are the same in both builds.
 
+KERNEL(barrier_for_part_of_a_warp) {
+  staged[threadIdx.x] = x[index()];
+  if (!FAULTY || threadIdx.x < 100) __syncthreads();
+  x[index()] = *staged;
+}
+KERNEL(barrier_for_whole_warps) {
+  if (!FAULTY || warp() < 2) {
+    staged[threadIdx.x] = x[index()];
+    __syncthreads();
+  }
+  x[index()] = staged[lane()];
+}
+KERNEL(barrier_skipped_in_every_pass) {
+#pragma unroll 1
+  for (int pass = 0; pass < n / 250; ++pass) {
+    if (!FAULTY || index() < n) {
+      __syncthreads();
+      staged[threadIdx.x] = x[index()] * pass;
+      __syncthreads();
+    }
+    x[index()] += *staged;
+  }
+}
+KERNEL(unsure_barrier_in_a_ragged_loop) {
+#pragma unroll 1
+  for (int i = threadIdx.x; i < n; i += kThreads) {
+    staged[threadIdx.x] += x[i];
+    __syncthreads();
+  }
+  x[threadIdx.x] = staged[127 - threadIdx.x];
+}
+KERNEL(safe_barrier_in_a_loop_that_threads_leave) {
+  staged[threadIdx.x] = x[index()];
+#pragma unroll 1
+  for (int step = blockDim.x / 2; step; step /= 2) {
+    __syncthreads();
+    x[index()] = staged[threadIdx.x];
+    if (threadIdx.x >= step) return;
+    staged[threadIdx.x] += staged[threadIdx.x + step];
+  }
+}
+KERNEL(safe_barrier_that_another_role_never_needs) {
+  staged[threadIdx.x] = x[index()];
+  if (warp() == 3) {
+    __syncwarp();
+    atomicAdd(x, staged[96 + (lane() ^ 1)]);
+    return;
+  }
+  __syncthreads();
+  x[index()] = *staged;
+}
+KERNEL(unsure_barrier_for_some_before_a_store) {
+  if (threadIdx.x < 64) __syncthreads();
+  x[index()] = n;
+}
 KERNEL(safe_barrier_after_an_early_return) {
   if (index() >= n) return;
   staged[threadIdx.x] = x[index()];
