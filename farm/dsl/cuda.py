@@ -52,6 +52,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
             module, kernels = load(extension, arch, is_module=is_module, rebuild=launches.rebuild)
         operators = set(torch._C._dispatch_get_all_op_names()).difference(others)
         launches.operators |= operators
+        launches.languages.add("cuda")
         if operators or not is_module:
             launches.loaded += kernels
         else:

@@ -22,6 +22,8 @@ def compile_candidate(job: Job) -> CompileResult:
         small = max(case.nbytes for case in job.facts.cases) <= MAX_BYTES_WITH_VALUES
         if result.deferred and small and budget.allowance:
             _compile(job, "compile with values", result, budget)
+        if job.dsl == "torch" and not result.language:
+            result.deferred = None
         if result.deferred and job.options.last_level == "L1":
             raise incomplete(f"its launches are reached only by running it:\n{result.deferred}")
     return result
@@ -32,17 +34,20 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
     try:
         with runner_for(job, "candidate", mode) as runner:
             result.deferred = runner.ask(Import(job.task.entry_point), Compiled, budget).deferred
-            for case in job.facts.cases if job.dsl not in ("cpp", "torch") else []:
+            for case in job.facts.cases if job.dsl != "cpp" else []:
                 if result.deferred or (result.kernels and _is_half_spent(job, budget)):
                     break
                 reply = runner.ask(
                     Compile(job.facts.init_arguments, case.arguments), Compiled, budget
                 )
                 result.kernels += reply.kernels
+                result.language = reply.language
                 result.autotuned |= reply.autotuned
                 if job.dsl == "cuda" and result.kernels:  # One build serves every shape.
                     break
                 result.deferred = reply.deferred
+                if job.dsl == "torch" and not reply.language:  # It has nothing to compile.
+                    break
     except Halt as halt:
         if isinstance(halt, OutOfTime) and not budget.allowance:  # L2 goes on from the cache.
             result.autotuned = True
