@@ -31,6 +31,7 @@ def outcome_of(name, speedup=None, *, won=False, rl=False, text=None, **fields):
     }
     if speedup:
         usual |= {"l3_speedup_vs_baseline": speedup, "l3_time_us": 10 / speedup}
+        usual |= {"l3": BenchmarkResult(speedup_vs_baseline=interval(speedup))}
         usual |= dict.fromkeys(("l0_pass", "l1_pass", "l2_pass", "l3_pass"), True)
     return Outcome(Record(**usual | fields), [source], won)
 
@@ -41,12 +42,19 @@ def rejected(name, error_class, feedback, level="L2", **fields):
     return outcome_of(name, verdict="rejected", **failure | passes | fields)
 
 
+def interval(value):
+    return Interval(value=value, lower=value * 0.98, upper=value * 1.02)
+
+
 def every_level(speedup):
-    gain = Interval(value=speedup, lower=speedup * 0.98, upper=speedup * 1.02)
+    gain = interval(speedup)
     both = {"speedup_vs_baseline": gain, "speedup_vs_champion": gain}
     times = {"candidate": Timing(time_us=2, wait_us=9), "baseline": Timing(time_us=3, wait_us=9)}
     ncu = dict.fromkeys(NcuProfile.model_fields, 0.5) | {"shape": "512", "stalls": {"wait": 1.5}}
     return {
+        "l3_bw_utilization": 0.4,
+        "l4_pass": True,
+        "l4_speedup_vs_baseline": speedup,
         "l2": CorrectnessResult(
             seed=1,
             interpreted=False,

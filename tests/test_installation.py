@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import requires, version
+from importlib.metadata import distributions, requires, version
 
 from harness import ROOT, records_in, run
 
@@ -39,6 +39,12 @@ def test_the_wheel_verifies_a_starter_candidate(tmp_path):
     done = installed("verify-kernel", "k.py", "--until", "L1", "--json")
     [record] = records_in(done.stdout)
     assert (done.returncode, record["verdict"], record["l1_pass"]) == (0, "passed", True)
+
+    pages = ROOT / "farm/pages"
+    for file in [*pages.glob("templates/*"), *pages.glob("static/*")]:
+        assert (site / file.relative_to(ROOT)).is_file()
+    [wheel] = distributions(name="kernel-farm", path=[str(site)])
+    assert wheel.entry_points.select(group="mlflow.app").names == {"kernel-farm"}
 
 
 def test_nvccs_parts_are_pinned_for_those_who_install_without_the_constraints():

@@ -12,7 +12,8 @@ from farm.submission import task_key
 
 MAX_TABLE_ROWS = 200
 _HEADINGS = (
-    "task", "hardware", "baseline", "rank", "candidate", "record", "speedup", "µs", "serving",
+    "task", "hardware", "set-up", "rules", "rank", "candidate", "record", "speedup", "µs",
+    "serving",
 )  # fmt: skip
 
 
@@ -29,11 +30,15 @@ def leaderboard(
         for row in board.iter_rows(named=True):
             display.print_json(row)
         return
+    several_setups = board.n_unique(["target_region", "hardware", "serving"]) > board.n_unique(
+        ["target_region", "hardware"]
+    )
     rows = [
         (
             row["target_region"],
             row["hardware"],
-            row["baseline"] if row["baseline"] != "default" else None,
+            row["serving"] if several_setups else None,
+            row["rules"],
             "champion" if row["champion"] else str(row["rank"]),
             display_name(row["candidate_id"], row["record_id"], row["candidate_path"]),
             row["record_id"],

@@ -1,20 +1,20 @@
 """The files of a run. A candidate's words go only into files that MLflow shows as plain text."""
 
-import difflib
 from pathlib import Path
 
 from farm.record import Record
 from farm.results import NcuProfile
-from farm.source import MAIN, Source
+from farm.tracking.diffs import diff, named
 from farm.tracking.journal import Journal
 
 
 def write_artifacts(folder: Path, record: Record, rival: Record | None, journal: Journal) -> None:
     files = {"record.json": record.model_dump_json(indent=1), "feedback.txt": record.feedback}
     if source := journal.source(record.source_sha256):
-        files |= {f"kernel/{name}": text for name, text in _files(source).items()}
+        own = named(source.by_path)
+        files |= {f"kernel/{_artifact_name(path)}": text for path, text in own.items()}
         if champion := rival and journal.source(rival.source_sha256):
-            files["diff_from_champion.txt"] = _diff(champion, source)
+            files["diff_from_champion.txt"] = "\n".join(diff(named(champion.by_path), own))
     if record.l3 and record.l3.ncu:
         files["ncu.txt"] = _ncu_report(record.l3.ncu, record.l3.ncu_champion)
     for name, text in files.items():
@@ -23,32 +23,15 @@ def write_artifacts(folder: Path, record: Record, rival: Record | None, journal:
             (folder / name).write_text(text, "utf-8")
     # Nobody opens the best of each of 10,000 training tasks, or the same result twice.
     if (record.task_is_named or record.promoted) and record.l2 and not record.reused_from:
-        from farm.tracking.plots import draw_plots  # Matplotlib takes a second to import.
+        from farm.tracking.plots import draw, plots_of  # Matplotlib takes a second to import.
 
-        draw_plots(record, folder / "plots")
-
-
-def _files(source: Source) -> dict[str, str]:
-    paths = {"candidate.py" if path == MAIN else path: t for path, t in source.by_path.items()}
-    return {
-        path.replace("/", ".") + ("" if path.endswith(".py") else ".txt"): text
-        for path, text in paths.items()
-    }
+        for name in plots_of(record):
+            (folder / "plots").mkdir(exist_ok=True)
+            (folder / f"plots/{name}.png").write_bytes(draw(record, name))
 
 
-def _diff(champion: Source, candidate: Source) -> str:
-    old, new = _files(champion), _files(candidate)
-    return "\n".join(
-        line
-        for name in sorted(old | new)
-        for line in difflib.unified_diff(
-            old.get(name, "").splitlines(),
-            new.get(name, "").splitlines(),
-            f"champion/{name}",
-            f"candidate/{name}",
-            lineterm="",
-        )
-    )
+def _artifact_name(path: str) -> str:
+    return path.replace("/", ".") + ("" if path.endswith(".py") else ".txt")
 
 
 def _ncu_report(own: NcuProfile, champion: NcuProfile | None) -> str:

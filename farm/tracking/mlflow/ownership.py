@@ -12,11 +12,13 @@ class Ownership:
 
     def __init__(self, rows: pl.LazyFrame) -> None:
         records = rows.select("record_id", "timestamp", "batch_id").drop_nulls().collect()
-        self._starts = {(id_, start_time(time)) for id_, time, _ in records.iter_rows()}
-        self._batches = set(records["batch_id"].unique())
+        batches = records.unique("batch_id", keep="first")
+        self._runs = {
+            *(("record", id_, start_time(time)) for id_, time, _ in records.iter_rows()),
+            *(("summary", id_, start_time(time)) for _, time, id_ in batches.iter_rows()),
+        }
 
     def wrote(self, run: Any) -> bool:
-        tags = run.data.tags
-        if tags.get(OURS) == "summary":
-            return tags.get("batch_id") in self._batches
-        return OURS in tags and (tags.get("record_id"), run.info.start_time) in self._starts
+        kind = run.data.tags.get(OURS)
+        id_ = run.data.tags.get("record_id" if kind == "record" else "batch_id")
+        return (kind, id_, run.info.start_time) in self._runs

@@ -11,10 +11,12 @@ import polars as pl
 from mlflow.entities import Metric, Param
 
 from farm.record import Record
-from farm.tracking.champions import reigning, title_of
+from farm.tracking.champions import Champions, title_of
 from farm.tracking.journal import Journal
+from farm.tracking.leaderboard import promoted_record
 from farm.tracking.mlflow import registry
 from farm.tracking.mlflow.artifacts import write_artifacts
+from farm.tracking.mlflow.descriptions import DESCRIPTION, describe_run
 from farm.tracking.mlflow.refusals import unless_refused
 from farm.tracking.mlflow.store import OURS, Store, experiment_name, start_time
 
@@ -36,39 +38,31 @@ class RunLogger:
         millis = start_time(record.timestamp)
         may_exist = millis <= self._latest_start(experiment_id)  # Searching is slow.
         run = may_exist and self._store.run_of(record)
-        run = run or self._client.create_run(experiment_id, millis, _tags(record), _name(record))
+        if not run:
+            tags = _tags(record) | {DESCRIPTION: describe_run(record, self._store.site)}
+            run = self._client.create_run(experiment_id, millis, tags, _name(record))
         if run.info.status != "RUNNING":
             return
-        figures = {name: value for name, value in record if isinstance(value, float | bool)}
-        metrics = [Metric(name, float(value), millis, 0) for name, value in figures.items()]
+        metrics = [Metric(name, value, millis, 0) for name, value in _figures(record).items()]
         self._client.log_batch(run.info.run_id, metrics, _params(record))
-        rival = self._champion_of(record, rows)
+        rival = promoted_record(record.champion_id, rows, self._journal)
         with unless_refused(f"the files of {record.record_id}"), TemporaryDirectory() as folder:
             write_artifacts(Path(folder), record, rival, self._journal)
             self._client.log_artifacts(run.info.run_id, folder)
         if record.promoted:
             self._crown(record, run, rival)
-        self._client.set_terminated(run.info.run_id, end_time=millis)
+        self._client.set_terminated(run.info.run_id, _status(record), millis)
 
     def roll_back(self, record: Record, rows: pl.LazyFrame) -> None:
         self._set_standing(record, "- (rolled back)")
-        same_title = pl.all_horizontal(
-            pl.col(name).eq_missing(value) for name, value in title_of(record)._asdict().items()
-        )
-        offsets = reigning(rows).filter(same_title).select("offset").collect()["offset"]
-        heir = next(iter(self._journal.at(offsets)), None)
+        heir_id = Champions(self._journal, rows).holder_id(title_of(record))
+        heir = promoted_record(heir_id, rows, self._journal)
         if heir:
             self._set_standing(heir, registry.ALIAS)
         registry.hand_over(self._client, record, heir)
 
-    def _champion_of(self, record: Record, rows: pl.LazyFrame) -> Record | None:
-        if not record.champion_id:
-            return None
-        offsets = rows.filter("promoted", record_id=record.champion_id).select("offset").collect()
-        return next(iter(self._journal.at(offsets["offset"])), None)
-
     def _crown(self, record: Record, run: Any, deposed: Record | None) -> None:
-        registry.crown(self._client, record, run, deposed)
+        registry.crown(self._store, record, run, deposed)
         if deposed:
             self._set_standing(deposed, _standing(deposed))
         self._client.set_tag(run.info.run_id, "standing", registry.ALIAS)
@@ -78,11 +72,33 @@ class RunLogger:
             self._client.set_tag(run.info.run_id, "standing", standing)
 
 
+def _status(record: Record) -> str:
+    """MLflow gives a green tick to FINISHED alone, so a kernel that was never judged lacks it."""
+    if record.verdict in ("rejected", "invalid_task"):
+        return "FAILED"
+    unjudged = record.verdict == "error" or (record.verdict == "incomplete" and not record.l2_pass)
+    return "KILLED" if unjudged else "FINISHED"
+
+
+def _figures(record: Record) -> dict[str, float]:
+    """The flat fields, which hold L4's interval, and L3's intervals."""
+    figures = {name: float(value) for name, value in record if isinstance(value, float | bool)}
+    if l3 := record.l3:
+        intervals = {
+            "l3_speedup": l3.speedup_vs_baseline,
+            "l3_speedup_vs_champion": l3.speedup_vs_champion,
+        }
+        for name, interval in intervals.items():
+            if interval:
+                figures |= {f"{name}_ci_lower": interval.lower, f"{name}_ci_upper": interval.upper}
+    return figures
+
+
 def _standing(record: Record) -> str:
     """As text it sorts as the speedup does, and below the word `champion`."""
     speedup = record.l3_speedup_vs_baseline
     if not speedup or record.verdict in ("rejected", "error") or record.replay_of:
-        return "-" if not record.l2_pass or record.verdict == "rejected" else "0 (right)"
+        return "-" if not record.l2_pass or record.verdict == "rejected" else "- right, not timed"
     return f"{min(speedup, 999):07.3f}x"
 
 

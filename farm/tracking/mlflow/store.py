@@ -1,6 +1,5 @@
-"""The farm's experiments in an MLflow store, and links to them."""
+"""The farm's experiments and runs in an MLflow store."""
 
-import json
 from datetime import datetime
 from typing import Any
 
@@ -8,14 +7,12 @@ from mlflow import MlflowClient
 
 from farm.home import Home
 from farm.record import Record
+from farm.tracking.links import DEFAULT_PORT
+from farm.tracking.mlflow.descriptions import DESCRIPTION, describe_experiment
 
 UNNAMED_TASKS = "submitted-tasks"
 SUMMARIES = "batch-summaries"
 OURS = "kernel_farm"  # A tag on every run that the farm has made, in a store that others may share.
-_COLUMNS = (
-    "tags.`standing`", "tags.`verdict`", "tags.`error_class`", "metrics.`l3_speedup_vs_baseline`",
-    "metrics.`l3_time_us`", "metrics.`l4_speedup_vs_baseline`", "tags.`dsl`", "tags.`hardware`",
-)  # fmt: skip
 
 
 class Store:
@@ -23,24 +20,22 @@ class Store:
         self.client = MlflowClient(home.tracking_uri, home.tracking_uri)
         # Left to itself, a database puts artifacts under the working folder. A server has its own.
         self._artifacts = None if home.has_mlflow_server else (home.root / "artifacts").as_uri()
+        # Where a description's links lead. Somebody else's server does not have the farm's pages.
+        self.site = f"http://127.0.0.1:{DEFAULT_PORT}" if home.has_mlflow_server else ""
 
     def experiment(self, name: str) -> str:
+        """Its id. It is made if need be, and given a description unless it has one."""
         if not (found := self.client.get_experiment_by_name(name)):
             tags = {"mlflow.experimentKind": "custom_model_development"}  # Opens on its runs.
-            return self.client.create_experiment(name, self._artifacts, tags)
+            self.client.create_experiment(name, self._artifacts, tags)
+            found = self.client.get_experiment_by_name(name)
         if found.lifecycle_stage == "deleted":  # Its name cannot be used again.
             self.client.restore_experiment(found.experiment_id)
+        if DESCRIPTION not in found.tags:
+            task = None if name in (UNNAMED_TASKS, SUMMARIES) else name
+            description = describe_experiment(task, self.site)
+            self.client.set_experiment_tag(found.experiment_id, DESCRIPTION, description)
         return found.experiment_id
-
-    def ranked_view(self, name: str) -> str:
-        """A link. MLflow sorts by one key, so `standing` puts the champion above the speedups."""
-        experiment_id = self.experiment(name)
-        view = {"orderByKey": _COLUMNS[0], "orderByAsc": False, "selectedColumns": _COLUMNS}
-        self.client.set_experiment_tag(
-            experiment_id, "mlflow.sharedViewState.ranked", json.dumps(view)
-        )
-        query = "viewStateShareKey=ranked&workflowType=machine_learning"
-        return f"#/experiments/{experiment_id}/runs?{query}"
 
     def run_of(self, record: Record) -> Any:
         """None if it has none. Another farm's record may have its id, but not its time as well."""
@@ -49,8 +44,10 @@ class Store:
             experiment_name(record), f"{same_time} AND tags.record_id = '{record.record_id}'"
         )
 
-    def summary_of(self, batch_id: str) -> Any:
-        return self._first(SUMMARIES, f"tags.batch_id = '{batch_id}'")
+    def summary_of(self, batch_id: str, began: datetime | None = None) -> Any:
+        """Every farm has a batch `gateway`: the time of its first record tells them apart."""
+        same_time = f"attributes.start_time = {start_time(began)} AND " if began else ""
+        return self._first(SUMMARIES, f"{same_time}tags.batch_id = '{batch_id}'")
 
     def latest_start(self, experiment_id: str) -> int:
         runs = self.client.search_runs([experiment_id], max_results=1)  # The latest come first.

@@ -6,14 +6,20 @@ import polars as pl
 from mlflow.entities import Metric
 
 from farm.tracking.funnel import funnel
-from farm.tracking.mlflow.store import OURS, SUMMARIES, Store
+from farm.tracking.mlflow.descriptions import DESCRIPTION, describe_batch
+from farm.tracking.mlflow.store import OURS, SUMMARIES, Store, start_time
 
 
 def log_summary(store: Store, batch_id: str, rows: pl.LazyFrame) -> None:
     experiment_id, totals = store.experiment(SUMMARIES), funnel(rows)
-    run = store.summary_of(batch_id) or store.client.create_run(
-        experiment_id, tags={"batch_id": batch_id, OURS: "summary"}, run_name=batch_id
-    )
+    tags = {
+        "batch_id": batch_id,
+        OURS: "summary",
+        DESCRIPTION: describe_batch(batch_id, store.site),
+    }
+    began = rows.select(pl.col("timestamp").first()).collect().item()
+    run = store.summary_of(batch_id, began)
+    run = run or store.client.create_run(experiment_id, start_time(began), tags, batch_id)
     values = {
         "submitted": totals.submitted,
         **{f"verdict.{verdict}": count for verdict, count in totals.verdicts.items()},

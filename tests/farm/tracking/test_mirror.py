@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from mlflow import MlflowClient
-from records import outcome_of
+from records import outcome_of, rejected
 
 from farm.home import Home
 from farm.source import Source
@@ -99,7 +99,44 @@ def test_farms_that_share_a_store_know_their_own_runs(store, tmp_path, monkeypat
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.tracking_uri)
     other = Home(tmp_path / "other").create()
     ours = mirrored(store, outcome_of("same", 2, rl=True))
-    both = mirrored(other, outcome_of("same", 2, rl=True, batch_id="theirs"))
+    both = mirrored(other, outcome_of("same", 2, rl=True))
     ownership = Ownership(index.scan(store))
-    assert names(both) == ["b", "same", "same", "theirs"]
+    assert names(both) == ["b", "b", "same", "same"]
     assert [r.info.run_id for r in both if ownership.wrote(r)] == [r.info.run_id for r in ours]
+
+
+def test_a_run_gives_its_verdict_in_its_status_and_description(store):
+    runs = mirrored(
+        store,
+        outcome_of("a", 2),
+        rejected("b", "no_kernel", "[]" * 1000),
+        outcome_of("c", verdict="incomplete", l2_pass=True),
+        outcome_of("d", verdict="incomplete", l1_pass=True),
+        outcome_of("e", verdict="error"),
+    )
+    said = [(r.info.status, r.data.tags["mlflow.note.content"].split("\n")[0]) for r in runs]
+    assert said == [
+        ("FINISHED", "**Passed.** Speedup over the baseline at L3: 2.000 (95% CI 1.960 to 2.040)."),
+        ("FAILED", "**Rejected at L2: no_kernel.**"),
+        ("FINISHED", "**Incomplete.** Its outputs are right. It was not timed."),
+        ("KILLED", "**Incomplete.**"),
+        ("KILLED", "**Error.**"),
+    ]
+    metrics = runs[0].data.metrics
+    assert (metrics["l3_speedup_ci_lower"], metrics["l3_speedup_ci_upper"]) == (1.96, 2.04)
+    assert runs[2].data.tags["standing"] == "- right, not timed"
+
+
+def test_set_ups_with_long_names_have_models_of_their_own(store, client):
+    labels = [f"{'long' * 20}-11111111-{digit * 8}" for digit in "23"]
+    mirrored(store, *(outcome_of(label[-1], 2, won=True, serving=label) for label in labels))
+    versions = client.search_model_versions()
+    assert sorted((v.name[-1], v.tags["kernel"]) for v in versions) == [("2", "2"), ("3", "3")]
+
+
+def test_the_store_stays_inside_a_home_with_an_odd_name(tmp_path, empty_database):
+    home = Home(tmp_path / "odd" / "a%20b?c#d").create()
+    shutil.copy(empty_database, home.root)
+    [run] = mirrored(home, outcome_of("a"))
+    assert list(home.root.parent.iterdir()) == [home.root]
+    assert (home.root / f"artifacts/{run.info.run_id}/artifacts/record.json").exists()

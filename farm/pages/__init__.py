@@ -1,0 +1,1 @@
+"""The pages that `farm ui` opens: an overview, boards, rejections and candidates."""
