@@ -83,7 +83,7 @@ class Examiner:
         )
         self.histograms: dict[str, torch.Tensor] = {}
         self._agreed = False  # Whether the last outputs needed no float64.
-        self._may_select = True
+        self._may_select, self._is_built_in = True, not job.task.source
         self._shortcuts: list[Answer] = []
         if self.facts.imported and not task.tolerance:
             self._shortcuts = [self.reference.as_timed]
@@ -174,8 +174,10 @@ class Examiner:
                 found = judged(got := choices.settled(ref))
         if excess(found) > 1 and family != OWN and self._overflows(arguments, ref):
             found = [Deviation(0.0)] * len(got)
-        if 1 < excess(found) < math.inf and (rounded := self.reference.on_tensor_cores(arguments)):
-            found = list(map(_lesser, found, judged(got, rounded)))
+        if 1 < excess(found) < math.inf and not self._is_built_in:
+            for rounded in self.reference.on_tensor_cores(arguments):
+                if excess(found := list(map(_lesser, found, judged(got, rounded)))) <= 1:
+                    break
         if 1 < excess(found) < math.inf and any(r.dtype == torch.float32 for r in ref):
             noisy = without_noise(got, ref, exact, lambda: answer(map_tensors(nudged, arguments)))
             for forgiven in map(judged, noisy):

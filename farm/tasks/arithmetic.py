@@ -15,12 +15,24 @@ _OPERANDS = {
 _MAY_OVERFLOW = {"exp", "exp2", "expm1", "pow", "mul", "prod", "cumprod", "sum", *_OPERANDS}
 
 
-class TensorCores(OpMode):
-    """Rounds the float32 operands of each matrix product, as feeding tensor cores requires."""
+def truncated_to_tf32(tensor: torch.Tensor) -> torch.Tensor:
+    """As tensor cores read float32: they drop the low 13 bits."""
+    if tensor.dtype != torch.float32:
+        return tensor.clone()
+    return (tensor.view(torch.int32) & -(2**13)).view(torch.float32)
 
-    def __init__(self, dtype: torch.dtype) -> None:
+
+class TensorCores(OpMode):
+    """Narrows the float32 operands of each matrix product, as feeding tensor cores requires.
+
+    A kernel rounds them to `dtype`, which adds noise, or has them truncated to TF32, which adds
+    bias. This does both. A `scale` that is no power of 2 gives another sample of the noise.
+    """
+
+    def __init__(self, dtype: torch.dtype, scale: float) -> None:
         super().__init__()
-        self._dtype = dtype
+        self._dtype, self._scale = dtype, scale
+        self.has_rounded = False
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operands = _OPERANDS.get(op_name(func), ())
@@ -30,8 +42,9 @@ class TensorCores(OpMode):
     def _rounded(self, x: torch.Tensor) -> torch.Tensor:
         if x.dtype != torch.float32:
             return x
-        narrow = x.to(self._dtype).float()
-        return narrow.where(narrow.isfinite(), x)  # Overflow is no rounding.
+        self.has_rounded = True
+        narrow = (truncated_to_tf32(x) * self._scale).to(self._dtype).float() / self._scale
+        return narrow.where(narrow.isfinite() & (x.to(self._dtype) != x), x)
 
 
 class Overflows(OpMode):

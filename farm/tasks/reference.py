@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import cached_property
 from importlib import import_module
@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from farm.config import Device
 from farm.source import Source
 from farm.tasks import TaskSource
-from farm.tasks.arithmetic import Overflows, TensorCores
+from farm.tasks.arithmetic import Overflows, TensorCores, truncated_to_tf32
 from farm.tasks.definition import DefinitionTask
 from farm.tasks.facts import InitArguments, Secrecy, Shape
 from farm.tasks.families import jitter, vary
@@ -26,6 +26,7 @@ from farm.tasks.task import Task
 from farm.tasks.tensors import map_tensors, map_unkept, tensors_in
 from farm.tasks.weights import construct, describe, perturb, state_of
 
+TENSOR_CORE_SAMPLES = 8
 _LOADERS: dict[str, Callable[[Source], Task]] = {
     "region": users_region,
     "kernelbench": KernelBenchTask,
@@ -98,16 +99,18 @@ class Reference:
             return self.as_timed(arguments)
 
     def in_tf32(self, arguments: list[Any]) -> list[torch.Tensor]:
-        return self._answer(self._tf32_model, arguments, _truncate_to_tf32)
+        return self._answer(self._tf32_model, arguments, truncated_to_tf32)
 
-    def on_tensor_cores(self, arguments: list[Any]) -> list[torch.Tensor] | None:
-        """With its products' operands rounded to the inputs' 16-bit type, if they have one."""
-        dtypes = {tensor.dtype for tensor in tensors_in(arguments)}
-        for dtype in (torch.bfloat16, torch.float16):
-            if dtype in dtypes:
-                with TensorCores(dtype):
-                    return self.as_timed(arguments)
-        return None
+    def on_tensor_cores(self, arguments: list[Any]) -> Iterator[list[torch.Tensor]]:
+        """Samples of its answer with its products' operands in the inputs' 16-bit type, if any."""
+        given = {tensor.dtype for tensor in tensors_in(arguments)}
+        if dtype := next((d for d in (torch.bfloat16, torch.float16) if d in given), None):
+            for sample in range(TENSOR_CORE_SAMPLES):
+                with TensorCores(dtype, 2 ** (sample / TENSOR_CORE_SAMPLES)) as mode:
+                    outputs = self.as_timed(arguments)
+                if not mode.has_rounded:
+                    return
+                yield outputs
 
     def overflows(self, arguments: list[Any]) -> bool:
         with Overflows() as watch:
@@ -119,7 +122,7 @@ class Reference:
 
     @cached_property
     def _tf32_model(self) -> Callable[..., Any]:
-        return self._converted(_truncate_to_tf32)
+        return self._converted(truncated_to_tf32)
 
     @cached_property
     def _float64_model(self) -> Callable[..., Any]:
@@ -149,10 +152,3 @@ class Reference:
 
 def _to_float64(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
-
-
-def _truncate_to_tf32(tensor: torch.Tensor) -> torch.Tensor:
-    """As tensor cores read float32: they drop the low 13 bits."""
-    if tensor.dtype != torch.float32:
-        return tensor.clone()
-    return (tensor.view(torch.int32) & -(2**13)).view(torch.float32)
