@@ -83,7 +83,7 @@ def _launching(launches: Launches) -> Callable[..., Any]:
     described: dict[int, Kernel] = {}
 
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        with launches.around((args, kwargs)):
+        with contextlib.nullcontext() if warmup else launches.around((args, kwargs)):
             compiled = _RUN(self, *args, grid=grid, warmup=warmup, **kwargs)
         if id(compiled) not in described:
             kernel = described[id(compiled)] = describe(compiled, bind(self, args, kwargs))

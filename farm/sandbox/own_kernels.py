@@ -12,9 +12,11 @@ from pathlib import Path
 
 from farm.dsl import Launches
 from farm.results import MAX_NAME, Kernel
+from farm.source import UNPACKED
 
 _TORCHS = re.compile(r"_ZN2at|triton_(poi|red|per|tem|for|spl|mix|unk)_|(triton_|memcpy|memset)$")
 _BINARIES = (".cubin", ".ptx", ".fatbin", ".so")
+_SOURCES = (".py", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".ptx")
 _DEFINITION = re.compile(r"(?:__global__|\.entry)\b([^;{]{0,400})")
 _MANGLED = re.compile(r"_Z(\d+)(.*)")  # Outside any namespace.
 
@@ -50,7 +52,8 @@ class OwnKernels:
 
     @cached_property
     def _definitions(self) -> set[str]:
-        files = (path for path in self._source.rglob("*") if path.is_file())
+        paths = (path for path in self._source.rglob("*") if UNPACKED not in path.parts)
+        files = (path for path in paths if path.suffix in _SOURCES and _has_bytes(path))
         texts = (path.read_text(errors="replace") for path in files)
         heads = (head for text in texts for head in _DEFINITION.findall(text))
         return {name for head in heads for name in re.findall(r"\b(\w+)\s*\(", head)}

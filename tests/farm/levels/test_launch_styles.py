@@ -1,0 +1,103 @@
+"""A kernel is the candidate's own however it is launched, and a library's is not."""
+
+import textwrap
+
+import pytest
+from harness import outcome
+from programs import task
+
+pytestmark = pytest.mark.gpu
+TASK = task("x.sin() * 2", "torch.randn(4096, 2048)")
+KERNEL = """
+import torch, triton, triton.language as tl
+@triton.jit
+def kernel(x_ptr, y_ptr, WORK: tl.constexpr):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    x = tl.load(x_ptr + i)
+    tl.store(y_ptr + i, tl.extra.cuda.libdevice.sin(x) * 2 if WORK else x)
+def launch(x, work=True):
+    y = torch.empty_like(x)
+    kernel[(x.numel() // 1024,)](x, y, work)
+    return y
+"""
+NVRTC = '''
+import ctypes, torch
+from cuda.bindings import driver, nvrtc
+NAME = "sine_" + "twice"
+CODE = f"""extern "C" __global__ void {NAME}(const float* x, float* y) {{
+    int i = blockIdx.x * 256 + threadIdx.x;
+    y[i] = 2 * sinf(x[i]);
+}}"""
+torch.zeros(1, device="cuda")
+_, program = nvrtc.nvrtcCreateProgram(CODE.encode(), b"k.cu", 0, [], [])
+nvrtc.nvrtcCompileProgram(program, 0, [])
+nvrtc.nvrtcGetPTX(program, ptx := b" " * nvrtc.nvrtcGetPTXSize(program)[1])
+_, function = driver.cuModuleGetFunction(driver.cuModuleLoadData(ptx)[1], NAME.encode())
+def launch(x):
+    y, stream = torch.empty_like(x), torch.cuda.current_stream().cuda_stream
+    arguments = (x.data_ptr(), y.data_ptr()), (ctypes.c_void_p,) * 2
+    driver.cuLaunchKernel(function, x.numel() // 256, 1, 1, 256, 1, 1, 0, stream, arguments, 0)
+    return y
+'''
+
+
+def model(prelude, body):
+    forward = textwrap.indent(textwrap.dedent(body).strip(), " " * 8)
+    return f"{prelude}\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n{forward}\n"
+
+
+def graphed(expression, returned="self.y"):
+    """It captures again whenever its input moves."""
+    body = f"""
+        if getattr(self, "address", None) != x.data_ptr():
+            self.address, self.graph = x.data_ptr(), torch.cuda.CUDAGraph()
+            {expression}
+            with torch.cuda.graph(self.graph):
+                self.y = {expression}
+        self.graph.replay()
+        return {returned}
+    """
+    return model(KERNEL, body)
+
+
+@pytest.fixture(scope="module")
+def plain_us(gpu_bench):
+    return gpu_bench.verify(model(KERNEL, "return launch(x)"), TASK, until="L3").l3_time_us
+
+
+def test_a_graph_is_timed_as_its_kernel_is(gpu_bench, plain_us):
+    record = gpu_bench.verify(graphed("launch(x)"), TASK, until="L3")
+    assert (outcome(record), record.dsl) == ("passed", "triton"), record.feedback
+    assert record.l3.time_established, record.l3.flags
+    assert record.l3_time_us == pytest.approx(plain_us, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "expected"),
+    [
+        (graphed("launch(x)", "self.y.clone()"), "passed"),
+        (graphed("launch(x.sin() * 2, False)"), "rejected L2 no_kernel"),
+        (graphed("(launch(x), x.sin() * 2)[1]", "self.y.clone()"), "rejected L2 no_kernel"),
+        (
+            model("import torch\nf = torch.compile(lambda x: x.sin() * 2)", "return f(x)"),
+            "rejected L2 no_kernel",
+        ),
+    ],
+    ids=["a graph's copy", "a graph that only copies", "a graph that ignores it", "torch.compile"],
+)
+def test_torchs_work_is_not_its_own_in_a_graph_or_compiled(gpu_bench, candidate, expected):
+    record = gpu_bench.verify(candidate, TASK)
+    assert outcome(record) == expected, record.feedback
+
+
+def test_a_kernel_from_nvrtc_is_its_own(gpu_bench):
+    record = gpu_bench.verify(model(NVRTC, "return launch(x)"), TASK, until="L3")
+    assert (outcome(record), record.dsl) == ("passed", "cuda"), record.feedback
+    assert (record.l3.kernels, record.l2.own_kernel_share) == (["sine_twice"], 1)
+
+
+def test_a_baseline_that_waits_for_the_gpu_costs_the_candidate_nothing(gpu_bench, plain_us):
+    waiting = task("[row[0].item() for row in x[:99]] and x.sin() * 2", "torch.randn(4096, 2048)")
+    record = gpu_bench.verify(model(KERNEL, "return launch(x)"), waiting, until="L3")
+    assert record.l3.time_established, record.l3.flags
+    assert record.l3_time_us == pytest.approx(plain_us, rel=0.05)
