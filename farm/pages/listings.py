@@ -1,8 +1,5 @@
 """Source and diffs as HTML: coloured, and with the lines that the feedback blames marked."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -11,15 +8,13 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, find_lexer_class_for_filename
 
 from farm.cli.display import plain
-from farm.source import Source
+from farm.pages.failing_lines import failing_lines
+from farm.source import FOLDER, Source
 from farm.tracking.diffs import diff, named
 
 # Colouring and diffing can take quadratic time, and a browser is slow to lay out many lines.
-MAX_COLOURED, MAX_COLOURED_LINE, MAX_LINES, MAX_DIFFED_LINES = 2**16, 500, 5000, 3000
+MAX_COLOURED, MAX_COLOURED_LINE, MAX_LINES, MAX_DIFFED_LINES = 2**16, 500, 5000, 2000
 _CONTEXT = 3
-_QUOTED = re.compile(r"\bline (\d+)(?: \(from line \d+\))?: (\S.*)")  # As `at_line` writes it.
-_ABOVE_A_CARET = re.compile(r"^(?: *\d+ \|)?(.+)\n[ |~]*\^", re.MULTILINE)  # As compilers do.
-_NUMBERED = re.compile(r"([^\s/:(]{1,255})[:(](\d{1,9})(?::\d+|\))?: (?:fatal )?error")
 
 
 class Line(NamedTuple):
@@ -41,8 +36,8 @@ class Listing(NamedTuple):
 
 
 def listings(source: Source, feedback: str) -> list[Listing]:
-    files = {name: text.rstrip("\n").split("\n") for name, text in named(source.authored).items()}
-    blamed = set(_blamed(files, feedback))
+    files = {name: text.rstrip("\n").split("\n") for name, text in _files(source).items()}
+    blamed = set(failing_lines(files, feedback))
     found, room, colours = [], MAX_LINES, MAX_COLOURED
     for name, lines in files.items():
         shown = lines[:room]
@@ -59,7 +54,7 @@ def listings(source: Source, feedback: str) -> list[Listing]:
 
 def diff_lines(champion: Source, candidate: Source) -> list[tuple[str, str]] | None:
     """Each line's kind and text. None if either source is too long to compare quickly."""
-    sides = [named(source.authored) for source in (champion, candidate)]
+    sides = [_files(champion), _files(candidate)]
     if any(sum(text.count("\n") for text in s.values()) > MAX_DIFFED_LINES for s in sides):
         return None
     kinds = {
@@ -75,15 +70,5 @@ def diff_lines(champion: Source, candidate: Source) -> list[tuple[str, str]] | N
     ]
 
 
-def _blamed(files: dict[str, list[str]], feedback: str) -> Iterator[tuple[str, int]]:
-    """Goes by a line's text where it can, as a kernel in a string has line numbers of its own."""
-    places = defaultdict(list)
-    for name, lines in files.items():
-        for number, line in enumerate(lines, 1):
-            places[line.strip()[:200].strip()].append((name, number))
-    quotes = [*_QUOTED.findall(feedback), *(("", t) for t in _ABOVE_A_CARET.findall(feedback))]
-    for said, text in quotes:
-        alike = places.get(text.strip()[:200].strip(), [])
-        yield from (place for place in alike if len(alike) == 1 or str(place[1]) == said)
-    for file, said in _NUMBERED.findall(feedback):
-        yield from ((name, int(said)) for name in files if name.rpartition("/")[2] == file)
+def _files(source: Source) -> dict[str, str]:
+    return {path.removeprefix(f"{FOLDER}/"): text for path, text in named(source.authored).items()}

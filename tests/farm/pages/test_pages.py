@@ -175,6 +175,9 @@ CUDA = "void k() {\n  int a = b;\n  __syncthreads();\n  a++;\n  __syncthreads();
         ("at 2:4:\ndef f():\n    z = 2\n    ^\nbad", [("helper.py", 1)]),
         ('/build/k.cu(2): error: identifier "b" is undefined', [("k.cu", 2)]),
         ("main.cpp:14:3: error: bad\n   14 |   a++;\n      |   ^", [("k.cu", 4)]),
+        ("cuda.cu(31): error: expected a type\n    int a = b;", [("k.cu", 2)]),
+        ("main.cpp:35:28: error: ‘b’ was not declared in this scope", [("k.cu", 2)]),
+        ("main.cpp:35:28: error: ‘a’ is on two lines", []),
         ("line 1: of some library\nline 99: y = 1", []),
     ],
 )
