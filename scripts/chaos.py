@@ -1,5 +1,7 @@
 """Runs one batch calmly and again through faults, and compares the records.
 
+It first ends whole farms under their callers, which must live on.
+
     unshare --map-root-user --mount python scripts/chaos.py [--candidates N] [--faults A,B]
 
 The mount namespace is for the small tmpfs that it fills. It harms only a cluster of its own.
@@ -20,12 +22,13 @@ from pathlib import Path
 from faults import PATIENCE_S, WORKERS, Faults, wait_for
 from local_cluster import LocalCluster
 from mlflow import MlflowClient
+from outliving import ENDINGS, callers_outlive
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 FAULTS = (
     "dead_runner", "dead_judge", "dead_zygote", "dead_compile_pool", "dead_bench_pool", "dead_node",
     "dead_dispatcher", "dead_recorder", "dead_mirror", "wedged_device", "failed_canary",
-    "full_disk", "mlflow_outage", "farm_restart", "dead_engine",
+    "full_disk", "mlflow_outage", "farm_restart", "dead_engine", *ENDINGS,
 )  # fmt: skip
 PROFILE = "{competitive: false, ncu: false, l2_inputs: 20, stall_s: 10, budgets_s: {L0: 5, L2: 15}}"
 TASK = (EXAMPLES / "tasks/softmax.py").read_text()
@@ -125,6 +128,13 @@ def mirrored_once(cluster: LocalCluster, home: Path) -> bool:
 
 
 def main(count: int, faults: list[str], seed: int) -> bool:
+    with tempfile.TemporaryDirectory(prefix="chaos") as folder:
+        outlived = [callers_outlive(fault, Path(folder)) for fault in faults if fault in ENDINGS]
+    others = [fault for fault in faults if fault not in ENDINGS]
+    return (not others or records_survive(count, others, seed)) and all(outlived)
+
+
+def records_survive(count: int, faults: list[str], seed: int) -> bool:
     rng = random.Random(seed)
     pairs = [(kind, "task.py") for kind in rng.choices(list(KINDS), list(KINDS.values()), k=count)]
     with tempfile.TemporaryDirectory(prefix="chaos") as name:

@@ -64,6 +64,10 @@ class LocalCluster:
         }
 
     def __enter__(self) -> Self:
+        return self.start()
+
+    def start(self) -> Self:
+        """Its head alone."""
         options = [
             "--head", "--num-cpus=0", "--num-gpus=0", f"--port={self.address.partition(':')[2]}",
             f"--include-dashboard={self._jobs}", f"--dashboard-port={self._jobs_port}",
@@ -80,6 +84,9 @@ class LocalCluster:
     def __exit__(self, *_: object) -> None:
         if ray := sys.modules.get("ray"):  # A driver that outlives its cluster is killed by Ray.
             ray.shutdown()
+        self.kill()
+
+    def kill(self) -> None:
         for name in reversed(list(self.nodes)):
             self.kill_node(name)
         shutil.rmtree(self._files, ignore_errors=True)

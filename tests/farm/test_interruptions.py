@@ -10,7 +10,8 @@ from faults import wait_for
 from harness import SOFTMAX, SOFTMAX_TASK, records_in, run, softmax_that
 from local_cluster import BIN
 
-from farm import Farm
+from farm import Farm, Submission
+from farm.resumption import Resumption
 
 pytestmark = pytest.mark.usefixtures("in_home")
 TASK = SOFTMAX_TASK.read_text()
@@ -91,6 +92,18 @@ def test_work_goes_on_until_every_caller_that_sent_it_has_cancelled(batch):
     assert verdicts_of(second) == (["passed"] * 2, 0)
     with Farm() as farm:
         assert [record.verdict for record in farm._archive.batch(batch.id)] == ["passed"] * 2
+
+
+def test_a_batch_is_finished_though_another_caller_had_cancelled_part_of_it(batch, tmp_path):
+    submissions = [Submission(candidate=SOFTMAX, task=tmp_path / "task.py")]
+    with Farm(until="L0") as farm:
+        records = farm._verify_batch(submissions, None)  # It sends nothing until it is read.
+        same = farm._send(Resumption(farm._options, []).identify(farm._prepare(submissions[0])))
+        wait_for("its arrival", lambda: farm._stages(farm.batch_id))
+        same.cancel()
+        wait_for("its record", lambda: farm._archive.batch(farm.batch_id))
+        batch.go()
+        assert [record.verdict for record in records] == ["passed"]
 
 
 def test_after_a_resume_the_results_are_one_record_for_each_candidate(batch, home):
