@@ -31,7 +31,7 @@ router = APIRouter()
 
 
 class BoardView(View):
-    """A field of the title that is left out matches any board, and an empty one matches none."""
+    """Left out, a field of the title matches any board. Empty, it matches one that lacks it."""
 
     path = "board"
     task: str

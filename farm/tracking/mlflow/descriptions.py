@@ -37,7 +37,8 @@ def describe_run(record: Record, site: str) -> str:
         gains.append(f"In vLLM at concurrency {level.concurrency}: {level.speedup_vs_baseline}.")
     feedback = shorten(_text(record.feedback or "").replace("\n", "<br>"), _MAX_FEEDBACK)
     page = f"[Open this candidate's page]({site}{link('candidate', record=record.record_id)})."
-    return "\n\n".join(filter(None, [" ".join([f"**{verdict}.**", *gains]), feedback, page]))
+    # MLflow folds all but the first lines, so the feedback comes last.
+    return "\n\n".join(filter(None, [" ".join([f"**{verdict}.**", *gains, page]), feedback]))
 
 
 def describe_model(record: Record, site: str) -> str:

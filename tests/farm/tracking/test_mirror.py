@@ -114,7 +114,7 @@ def test_a_run_gives_its_verdict_in_its_status_and_description(store):
         outcome_of("d", verdict="incomplete", l1_pass=True),
         outcome_of("e", verdict="error"),
     )
-    said = [(r.info.status, r.data.tags["mlflow.note.content"].split("\n")[0]) for r in runs]
+    said = [(r.info.status, r.data.tags["mlflow.note.content"].partition(" [Open")[0]) for r in runs]
     assert said == [
         ("FINISHED", "**Passed.** Speedup over the baseline at L3: 2.000 (95% CI 1.960 to 2.040)."),
         ("FAILED", "**Rejected at L2: no_kernel.**"),
