@@ -26,6 +26,8 @@ class MlflowMirror:
         self._runs = RunLogger(self._store, self._journal)
         digest = hashlib.sha256(home.tracking_uri.encode()).hexdigest()[:12]
         self._cursor = home.root / f"mlflow-{digest}.offset"
+        if self._store.is_new():  # As when its database has been deleted.
+            self._cursor.unlink(missing_ok=True)
         self._rolled_back: set[str] = set()
 
     def catch_up(self) -> None:

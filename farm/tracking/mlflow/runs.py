@@ -96,10 +96,10 @@ def _figures(record: Record) -> dict[str, float]:
 
 def _standing(record: Record) -> str:
     """As text it sorts as the speedup does, and below the word `champion`."""
+    if not record.l2_pass or record.verdict in ("rejected", "error") or record.replay_of:
+        return "-"
     speedup = record.l3_speedup_vs_baseline
-    if not speedup or record.verdict in ("rejected", "error") or record.replay_of:
-        return "-" if not record.l2_pass or record.verdict == "rejected" else "- right, not timed"
-    return f"{min(speedup, 999):07.3f}x"
+    return f"{min(speedup, 999):07.3f}x" if speedup else "- right, not timed"
 
 
 def _name(record: Record) -> str:
@@ -128,5 +128,5 @@ def _params(record: Record) -> list[Param]:
 
 
 def _text(value: object) -> str:
-    """PostgreSQL refuses a NUL, and one such record would stop the mirror for ever."""
+    """PostgreSQL refuses a NUL, with an error that looks like an outage."""
     return str(value)[:MAX_TEXT].replace("\0", "\\x00")

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from mlflow import MlflowClient
+from mlflow.entities import ViewType
 
 from farm.home import Home
 from farm.record import Record
@@ -36,6 +37,11 @@ class Store:
             description = describe_experiment(task, self.site)
             self.client.set_experiment_tag(found.experiment_id, DESCRIPTION, description)
         return found.experiment_id
+
+    def is_new(self) -> bool:
+        """Whether it has only MLflow's own default experiment."""
+        found = self.client.search_experiments(ViewType.ALL, max_results=2)
+        return all(experiment.experiment_id == "0" for experiment in found)
 
     def run_of(self, record: Record) -> Any:
         """None if it has none. Another farm's record may have its id, but not its time as well."""

@@ -2,6 +2,8 @@
 
 import errno
 import shutil
+from contextlib import closing
+from sqlite3 import connect
 
 import pytest
 from mlflow import MlflowClient
@@ -56,6 +58,13 @@ def test_a_replaced_journal_is_mirrored_from_its_start_and_nothing_is_doubled(st
         Ledger(store).record([outcome_of(first), kept, outcome_of(last)])
         mirror.catch_up()
     assert names(mirrored(store)) == list("abcde")
+
+
+def test_an_emptied_store_is_filled_again(store, empty_database):
+    mirrored(store, outcome_of("a"))
+    with closing(connect(empty_database)) as empty, closing(connect(store.mlflow_db)) as used:
+        empty.backup(used)
+    assert names(mirrored(store)) == ["a"]
 
 
 def test_a_cursor_that_names_no_record_still_holds_and_a_damaged_one_doubles_nothing(store, client):
@@ -114,7 +123,9 @@ def test_a_run_gives_its_verdict_in_its_status_and_description(store):
         outcome_of("d", verdict="incomplete", l1_pass=True),
         outcome_of("e", verdict="error"),
     )
-    said = [(r.info.status, r.data.tags["mlflow.note.content"].partition(" [Open")[0]) for r in runs]
+    said = [
+        (r.info.status, r.data.tags["mlflow.note.content"].partition(" [Open")[0]) for r in runs
+    ]
     assert said == [
         ("FINISHED", "**Passed.** Speedup over the baseline at L3: 2.000 (95% CI 1.960 to 2.040)."),
         ("FAILED", "**Rejected at L2: no_kernel.**"),
