@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pynvml
 
 from farm import hardware, toolchain
+from farm.dsl import SHARED_MEMORY_BYTES
 from farm.errors import FarmError
 from farm.home import Home
 from farm.sandbox.site import missing_confinement
@@ -37,20 +38,17 @@ def diagnose() -> list[Observation]:
 def _gpus() -> Iterator[Observation]:
     try:
         pynvml.nvmlInit()
-        gpus = [hardware.gpu(str(index)) for index in range(pynvml.nvmlDeviceGetCount())]
+        count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError:
-        gpus = []
-    if not gpus:
+        count = 0
+    if not count:
         yield Observation(
             "GPU",
             "none: Triton gets L0, L1 and an interpreted L2; C++ for the CPU gets all five levels",
             f"for L3 and L4 of GPU kernels, use a host with NVIDIA's driver {MIN_DRIVER} or later",
         )
         return
-    for gpu in gpus:
-        old = int((gpu.driver or "0").partition(".")[0]) < MIN_DRIVER
-        remedy = f"install NVIDIA's driver {MIN_DRIVER} or later" if old else None
-        yield Observation("GPU", f"{gpu.name}, {gpu.arch}, driver {gpu.driver}", remedy, old)
+    yield from map(_gpu, range(count))
     parameters = Path("/proc/driver/nvidia/params")
     for_admins = parameters.exists() and "RmProfilingAdminOnly: 1" in parameters.read_text()
     if not (ncu := shutil.which("ncu")):
@@ -67,6 +65,19 @@ def _gpus() -> Iterator[Observation]:
     else:
         remedy = "put the CUDA toolkit's compute-sanitizer on PATH"
         yield Observation("sanitizer", "missing: the deep checks run without it", remedy)
+
+
+def _gpu(index: int) -> Observation:
+    try:
+        gpu = hardware.gpu(str(index))
+    except (FarmError, pynvml.NVMLError) as error:
+        return Observation("GPU", str(error), "use another GPU")
+    found = f"{gpu.name}, {gpu.arch}, driver {gpu.driver}"
+    if int((gpu.driver or "0").partition(".")[0]) < MIN_DRIVER:
+        return Observation("GPU", found, f"install NVIDIA's driver {MIN_DRIVER} or later", True)
+    if gpu.arch not in SHARED_MEMORY_BYTES:
+        return Observation("GPU", found, f"use a GPU of {', '.join(SHARED_MEMORY_BYTES)}")
+    return Observation("GPU", found)
 
 
 def _compiler() -> Iterator[Observation]:

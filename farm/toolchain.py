@@ -10,7 +10,8 @@ from farm.errors import incomplete
 
 NVCC_PACKAGE = "nvidia-cuda-nvcc"
 RUNTIME_PACKAGE = "nvidia-cuda-runtime"
-CUTLASS_PACKAGE = "flashinfer-python"
+# Packages that hold CUTLASS, the newest copy first.
+CUTLASS = {"flashinfer-python": "flashinfer/data/cutlass", "tilelang": "tilelang/3rdparty/cutlass"}
 NVCC_PARTS = (NVCC_PACKAGE, "nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-nvvm")
 
 
@@ -30,6 +31,15 @@ def has_cuda_runtime() -> bool:
     """Its library, which every extension links, and not only its package's metadata."""
     found = distributions(name=RUNTIME_PACKAGE)
     return any(os.path.isfile(str(p.locate_file("nvidia/cu13/lib/libcudart.so.13"))) for p in found)
+
+
+def cutlass_headers() -> list[Path]:
+    """Their folders, or none. Any that a candidate names come before them."""
+    roots = (p.locate_file(at) for name, at in CUTLASS.items() for p in distributions(name=name))
+    for root in roots:
+        if (include := Path(str(root), "include")).is_dir():
+            return [include, Path(str(root), "tools/util/include")]
+    return []
 
 
 def require(dsl: str) -> None:

@@ -47,7 +47,7 @@ def first_evaluated(
 def _reached(tree: ast.Module, entry_point: str) -> Iterator[ast.AST]:
     """Follows calls and launches of the module's own functions, and of a model's own methods."""
     bindings = Counter(filter(None, map(_bound_name, ast.walk(tree))))
-    defined = {name: node for node in tree.body if (name := _defined_name(node))}
+    defined = {own: node for node in tree.body if (own := _defined_name(node))}
     pending: list[tuple[list[ast.stmt], dict[str, ast.stmt]]] = [(tree.body, {})]
     seen: set[ast.stmt] = set()
 
@@ -59,7 +59,7 @@ def _reached(tree: ast.Module, entry_point: str) -> Iterator[ast.AST]:
             case ast.Assign(value=ast.Name(name)) if bindings[name] == 1:
                 enter(defined.get(name), {})
             case ast.ClassDef():
-                methods = {name: one for one in node.body if (name := _defined_name(one))}
+                methods = {own: one for one in node.body if (own := _defined_name(one))}
                 for name in _MODEL_METHODS:
                     enter(methods.get(name), methods)
             case ast.FunctionDef() if not any(map(_yields, ast.walk(node))):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from torch.utils import cpp_extension
 
-from farm.toolchain import CUTLASS_PACKAGE, NVCC_PACKAGE
+from farm.toolchain import NVCC_PACKAGE, cutlass_headers
 
 LIGHT_HEADER = Path(__file__).with_name("light") / "torch.h"
 _TORCH_INCLUDE = re.compile(
@@ -64,12 +64,6 @@ def toolkit() -> Path:
     return Path(str(distribution(NVCC_PACKAGE).locate_file("nvidia/cu13")))
 
 
-def _cutlass_headers() -> list[Path]:
-    """The copy that installs with vLLM. One that a candidate names comes before it."""
-    root = Path(str(distribution(CUTLASS_PACKAGE).locate_file("flashinfer/data/cutlass")))
-    return [root / "include", root / "tools/util/include"]
-
-
 def cache_path(*terms: object) -> Path:
     """Where a build on these terms is kept for the candidate's later levels."""
     key = hashlib.sha256(repr(terms).encode()).hexdigest()[:16]
@@ -81,7 +75,7 @@ def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     home = toolkit()
     system = [*cpp_extension.include_paths(), home / "include", sysconfig.get_path("include")]
-    system += [home / "include/cccl", *_cutlass_headers()]  # nvcc adds the first, and g++ does not.
+    system += [home / "include/cccl", *cutlass_headers()]  # nvcc adds the first, and g++ does not.
     common = [f"-DTORCH_EXTENSION_NAME={extension.name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
     common += [f"-I{path}" for path in (extension.origin, *extension.includes)]
     common += [word for path in system for word in ("-isystem", str(path))]

@@ -28,6 +28,7 @@ from farm.dsl.triton_kernel import bind, describe, integer_arguments
 from farm.dsl.triton_tiles import TooLarge
 from farm.ptx.block import Launch
 from farm.ptx.flow import Flow, flows_in
+from farm.results import Kernel
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_TENSOR_MEMORY_COLUMNS = 512
@@ -72,7 +73,7 @@ class _StandInDriver:
 
 
 def _device_properties(device: int) -> dict[str, int]:
-    properties = torch.cuda.get_device_properties(device)
+    properties: Any = torch.cuda.get_device_properties(device)
     return {
         "max_shared_mem": properties.shared_memory_per_block_optin,
         "max_num_regs": properties.regs_per_multiprocessor,
@@ -144,11 +145,20 @@ def install(arch: str, launches: Launches) -> None:
         _check_launch(compiled.metadata, grid(bound) if callable(grid) else grid)
         if id(compiled) not in seen:
             seen.add(id(compiled))
-            launches.note(describe(compiled, bound).model_copy(update=usage(ptxas.log)))
+            launches.note(kernel := describe(compiled, bound).model_copy(update=usage(ptxas.log)))
+            _pretend_to_load(compiled, kernel)
             built.add(id(self))
         return compiled
 
     JITFunction.run = run
+
+
+def _pretend_to_load(compiled: Any, kernel: Kernel) -> None:
+    """For host code that reads a kernel's registers, or launches it directly."""
+    compiled.module = compiled.function = 0
+    compiled.n_regs, compiled.n_spills = kernel.registers, (kernel.spill_bytes or 0) // 4
+    compiled.n_max_threads = MAX_BLOCK_THREADS
+    compiled._run = lambda *_: None
 
 
 def catch_launches(arch: str, launches: Launches) -> None:

@@ -1,13 +1,16 @@
-"""A candidate is not at fault for a target that is unknown, or that it was not written for."""
+"""Failures to build that are due to the host or the target, and not to the candidate."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from farm import toolchain
 from farm.dsl import SHARED_MEMORY_BYTES
 from farm.errors import Halt, incomplete
 from farm.job import Job
 
 _OF_ONE_GPU = ("arch_compat", "shared_memory", "register")  # Faults that another GPU may not have.
+_NO_CUTLASS = re.compile(r"\b(cutlass|cute)/\S+: No such file")
 
 
 @contextmanager
@@ -22,4 +25,8 @@ def building_for_target(job: Job) -> Iterator[None]:
         if own != job.arch and halt.failure.error_class in _OF_ONE_GPU:
             reason = f"it was written for {own}, and does not build for {job.arch}"
             raise incomplete(f"{reason}:\n{halt.failure.feedback}") from None
+        if _NO_CUTLASS.search(halt.failure.feedback) and not toolchain.cutlass_headers():
+            raise incomplete(
+                "this host lacks CUTLASS, which comes with flashinfer-python"
+            ) from None
         raise

@@ -4,9 +4,12 @@ Work is done as it is asked for, so every stream is idle and every event has hap
 """
 
 import contextlib
+import os
+import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -14,6 +17,13 @@ import torch
 from farm.dsl import MAX_BLOCK_THREADS, SHARED_MEMORY_BYTES
 
 _DEVICE = torch.device("cuda", 0)
+_NVIDIA_SMI = """#!/bin/sh
+case "$*" in
+"" | -L | "--query-gpu=name "*noheader*) echo "{gpu.name}" ;;
+"--query-gpu=compute_cap "*noheader*) echo "{gpu.major}.{gpu.minor}" ;;
+*) echo "this nvidia-smi has no NVIDIA driver to ask" >&2; exit 9 ;;
+esac
+"""
 
 
 class _Gpu(NamedTuple):
@@ -142,6 +152,15 @@ def install(arch: str) -> None:
     for module, by_name in answers.items():
         for name, answer in by_name.items():
             setattr(module, name, _answering(answer))
+    _provide_nvidia_smi(properties)
     torch.Tensor.record_stream = _answering(None)  # type: ignore[method-assign]
     for module in (torch, torch.cuda):
         vars(module).update(Stream=Stream, Event=Event)
+
+
+def _provide_nvidia_smi(properties: Properties) -> None:
+    """Libraries run it to learn that the vendor is NVIDIA, and build scripts for the target."""
+    script = Path(tempfile.mkdtemp(), "nvidia-smi")
+    script.write_text(_NVIDIA_SMI.format(gpu=properties))
+    script.chmod(0o700)
+    os.environ["PATH"] = f"{script.parent}{os.pathsep}{os.environ['PATH']}"

@@ -3,7 +3,9 @@
 import ctypes
 import pickle
 import re
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,8 +19,6 @@ from farm.tasks.tensors import dtype_of, map_specs
 
 _CUDA = torch.device("cuda", 0)
 _ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
-# A model's weights lose their values once it is built, and drawing gigabytes takes a minute.
-_RANDOM_FILLS, _MAX_FILLED = ("normal_", "uniform_", "kaiming_uniform_"), 2**20
 _GAP = re.compile(
     r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|libcuda\.so|NVML|nvidia-smi"
     r"|re-initialize CUDA|ATen_cuda|[Cc]annot access accel"
@@ -55,10 +55,6 @@ class PretendCuda(TorchFunctionMode):
             return args[0].clone()
         if func is torch.Tensor.data_ptr and args[0].is_meta:
             return _ADDRESS + func(*args)
-        if self._backing.type == "meta" and getattr(func, "__name__", "") in _RANDOM_FILLS:
-            tensor = args[0] if args else (kwargs or {})["tensor"]
-            if tensor.numel() > _MAX_FILLED:
-                return tensor
         if func is torch.Tensor.cuda:
             return args[0].to(self._backing)
         if func is torch.device:  # Redirected where it is used.
@@ -108,5 +104,14 @@ def answer_for_device(arch: str) -> None:
 
 
 def is_gap(error: BaseException) -> bool:
-    """Whether an error says that something needs a real GPU."""
+    """Whether an error may come only from the want of a real GPU.
+
+    Libraries look for one in many ways, so that goes for any that cannot be imported here.
+    """
+    workspace = str(Path.home().parent)
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        file, importing = frame.f_code.co_filename, frame.f_code.co_name == "<module>"
+        installed = file.startswith("/") and not file.startswith(workspace)
+        if (importing and installed) or "/vllm/platforms/" in file:
+            return True
     return bool(_GAP.search(str(error)))

@@ -1,6 +1,7 @@
 import pytest
 from harness import ROOT, edited, outcome
 
+from farm import toolchain
 from farm.dsl import cuda
 from farm.errors import Halt
 
@@ -103,6 +104,13 @@ CUresult start() { return cuInit(0); }
     record = bench.verify(source, "rms_norm", until="L1")
     assert outcome(record) == "passed", record.feedback
     assert len(record.l1.kernels) == 1
+
+
+def test_a_missing_header_of_cutlass_is_the_hosts_fault_only_if_it_has_none(bench, monkeypatch):
+    code = "#include <cutlass/nowhere.h>"
+    assert outcome(bare(bench, code)) == "rejected L1 compile"
+    monkeypatch.setattr(toolchain, "CUTLASS", {})
+    assert bare(bench, code).feedback.startswith("this host lacks CUTLASS")
 
 
 @pytest.mark.parametrize("device_code", [None, "__global__ void k() {}"])

@@ -14,7 +14,7 @@ from farm.sandbox.fake_device import Properties
 
 LAUNCH = "softmax[(x.shape[0],)](x, out, x.shape[1], triton.next_power_of_2(x.shape[1]))"
 QUESTIONS = """
-import triton.testing
+import subprocess, triton.testing
 side, now = torch.cuda.Stream(priority=-1), torch.cuda.current_stream()
 side.wait_stream(now)
 start, end = torch.cuda.Event(enable_timing=True), torch.Event()
@@ -29,6 +29,8 @@ assert torch.empty(4, pin_memory=True).pin_memory().shape == torch.empty(4, devi
 assert torch.cuda.is_bf16_supported() and not torch.cuda.is_current_stream_capturing()
 assert torch.cuda.mem_get_info()[0] > torch.cuda.get_device_properties(0).L2_cache_size > 0
 assert triton.runtime.driver.active.utils.get_device_properties(0)["multiprocessor_count"] > 64
+query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+assert subprocess.check_output(query).strip() == b"10.3"
 assert triton.testing.do_bench(scratch.zero_, warmup=1, rep=1) > 0
 """
 # Each replay adds to `calls`. Were the capture to count as a call, the answer would be doubled.
@@ -81,6 +83,8 @@ def test_a_graph_runs_its_work_when_it_is_replayed_and_only_then(bench, copy, ex
         ("torch.cuda.current_blas_handle()", "incomplete"),
         ("torch.accelerator.get_device_capability()", "incomplete"),
         ("triton.runtime.driver.active.launcher_cls", "incomplete"),
+        ("__import__('vllm.platforms').platforms.current_platform.get_device_name()", "incomplete"),
+        ("import multiprocessing.popen_spawn_win32", "incomplete"),  # It fails inside itself.
         ("torch.cuda.get_device_properties(0).num_cores", "rejected"),
     ],
 )
@@ -103,17 +107,18 @@ def test_l0_blames_nothing_on_what_it_has_skipped(bench, use):
     assert outcome(bench.verify(source, SOFTMAX_TASK, until="L0")) == "passed"
 
 
-def test_a_candidate_may_write_beside_itself(bench):
-    source = "from pathlib import Path\n(Path(__file__).resolve().parent / 'build').mkdir()\n"
-    record = bench.verify(source + SOFTMAX.read_text(), SOFTMAX_TASK, until="L0")
+def test_host_code_may_load_a_kernel_and_launch_it_directly(bench):
+    direct = (
+        "built = softmax.warmup(x, out, x.shape[1], 4096, grid=(1,)); built._init_handles(); "
+        "assert built.n_regs > 8; built[len(x), 1, 1](x, out, x.shape[1], 4096)"
+    )
+    record = bench.verify(edited(SOFTMAX, LAUNCH, direct), SOFTMAX_TASK, until="L1")
     assert outcome(record) == "passed", record.feedback
 
 
-def test_l1_draws_no_weights(bench):
-    """That would take longer than this budget."""
-    weights = "torch.nn.init.normal_(torch.empty(2**30, dtype=torch.bfloat16))"
-    short = {"budgets_s": {"L1": 5}}
-    record = bench.verify(softmax_that(weights), SOFTMAX_TASK, until="L1", profile=short)
+def test_a_candidate_may_write_beside_itself(bench):
+    source = "from pathlib import Path\n(Path(__file__).resolve().parent / 'build').mkdir()\n"
+    record = bench.verify(source + SOFTMAX.read_text(), SOFTMAX_TASK, until="L0")
     assert outcome(record) == "passed", record.feedback
 
 
