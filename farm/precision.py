@@ -8,7 +8,7 @@ from typing import Literal
 
 from farm.source import Source
 
-Precision = Literal["fp32", "fp16", "bf16"]
+Precision = Literal["fp16", "bf16"]
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 # A class keeps its name, which `super(Model, self)` looks up.

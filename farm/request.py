@@ -33,7 +33,7 @@ class Request:
     replay_of: str | None = None  # A record's id, whose seed this is.
     seed: int | None = None
 
-    def parse(self, precision: Precision = "fp32") -> Self:
+    def parse(self, precision: Precision | None = None) -> Self:
         if self.candidate:
             self.dsl = detect(self.candidate)
         if self.candidate and self.task:
@@ -43,7 +43,7 @@ class Request:
                 in_python, _ = python.check(self.candidate, self.task.entry_point)
             self.text_fault = in_python or c_entry.fault_in(self.candidate)
             # Regions and definitions state their own types.
-            if precision != "fp32" and self.task.source and self.task.format == "kernelbench":
+            if precision and self.task.source and self.task.format == "kernelbench":
                 self.task = self.task.with_source(cast_task(self.task.source, precision))
                 self.candidate = cast_candidate(self.candidate, precision)
         return self

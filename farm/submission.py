@@ -49,7 +49,7 @@ class Submission(BaseModel):
 
 
 def prepare(
-    submission: Submission | Failure, batch_id: str, precision: Precision = "fp32"
+    submission: Submission | Failure, batch_id: str, precision: Precision | None = None
 ) -> Request:
     record_id = new_id()
     if isinstance(submission, Failure):

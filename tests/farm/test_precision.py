@@ -42,9 +42,9 @@ def test_inputs_arguments_and_both_models_are_cast(precision, dtype):
 
 
 def test_each_precision_is_a_task_of_its_own():
-    keys = {cast(CANDIDATE, TASK, precision).task.key for precision in ("fp32", "fp16", "bf16")}
+    keys = {cast(CANDIDATE, TASK, precision).task.key for precision in (None, "fp16", "bf16")}
     assert len(keys) == 3
-    assert cast(CANDIDATE, TASK, "fp32").task.source.text == TASK
+    assert cast(CANDIDATE, TASK, None).task.source.text == TASK
 
 
 def test_a_region_keeps_its_own_types():
