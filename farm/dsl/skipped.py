@@ -1,28 +1,32 @@
-"""Stand-ins for builds and launches that a runner skips, and whether it has used any.
+"""Stand-ins for builds and launches that a runner skips, and which of them it has used.
 
 After one, host code works with made-up values, so its errors are no longer surely its own.
 """
 
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 from unittest.mock import MagicMock
 
 _CERTAIN = (ModuleNotFoundError, NameError, SyntaxError)  # No made-up value leads to these.
-_used = False
+Kind = Literal["work", "value"]  # A build or a launch; or a number that would have come from one.
+_used: set[Kind] = set()
 
 
-def note() -> None:
-    global _used
-    _used = True
+def note(kind: Kind = "work") -> None:
+    _used.add(kind)
 
 
 def may_explain(error: BaseException) -> bool:
-    return _used and not isinstance(error, _CERTAIN)
+    return bool(_used) and not isinstance(error, _CERTAIN)
+
+
+def may_have_sized_a_launch() -> bool:
+    return "value" in _used
 
 
 class _Extension(MagicMock):
     def _get_child_mock(self, **options: Any) -> MagicMock:
-        note()
+        note("value")
         return MagicMock(**options)
 
 

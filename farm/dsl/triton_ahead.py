@@ -16,6 +16,7 @@ from triton import knobs, testing
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler
 from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
+from triton.compiler.errors import CompilationError
 from triton.runtime import _allocation, driver
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
@@ -128,8 +129,16 @@ def install(arch: str, launches: Launches) -> None:
     built: set[int] = set()  # Kernels that have been compiled for some configuration.
 
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        bound = bind(self, args, kwargs)
         skipped.note()
+        try:
+            return build(self, args, kwargs, grid)
+        except (BadLaunch, CompilationError) as error:
+            if skipped.may_have_sized_a_launch():
+                raise RuntimeError(f"on made-up values, {self.__name__} fails: {error}") from None
+            raise
+
+    def build(self: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any) -> Any:
+        bound = bind(self, args, kwargs)
         try:
             # A search that is written by hand launches one kernel in many configurations.
             with off_budget() if id(self) in built else contextlib.nullcontext():

@@ -12,6 +12,7 @@ import torch
 from cuda.bindings import driver
 from torch.overrides import TorchFunctionMode
 
+from farm.dsl import skipped
 from farm.sandbox import fake_device, fake_graphs
 from farm.sandbox.custom_ops import body_of
 from farm.tasks.facts import TensorSpec
@@ -19,6 +20,7 @@ from farm.tasks.tensors import dtype_of, map_specs
 
 _CUDA = torch.device("cuda", 0)
 _ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
+_READS = (torch.Tensor.item, torch.Tensor.tolist, torch.Tensor.__int__, torch.Tensor.__index__)
 _GAP = re.compile(
     r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|libcuda\.so|NVML|nvidia-smi"
     r"|re-initialize CUDA|ATen_cuda|[Cc]annot access accel"
@@ -55,6 +57,8 @@ class PretendCuda(TorchFunctionMode):
             return args[0].clone()
         if func is torch.Tensor.data_ptr and args[0].is_meta:
             return _ADDRESS + func(*args)
+        if func in _READS and not args[0].is_floating_point():
+            skipped.note("value")
         if func is torch.Tensor.cuda:
             return args[0].to(self._backing)
         if func is torch.device:  # Redirected where it is used.

@@ -77,6 +77,25 @@ def test_a_package_in_flashinfer_benchs_layout_is_judged_on_every_workload(bench
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("hardware", "arch", "expected"),
+    [
+        (["B200"], None, ("passed", "sm_100")),
+        (["B200"], "sm_80", ("incomplete", "sm_80")),
+        (["B200", "LOCAL"], None, ("passed", "sm_103")),
+        (["B200", "LOCAL"], "sm_80", ("rejected", "sm_80")),
+    ],
+)
+def test_a_solution_is_held_only_to_the_hardware_that_it_names(bench, hardware, arch, expected):
+    kernel = edited(
+        EXAMPLE / "kernel.py", "    tl.store(", "    tl.zeros([1], tl.float8e4nv)\n    tl.store("
+    )
+    spec = {"language": None, "languages": ["triton"], "target_hardware": hardware}
+    text = json.dumps(solution({"k.py": kernel}, **spec))
+    record = bench.verify(text, EXAMPLE / "definition.json", until="L1", arch=arch)
+    assert (record.verdict, record.l1.arch) == expected, record.feedback
+
+
 def test_a_cuda_solution_is_built_from_its_files(bench):
     files = {
         "main.cu": '#include <torch/extension.h>\n#include "add.h"\n'

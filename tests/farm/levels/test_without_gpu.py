@@ -116,6 +116,20 @@ def test_host_code_may_load_a_kernel_and_launch_it_directly(bench):
     assert outcome(record) == "passed", record.feedback
 
 
+def test_a_launch_that_is_sized_by_a_made_up_integer_is_left_for_l2(bench):
+    """At L1 no kernel fills `count`, so the block has no elements."""
+    source = softmax_that(
+        """
+        count = torch.zeros(1, dtype=torch.int32, device=x.device)
+        fill[(1,)](count, x.shape[1])
+        """
+    ).replace("next_power_of_2(x.shape[1])", "next_power_of_2(count.item())")
+    source += "\n@triton.jit\ndef fill(count, n):\n    tl.store(count, n)\n"
+    record = bench.verify(source, SOFTMAX_TASK)
+    assert outcome(record) == "passed", record.feedback
+    assert "on made-up values, softmax fails" in record.l1.deferred
+
+
 def test_a_candidate_may_write_beside_itself(bench):
     source = "from pathlib import Path\n(Path(__file__).resolve().parent / 'build').mkdir()\n"
     record = bench.verify(source + SOFTMAX.read_text(), SOFTMAX_TASK, until="L0")
