@@ -43,11 +43,6 @@ class Failure:
 
 
 CANCELLED = Failure("incomplete", "cancelled by its caller")
-NO_ROOM = Failure(
-    "invalid_task",
-    "the reference does not fit the device's free memory. If another program holds some of that, "
-    "end it and try again",
-)
 
 
 class Halt(Exception):

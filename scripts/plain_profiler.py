@@ -2,9 +2,9 @@
 
     python scripts/plain_profiler.py MANIFEST RECORDS.jsonl
 
-The manifest's tasks are in KernelBench's format, and each line has a candidate_id. The candidates run
-unconfined, so give it only code that you trust. Each builds in one process, and is timed in another
-that has the GPU alone: the median time in which the device is busy, over calls with a cold cache.
+The manifest's tasks are in KernelBench's format, and each line has a candidate_id. They
+run unconfined, so give it only code that you trust. Each builds in one process, and is timed in
+another that has the GPU alone: the median time in which the device is busy, with a cold cache.
 """
 
 import argparse

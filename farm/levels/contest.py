@@ -30,6 +30,7 @@ QUICK_US = 3000
 TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets one for each block.
 ENOUGH_S = 0.25  # Of a slow kernel's calls, after which a settled interval ends its timing.
 COSTLY_S = 1.0  # The same for the device's time, most of which the judge may take.
+UNAFFORDABLE_S = 4.0  # Of the rivals' and the judge's time, after which any interval will do.
 OUTSIDE_ROUNDS, STILL_ROUNDS = 4, 2  # Of the outside clock, and of its second opinion.
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
@@ -41,8 +42,6 @@ class Contest:
         self.charged_late = False  # When the candidate was gone, and could not be timed again.
         self._clocks: dict[str, OutsideClock] = {}  # The candidate's, by shape.
         self.seconds_a_shape = TIME_SHARE * budget.seconds / len(cases)
-        supported = [c.shape.label for c in cases if c.shape.label in sitting.kernels_seen]
-        self._may_be_cut = supported[:-1]  # One shape gets all its calls, whatever they cost.
         self.rivals: dict[Role, Side] = {}
         roles: list[Role] = ["baseline", "champion"] if self.job.champion else ["baseline"]
         for role in roles:
@@ -123,9 +122,10 @@ class Contest:
             return False
         if spent_s / made * self.job.options.profile.l3_calls > self.seconds_a_shape:
             return True
-        costly = held_s >= COSTLY_S and case.shape.label in self._may_be_cut
-        if not (costly or spent_s >= ENOUGH_S) or self.job.device == "cpu":
+        if not (held_s >= COSTLY_S or spent_s >= ENOUGH_S) or self.job.device == "cpu":
             return False
+        if held_s - spent_s >= UNAFFORDABLE_S:
+            return True
         self._add_claims(case, samples)
         own = samples["candidate"].times_us
         return all(is_settled(paired_speedup([(one.times_us, own)])) for one in samples.values())

@@ -17,13 +17,31 @@ _CHUNK = {"cuda": 2**25, "cpu": 2**16}
 
 
 @dataclass(frozen=True)
+class Error:
+    """A result's distance from the exact one, in the two ways that the rule measures."""
+
+    worst: float = 0.0  # Infinite when an integer or a non-finite value is wrong.
+    bias: float = 0.0
+
+    def __or__(self, other: "Error") -> "Error":
+        return Error(max(self.worst, other.worst), max(self.bias, other.bias))
+
+
+@dataclass(frozen=True)
 class Deviation:
-    value: float  # Infinite when an integer or a non-finite value is wrong.
+    error: Error = Error()
+    excused: Error = Error()  # By the reference's own rounding.
     index: int = 0  # Of the worst element, in the flattened output.
-    is_bias: bool = False
     max_abs_error: float = 0.0
     max_rel_error: float = 0.0
-    rounding: float = 0.0  # The error that the reference's own rounding excuses.
+
+    @property
+    def value(self) -> float:
+        return max(0.0, self.error.worst - self.excused.worst, self.error.bias - self.excused.bias)
+
+    @property
+    def is_bias(self) -> bool:
+        return 0 < self.value == self.error.bias - self.excused.bias
 
 
 def tolerance(dtype: torch.dtype, *, from_fp8: bool = False) -> float:
@@ -49,11 +67,11 @@ def deviation(
 
     With `foreign` inputs, a NaN in the reference means that they are outside the task's domain.
     """
+    if not ref.numel():
+        return Deviation()
     if not ref.is_floating_point():
         wrong = ((got != ref) & (got != exact)).flatten()
-        return Deviation(math.inf, int(wrong.byte().argmax())) if wrong.any() else Deviation(0.0)
-    if not ref.numel():
-        return Deviation(0.0)
+        return Deviation(Error(math.inf if wrong.any() else 0.0), index=int(wrong.byte().argmax()))
     floor, by_row = _least_scale(exact, ref.dtype, own_rms)
     rows, offset = [], 0
     for g, r, e in _row_chunks(got, ref, exact):
@@ -63,17 +81,16 @@ def deviation(
     worst_got, worst_ref, max_abs, max_rel = table[:, :4].amax(0).tolist()
     slope_got, slope_ref, weight = table[:, 4:7].sum(0).tolist()
     eps = torch.finfo(ref.dtype).eps
-    rounding = 2 * max(worst_ref, eps)
-    worst = worst_got - rounding
-    bias = (abs(slope_got) - 2 * abs(slope_ref)) / weight - 2 * eps / weight**0.5 if weight else 0.0
-    index = int(table[table[:, 0].argmax(), 7])
-    return Deviation(max(0.0, worst, bias), index, bias > max(worst, 0), max_abs, max_rel, rounding)
+    weight = weight or math.inf
+    error = Error(worst_got, abs(slope_got) / weight)
+    excused = Error(2 * max(worst_ref, eps), 2 * abs(slope_ref) / weight + 2 * eps / weight**0.5)
+    return Deviation(error, excused, int(table[table[:, 0].argmax(), 7]), max_abs, max_rel)
 
 
 def agreement(got: Tensor, ref: Tensor, own_rms: float) -> Deviation | None:
     """A bound on the deviation, if the two are so close that float64 could change no verdict."""
     if not ref.is_floating_point() or not ref.numel():
-        return Deviation(0.0) if torch.equal(got, ref) else None
+        return Deviation() if torch.equal(got, ref) else None
     floor, by_row = _least_scale(ref, ref.dtype, own_rms)
     rows = []
     for g, r in _row_chunks(got, ref):
@@ -85,7 +102,7 @@ def agreement(got: Tensor, ref: Tensor, own_rms: float) -> Deviation | None:
         rows.append(torch.stack([error.div(scale).amax(), error.amax(), relative.amax()]))
     bound, max_abs, max_rel = torch.stack(rows).amax(0).tolist()
     close = bound <= tolerance(ref.dtype) / 2  # False for NaN.
-    return Deviation(bound, 0, False, max_abs, max_rel) if close else None
+    return Deviation(Error(bound), max_abs_error=max_abs, max_rel_error=max_rel) if close else None
 
 
 def rough_agreement(
@@ -102,7 +119,7 @@ def rough_agreement(
         for error, rms in zip(worst, own_rms, strict=True)
     ]
     close = all(bound <= tolerance(dtype) / 2 for bound, dtype in zip(bounds, dtypes, strict=True))
-    return list(map(Deviation, bounds)) if close else None  # Not for NaN.
+    return [Deviation(Error(bound)) for bound in bounds] if close else None  # Not for NaN.
 
 
 def _distance(got: Tensor, ref: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from farm.levels.deviation import (
     MAX_FACTOR,
     MAX_SHARE,
     Deviation,
+    Error,
     agreement,
     deviation,
     rough_agreement,
@@ -29,6 +30,7 @@ from farm.tasks.families import DESCRIPTIONS, times
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.tensors import map_tensors, map_unkept
 
+CHAINED = 2.5  # Times the error of rounded operands. Kernels also round what they store.
 Outputs = list[torch.Tensor]
 Answer = Callable[[list[Any]], Outputs]
 
@@ -84,6 +86,7 @@ class Examiner:
         self.histograms: dict[str, torch.Tensor] = {}
         self._agreed = False  # Whether the last outputs needed no float64.
         self._may_select, self._is_built_in = True, not job.task.source
+        self._chained: dict[str, dict[int, Error]] = {}  # By shape and output.
         self._shortcuts: list[Answer] = []
         if self.facts.imported and not task.tolerance:
             self._shortcuts = [self.reference.as_timed]
@@ -154,8 +157,8 @@ class Examiner:
         exact = in_float64() if self.facts.runs_in_float64 else ref
         self._add_histograms(case, family, got, ref, exact)
 
-        def judged(outputs: Outputs, rounded: Outputs | None = None) -> list[Deviation]:
-            each = zip(outputs, rounded or ref, exact, case.output_rms, strict=True)
+        def judged(outputs: Outputs) -> list[Deviation]:
+            each = zip(outputs, ref, exact, case.output_rms, strict=True)
             return [
                 deviation(g, r, e, own_rms if self.facts.imported else None, foreign=family != OWN)
                 for g, r, e, own_rms in each
@@ -173,17 +176,24 @@ class Examiner:
                 exact = choices.choosing_alike(in_float64) if self.facts.runs_in_float64 else ref
                 found = judged(got := choices.settled(ref))
         if excess(found) > 1 and family != OWN and self._overflows(arguments, ref):
-            found = [Deviation(0.0)] * len(got)
+            found = [Deviation()] * len(got)
         if 1 < excess(found) < math.inf and not self._is_built_in:
-            for rounded in self.reference.on_tensor_cores(arguments):
-                if excess(found := list(map(_lesser, found, judged(got, rounded)))) <= 1:
-                    break
+            samples = map(judged, self.reference.on_tensor_cores(arguments))
+            # The task's own inputs are all alike, so their samples serve for one another.
+            known = self._chained.setdefault(case.shape.label, {}) if family == OWN else {}
+            while excess(found := _excusing(found, known)) > 1 and (sample := next(samples, None)):
+                for number, rounded in enumerate(sample):
+                    error = Error(CHAINED * rounded.error.worst, CHAINED * rounded.error.bias)
+                    known[number] = known.get(number, Error()) | error
         if 1 < excess(found) < math.inf and any(r.dtype == torch.float32 for r in ref):
             noisy = without_noise(got, ref, exact, lambda: answer(map_tensors(nudged, arguments)))
-            for forgiven in map(judged, noisy):
-                if excess(forgiven) <= MAX_FACTOR:
+            for quiet in map(judged, noisy):
+                found = [
+                    replace(d, error=q.error, index=q.index)
+                    for d, q in zip(found, quiet, strict=True)
+                ]
+                if excess(found) <= MAX_FACTOR:
                     break
-            found = list(map(_lesser, found, forgiven))
         return self._mark(case, family, found, got, ref)
 
     def _overflows(self, arguments: list[Any], ref: Outputs) -> bool:
@@ -245,7 +255,7 @@ class Examiner:
         )
 
 
-def _lesser(plain: Deviation, excused: Deviation) -> Deviation:
-    """The plain errors stay as they were measured."""
-    errors = {"max_abs_error": plain.max_abs_error, "max_rel_error": plain.max_rel_error}
-    return replace(excused, **errors) if excused.value < plain.value else plain  # type: ignore[arg-type]
+def _excusing(deviations: list[Deviation], errors: dict[int, Error]) -> list[Deviation]:
+    return [
+        replace(d, excused=d.excused | errors.get(n, Error())) for n, d in enumerate(deviations)
+    ]

@@ -27,6 +27,7 @@ from farm.tasks.tensors import raw_bytes
 
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
 SLOW_CALL_S = 1.0
+LONG_STEP_S = 0.1  # With the judge's work, as a reference may be far slower than the candidate.
 LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
 LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
 
@@ -92,7 +93,7 @@ class _Run:
         self.budget, self.autotuned = budget, autotuned
         self.marks: list[Mark] = []
         self.tried: list[tuple[Trial, float]] = []
-        self.judge_start = 0.0
+        self.judge_start, self._least_step_s = 0.0, math.inf
         self.settled: Called | None = None
         self.arguments: list[Any] = []
         self.fingerprints: list[torch.Tensor] = []
@@ -132,7 +133,9 @@ class _Run:
             if not trial.required and (missing <= 0 or not self._fits(missing)):
                 break
             with self.job.site.device(alone=self._needs_device_alone(trial), long=self._is_long()):
+                began = time.monotonic()
                 reply = self._try(trial, wanted)
+                self._least_step_s = min(self._least_step_s, time.monotonic() - began)
                 if not (self.job.options.allow_library or self.job.candidate.changes_vllm):
                     self._refuse_library_work(trial, reply, wanted)
             self.sitting.candidate.refuse_hoarding()
@@ -169,7 +172,8 @@ class _Run:
         return self.job.device == "cuda" and (tunes or slow)
 
     def _is_long(self) -> bool:
-        return len(self.sitting.waits_s) < LOADING_CALLS or self.sitting.calls_are_long
+        loading = len(self.sitting.waits_s) < LOADING_CALLS
+        return loading or self.sitting.calls_are_long or self._least_step_s > LONG_STEP_S
 
     def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label

@@ -26,7 +26,7 @@ def describe(
         text += f" (deviation {found.value:.2g}; tolerance {allowed:g})"
     if got.numel() == 1:
         return text
-    wrong = _wrong_elements(got, ref, allowed + found.rounding)
+    wrong = _wrong_elements(got, ref, allowed + found.excused.worst)
     wrong[index] = True
     return f"{text}\n{extent(wrong)}"
 

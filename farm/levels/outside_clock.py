@@ -29,6 +29,7 @@ FARM_LAUNCHES = 2  # To empty the cache before each call. The copy of each outpu
 # After so long a runner is taken to be waiting for the device. It grows with each round.
 QUEUEING_S, MAX_QUEUEING_S = 0.05, 0.2
 GAP_US = 1.0  # Between two queued launches, which a claim leaves out.
+GRAPH_US = 2.0  # What a graph's launch adds to that.
 # How far from the judge's clock an honest claim may be.
 OWN_SHARE, YARDSTICK_SHARE, GAP_SHARE, BATCH_US, CALL_US = 0.08, 0.02, 0.6, 8, 0.7
 HANDOVER_SHARE = 0.02  # By which copies into two runners' memory may differ.
@@ -100,7 +101,7 @@ class OutsideClock:
         launches += suspect.pinned * len(case.inputs)
         enough = math.ceil(ENOUGH_US / max(ours.time_us, theirs.time_us))
         self._calls = max(1, min(most_calls(case), MAX_QUEUED // launches, enough))
-        self._gaps = GAP_US * (ours.launches - theirs.launches)
+        self._gaps = GAP_US * (ours.launches - theirs.launches) + GRAPH_US * suspect.pinned
         self._slack = OWN_SHARE * ours.time_us + YARDSTICK_SHARE * theirs.time_us
         self._slack += GAP_SHARE * abs(self._gaps) + BATCH_US / self._calls + CALL_US
         self._own: list[Reading] = []

@@ -55,7 +55,7 @@ class Caller:
         self.reset()
         threads.install(lambda: self._watch)
         if clock:
-            graphs.install(launches, lambda: isinstance(self._watch, ProvenanceWatch))
+            graphs.install(lambda: isinstance(self._watch, ProvenanceWatch))
 
     def reset(self) -> None:
         self._unreported: list[Called] = []

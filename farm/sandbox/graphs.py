@@ -1,20 +1,18 @@
 """CUDA graphs, whose replays hide from a watch what torch does in them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _pop_mode, _push_mode
+from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode, _push_mode
 
-from farm.dsl import Launches
 from farm.sandbox.watch import UNINITIALISED
 from farm.tasks.dispatch import OpMode, op_name
 from farm.tasks.tensors import address_of, map_tensors, tensors_in
 
 
 class Tape(OpMode):
-    """The ops of a capture that depend on none of the candidate's kernels."""
+    """The ops of a capture, less those that read memory which only a kernel would have set."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,12 +31,6 @@ class Tape(OpMode):
             self._ops.append((func, args, kwargs, tensors_in(result)))
         return result
 
-    @contextmanager
-    def own_kernel(self, arguments: Any) -> Iterator[None]:
-        """It may write to any of them that torch has not just made."""
-        self._tainted.update(map(address_of, tensors_in(arguments)))
-        yield
-
     def play(self) -> None:
         """Eagerly, and on copies of whatever it would change."""
         current: dict[int, torch.Tensor] = {}
@@ -49,20 +41,18 @@ class Tape(OpMode):
             current.update(zip(map(id, results), tensors_in(func(*args, **kwargs)), strict=True))
 
 
-def install(launches: Launches, is_traced: Callable[[], bool]) -> None:
+def install(is_traced: Callable[[], bool]) -> None:
     """While `is_traced`, a replay first shows the active watch what torch computes in it."""
     graph_class: Any = torch.cuda.CUDAGraph
     begin, end, replay = graph_class.capture_begin, graph_class.capture_end, graph_class.replay
 
     def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> None:
         begin(graph, *args, **kwargs)
-        graph._farm_tape, graph._farm_around = Tape(), launches.around
-        launches.around = graph._farm_tape.own_kernel
+        graph._farm_tape = Tape()
         _push_mode(graph._farm_tape)
 
     def capture_end(graph: Any) -> None:
-        if around := vars(graph).pop("_farm_around", None):
-            launches.around = around
+        if isinstance(_get_current_dispatch_mode(), Tape):
             _pop_mode()
         end(graph)
 

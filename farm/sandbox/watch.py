@@ -137,7 +137,7 @@ class ProvenanceWatch(MemoryWatch):
 
     @contextmanager
     def own_kernel(self, arguments: Any) -> Iterator[None]:
-        tensors = _dense(arguments)
+        tensors = [] if self._is_capturing() else _dense(arguments)
         with _disable_current_modes():
             before = [tensor.clone() for tensor in tensors]
         yield

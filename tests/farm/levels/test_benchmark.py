@@ -255,23 +255,15 @@ def test_what_the_outside_clock_makes_of_its_readings(
 
 
 @pytest.mark.parametrize(
-    ("shape", "held_s", "spread", "enough"),
-    [
-        ("large", 2, 0.001, True),
-        ("large", 0.5, 0.001, False),
-        ("large", 2, 0.1, False),
-        ("the last that it supports", 2, 0.001, False),
-        ("unsupported", 2, 0.001, False),
-    ],
+    ("held_s", "spread", "enough"),
+    [(2, 0.001, True), (0.5, 0.001, False), (2, 0.1, False), (5, 0.1, True)],
 )
-def test_a_shape_that_is_costly_to_judge_ends_once_it_is_settled(shape, held_s, spread, enough):
-    labels = ["large", "the last that it supports", "unsupported"]
-    cases = {label: SimpleNamespace(shape=SimpleNamespace(label=label)) for label in labels}
+def test_a_shape_that_is_costly_to_judge_ends_once_it_is_settled(held_s, spread, enough):
+    case = SimpleNamespace(shape=SimpleNamespace(label="large"))
     job = SimpleNamespace(device="cuda", champion=None, options=load_options("full"))
-    sitting = MagicMock(job=job, kernels_seen=dict.fromkeys(labels[:2]))
-    contest = Contest(sitting, Budget(180), list(cases.values()))
+    contest = Contest(MagicMock(job=job), Budget(180), [case])
     samples = {"candidate": Samples([1, 1 + spread] * 4), "baseline": Samples([1] * 8)}
-    assert contest._has_enough(cases[shape], samples, 8, 0.01, held_s) == enough
+    assert contest._has_enough(case, samples, 8, 0.01, held_s) == enough
 
 
 def test_a_late_charge_is_measured_again_and_only_the_second_stands(bench, monkeypatch):
