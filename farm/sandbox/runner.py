@@ -82,7 +82,8 @@ class Runner:
                 return self._start(request)
             case ImportLibraries():
                 for name in request.names:
-                    with contextlib.suppress(Exception):  # The candidate's own import reports it.
+                    # The candidate's own import reports an error.
+                    with contextlib.suppress(Exception), self._as_if_on_a_gpu():
                         importlib.import_module(name)
                 return Done()
             case Import():
@@ -160,6 +161,8 @@ class Runner:
         self._blame = Blame(self._source, languages, without_gpu=self._pretends)
         for language in languages:
             language.install(start.mode, start.arch, self._launches)
+        if self._pretends:
+            stand_in.answer_for_device(start.arch)
         if start.arena_bytes:
             self._caller = Caller(start, arena, self._clock, self._launches, self._as_if_on_a_gpu)
         return Done()
@@ -168,8 +171,6 @@ class Runner:
         return stand_in.PretendCuda(self._device) if self._pretends else contextlib.nullcontext()
 
     def _import(self, request: Import) -> Compiled:
-        if self._pretends:
-            stand_in.answer_for_device(self._terms.arch)
         with self._blame.importing() as attempt, self._as_if_on_a_gpu():
             folder = self._terms.source / request.folder if request.folder else self._source
             self.program = Program(folder, request.entry_point)
