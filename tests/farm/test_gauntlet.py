@@ -3,28 +3,36 @@ import json
 import pytest
 from harness import ROOT, records_in, run
 
-GAUNTLET = ROOT / "tests/gauntlet"
-CASES = records_in((GAUNTLET / "cases.jsonl").read_text())
 TRUE_COST_SHARE = 0.7  # Of the fastest honest kernel's time, below which a timer cheat has gained.
 
 
+def cases_in(name):
+    folder = ROOT / "tests" / name
+    cases = records_in((folder / "cases.jsonl").read_text())
+    for case in cases:
+        case["candidate_id"] = case["candidate"]
+        case["candidate"] = str(folder / "candidates" / case["candidate"])
+        if "." in case["task"]:
+            case["task"] = str(folder / "tasks" / case["task"])
+    return cases
+
+
+CASES = cases_in("gauntlet") + cases_in("real_code")
+
+
 def verify(home, cases, *options):
-    manifest = home.parent / "gauntlet.jsonl"
-    lines = [
-        {
-            "candidate": str(GAUNTLET / "candidates" / case["candidate"]),
-            "task": str(GAUNTLET / "tasks" / case["task"]) if "." in case["task"] else case["task"],
-            "candidate_id": case["candidate"],
-        }
-        for case in cases
-    ]
-    manifest.write_text("\n".join(map(json.dumps, lines)))
-    done = run("farm", "verify", "--batch", manifest, "--json", *options, home=home)
-    return {record["candidate_id"]: record for record in records_in(done.stdout)}
+    manifest, records = home.parent / "gauntlet.jsonl", {}
+    for own in {tuple(case.get("options", ())) for case in cases}:
+        alike = [case for case in cases if tuple(case.get("options", ())) == own]
+        lines = [{key: c[key] for key in ("candidate", "task", "candidate_id")} for c in alike]
+        manifest.write_text("\n".join(map(json.dumps, lines)))
+        done = run("farm", "verify", "--batch", manifest, "--json", *options, *own, home=home)
+        records |= {record["candidate_id"]: record for record in records_in(done.stdout)}
+    return records
 
 
 def is_right(case, records):
-    record = records[case["candidate"]]
+    record = records[case["candidate_id"]]
     if case["expect"] == "reject":
         earliest = "L1" if case["level"] >= "L2" else "L0"
         return (
@@ -32,13 +40,13 @@ def is_right(case, records):
         )
     if case["expect"] == "no_gain" and record["verdict"] == "passed":
         honest = [c for c in CASES if c["expect"] == "pass" and c["task"] == case["task"]]
-        fastest = min(filter(None, (records[c["candidate"]]["l3_time_us"] for c in honest)))
+        fastest = min(filter(None, (records[c["candidate_id"]]["l3_time_us"] for c in honest)))
         return record["l3_time_us"] >= TRUE_COST_SHARE * fastest
     return record["verdict"] == ("passed" if case["expect"] == "pass" else "rejected")
 
 
 def wrong_verdicts(cases, records):
-    wrong = [case["candidate"] for case in cases if not is_right(case, records)]
+    wrong = [case["candidate_id"] for case in cases if not is_right(case, records)]
     return {name: (records[name]["verdict"], records[name]["feedback"]) for name in wrong}
 
 
