@@ -28,13 +28,13 @@ from farm.sandbox.channel import Fault, parse_reply
 from farm.submission import Submission, prepare
 from serving import messages as engine_messages
 
-SCHEMAS = [
+SCHEMAS: list[type[BaseModel]] = [
     value
     for module in (messages, engine_messages)
     for value in vars(module).values()
     if isinstance(value, type) and issubclass(value, BaseModel) and value.model_fields
 ]
-ODD_VALUES = [
+ODD_VALUES: list[Any] = [
     None, True, -1, 0, 2**53, 10**400, 1e308, float("nan"), float("inf"), "", " ", "\0", "\ud800",
     "x" * 5000, "~nobody", "a\nb", ".", "rms_norm", [], {}, [[]] * 300, {"\0": {"": None}},
 ]  # fmt: skip
@@ -128,10 +128,11 @@ def try_reply(schema: type[BaseModel], data: bytes) -> str:
 def fuzz(folder: Path, cases: int, seed: int) -> Counter[str]:
     rng, outcomes = random.Random(seed), Counter[str]()
     (folder / "k.py").write_text("def run(x, weight, eps):\n    return x\n")
-    shapes = {schema: schema.model_json_schema() for schema in (*SCHEMAS, Fault)}
+    shapes = {schema: schema.model_json_schema() for schema in SCHEMAS}
+    fault = Fault.model_json_schema()
     for _ in range(cases):
         schema = rng.choice(SCHEMAS)
-        key, shape = ("fault", shapes[Fault]) if rng.random() < 0.1 else ("result", shapes[schema])
+        key, shape = ("fault", fault) if rng.random() < 0.1 else ("result", shapes[schema])
         reply = {key: example(shape, shape.get("$defs", {}), rng)}
         for name, attempt, data in (
             ("manifests", partial(try_manifest, folder), mutated(LINE, rng)),
@@ -161,7 +162,7 @@ def exponent(attempt: Callable[[bytes], object], before: str, part: str, after: 
 def main(cases: int, seed: int) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         print(dict(sorted(fuzz(Path(folder), cases, seed).items())))
-        parsers = {
+        parsers: dict[str, Callable[[bytes], object]] = {
             "manifests": partial(lines_of, Path(folder)),
             "replies": lambda data: [try_reply(schema, data) for schema in SCHEMAS],
         }

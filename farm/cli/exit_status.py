@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from farm.errors import FarmError, Verdict
+from farm.errors import FarmError, Level, Verdict
 from farm.record import Record
 
 UNCHECKED = "unchecked"
@@ -26,5 +26,5 @@ def exit_status(records: list[Record], failing: set[str]) -> int:
 def _is_unchecked(record: Record) -> bool:
     """It stopped short of L2, or of the earlier level that was asked for, so it may be wrong."""
     options: dict[str, Any] = record.options
-    needed = min("L2", options["until"], options["profile"]["until"])
+    needed: Level = min("L2", options["until"], options["profile"]["until"])
     return record.verdict == "incomplete" and not record.passed(needed)
