@@ -57,7 +57,7 @@ class Batch:
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self.callers.append(caller)
-        self.id = caller.stderr.readline().split()[-1]
+        self.id = next(line for line in caller.stderr if "starting batch" in line).split()[-1]
         with Farm() as farm:  # By when this caller has sent them too.
             wait_for("both candidates", lambda: len(farm._stages(self.id)) == 2)
         return caller
