@@ -50,7 +50,7 @@ async def run_cascade(
 
 def _built_for_another_gpu(job: Job) -> Failure | None:
     gpu = job.site.hardware
-    if not gpu.arch or job.arch.removesuffix("a") == gpu.arch:
+    if not gpu.arch or job.arch == gpu.arch:
         return None
     return Failure(
         "incomplete",

@@ -42,6 +42,7 @@ class Farm:
         until: str = "L4",
         device: str = "auto",
         arch: str | None = None,
+        precision: str | None = None,
         hardware: str | None = None,
         serving: str | Path | None = None,
         baseline: str = "default",
@@ -58,6 +59,7 @@ class Farm:
             until=until,
             device=device,
             arch=arch,
+            precision=precision,
             hardware=hardware,
             baseline=baseline,
             allow_tf32=allow_tf32,
@@ -150,7 +152,7 @@ class Farm:
                 submission = Submission.model_validate(submission)
             except ValidationError as error:
                 submission = Failure("invalid_task", f"bad submission: {explain(error)}")
-        return prepare(submission, self.batch_id)
+        return prepare(submission, self.batch_id, self._options.precision)
 
     def _send(self, request: Request, options: str | None = None) -> Verification:
         return self._outbox.add(Order.of(request, options or self._options_json))

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from farm.errors import FarmError, Level, explain
+from farm.precision import Precision
 
 PRIMARY_CONCURRENCY = 512
 DEFAULT_ARCH = "sm_103"
@@ -179,6 +180,7 @@ class Options(Config):
     until: Level = "L4"
     device: Literal["auto", "cuda", "cpu"] = "auto"
     arch: Arch | None = None
+    precision: Precision | None = None
     hardware: str | None = None
     baseline: Baseline = "default"
     allow_tf32: bool = False
@@ -187,6 +189,17 @@ class Options(Config):
     fresh: bool = False
     priority: Priority = "normal"
     serving: list[ServingSetup] = []
+
+    @field_validator("arch", mode="before")
+    @classmethod
+    def _names_the_gpu(cls, arch: object) -> object:
+        """sm_90a is sm_90, as every build is for the architecture-specific target."""
+        return arch.removesuffix("a") if isinstance(arch, str) else arch
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _is_a_cast(cls, precision: object) -> object:
+        return None if precision == "fp32" else precision
 
     @property
     def last_level(self) -> Level:

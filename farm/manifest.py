@@ -11,8 +11,7 @@ from pydantic import ValidationError
 
 from farm.errors import Failure, FarmError, explain, shorten
 from farm.reading import Unreadable, read_text
-from farm.source import Source
-from farm.submission import SUFFIXES, Submission
+from farm.submission import SUFFIXES, Submission, helpers_of
 from farm.tasks import REGIONS
 
 MAX_MANIFEST_BYTES = 64 * 2**20
@@ -70,7 +69,7 @@ def candidates_in(folder: Path, task: str | None) -> list[Path]:
         for path in folder.iterdir()
         if path.is_file() and path.suffix in ("", *SUFFIXES) and not path.name.startswith(".")
     )
-    others = {f"{name}.py" for path in files for name in _helpers_of(path)} | {"__init__.py"}
+    others = {f"{name}.py" for path in files for name in helpers_of(path)} | {"__init__.py"}
     task_file = Path(task).resolve() if task else None
     return solutions + [p for p in files if p.name not in others and p.resolve() != task_file]
 
@@ -81,10 +80,3 @@ def _is_solution(path: Path) -> bool:
         return '"entry_point"' in read_text(path)
     except Unreadable:
         return path.stem.startswith("solution")
-
-
-def _helpers_of(path: Path) -> list[str]:
-    try:
-        return list(Source.from_file(path).helpers)
-    except Unreadable:
-        return []

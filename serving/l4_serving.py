@@ -27,6 +27,8 @@ def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
             raise incomplete(
                 f"no serving set-up runs {job.task.name} on {job.device}: see --serving"
             )
+        if "vllm" in job.candidate.own_modules:
+            raise incomplete("a plugin cannot bring its own vllm/: submit a patch or a wheel")
         if len(job.sites) < job.setup.devices:
             raise incomplete(
                 f"the set-up {job.setup.name} needs {job.setup.devices} GPUs of one model on one "

@@ -29,6 +29,9 @@ def verify(
     profile: Annotated[str, Option(help="full, rl, or a YAML file.")] = "full",
     device: Annotated[str, Option(help="auto, cuda or cpu.")] = "auto",
     arch: Annotated[str | None, Option(help="L1's target. Default: the GPU's, or sm_103.")] = None,
+    precision: Annotated[
+        str | None, Option(help="fp16 or bf16: cast a KernelBench task as its evaluator does.")
+    ] = None,
     hardware: Annotated[str | None, Option(help="Part of the name of the GPU to use.")] = None,
     serving: Annotated[
         str | None,
@@ -66,6 +69,7 @@ def verify(
         until=until,
         device=device,
         arch=arch,
+        precision=precision,
         hardware=hardware,
         serving=serving,
         baseline=baseline,

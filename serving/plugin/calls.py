@@ -1,6 +1,7 @@
 """Calling the kernel from inside vLLM."""
 
 import importlib
+import pkgutil
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -15,7 +16,10 @@ runs = 0  # Of the kernel. Its name in a trace is no proof, as vLLM may launch o
 @cache
 def _kernel() -> Any:
     """Imported on first use: vLLM loads plugins in its front end too, which does the measuring."""
-    sys.path.append(str(Path(__file__).with_name("kernel")))
+    sys.path.insert(0, folder := str(Path(__file__).with_name("kernel")))
+    own = {module.name for module in pkgutil.iter_modules([folder])}  # They win, as in a runner.
+    for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        del sys.modules[name]
     return importlib.import_module(".kernel._candidate", __package__)
 
 

@@ -40,7 +40,7 @@ def test_the_deep_checks_place(terms, failing, stages, expected):
 
 @pytest.mark.parametrize(
     ("arch", "expected"),
-    [("sm_90a", ("L0 L1 L2 L3", "passed")), ("sm_103", ("L0 L1", "incomplete"))],
+    [("sm_90", ("L0 L1 L2 L3", "passed")), ("sm_103", ("L0 L1", "incomplete"))],
 )
 def test_what_was_built_for_another_gpu_is_not_run_or_blamed(arch, expected):
     assert climb("rl cuda", "", arch) == expected

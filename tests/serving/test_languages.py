@@ -15,9 +15,11 @@ MOE = "vllm/model_executor/layers/fused_moe/fused_moe.py"
 LOAD = "b = tl.load(b_ptrs, mask=b_mask, other=0.0"
 BARE = """
 from torch.utils.cpp_extension import load_inline
-source = "__global__ void k() {}\\nvoid launch() { k<<<1, 1>>>(); }"
+source = '''#include <cutlass/version.h>
+__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }
+void launch() { k<<<1, 1>>>(); }'''
 library = load_inline(
-    "k", [], source, extra_cuda_cflags=["-arch=sm_90"], extra_ldflags=["-lcublas"],
+    "k", [], source, extra_cuda_cflags=["-arch=sm_90a"], extra_ldflags=["-lcublas"],
     is_python_module=False, no_implicit_headers=True,
 )
 run = lambda: library
