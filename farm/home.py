@@ -38,6 +38,9 @@ class Home:
                 if not file.exists():  # Opening a database would drop this process's locks on it.
                     file.touch(0o600)
                 _make_private(file)
+            for log in self.root.glob("inbox.db-*"):  # SQLite keeps them if a farm is killed.
+                with contextlib.suppress(FileNotFoundError):
+                    _make_private(log)
         except OSError as error:
             where = "" if error.filename == str(self.root) else f"{error.filename}: "
             raise FarmError(
@@ -105,9 +108,10 @@ class Home:
 
 
 def _make_private(path: Path) -> None:
-    if not os.access(path, os.W_OK):
+    writable, mode = os.access(path, os.W_OK), path.stat().st_mode
+    if not writable:
         raise OSError(errno.EACCES, "it is read-only", str(path))
-    if (mode := path.stat().st_mode) & 0o077:
+    if mode & 0o077:
         with contextlib.suppress(PermissionError):  # Its owner has shared it on purpose.
             path.chmod(mode & ~0o077)
 

@@ -35,7 +35,7 @@ def prune(home: Home, days: float, *, dry_run: bool) -> Pruned:
     ]
     sources = [
         path
-        for path in home.sources.glob("*.json")
+        for path in home.sources.glob("[0-9a-f]" * 64 + ".json")
         if path.stem not in names and path.stat().st_mtime < cutoff
     ]
     folders = [home.root / "artifacts" / run.run_id for run in runs]

@@ -18,9 +18,11 @@ def test_what_the_farm_stores_is_private_in_a_new_home_and_an_old_one(tmp_path):
     assert Home(tmp_path / "new").create().root.stat().st_mode & 0o077 == 0
     (old := Home(tmp_path / "old")).sources.mkdir(parents=True)
     old.journal.touch()
-    for path in (old.root, old.sources, old.journal):
+    ledger = Ledger(old)  # Its database's log stays open.
+    for path in (old.root, *old.root.iterdir()):
         path.chmod(0o755)
-    Ledger(old.create()).record([outcome_of("a")])
+    old.create()
+    ledger.record([outcome_of("a")])
     assert [path.name for path in old.root.iterdir() if path.stat().st_mode & 0o077] == []
     assert old.root.stat().st_mode & 0o777 == 0o755
 

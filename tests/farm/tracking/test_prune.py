@@ -20,8 +20,10 @@ def test_a_farm_removes_only_what_it_wrote_from_a_store_that_others_share(
     trashed = client.create_experiment("somebody's", (tmp_path / "files").as_uri())
     client.create_run(trashed, run_name="in the trash")
     client.delete_experiment(trashed)
+    (notes := store.sources / "notes.json").touch()
 
-    assert prune(store, 0, dry_run=False).runs == 1
+    assert prune(store, 0, dry_run=False)[:2] == (1, 1)
+    assert notes.exists()
     experiments = [found.experiment_id for found in client.search_experiments(ViewType.ALL)]
     runs = client.search_runs(experiments, run_view_type=ViewType.ALL)
     assert {run.info.run_name for run in runs} == {"their champion", "theirs", "in the trash"}
