@@ -30,7 +30,7 @@ def known_of(task: TaskSource) -> Stamps:
 
 @contextmanager
 def watching(task: TaskSource) -> Iterator[Stamps]:
-    """Adds whatever this process opens or lists meanwhile, less its temporary files."""
+    """Adds whatever this process reads or lists meanwhile, less its temporary files."""
     _install_hook()
     _watched.append(stamps := known_of(task))
     try:
@@ -74,7 +74,7 @@ def _install_hook() -> None:
 def _notice(event: str, arguments: tuple[Any, ...]) -> None:
     if not _watched or event not in ("open", "os.listdir", "os.scandir"):
         return
-    writes = event == "open" and arguments[2] & os.O_WRONLY
+    writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)  # As locks do.
     imports = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
     if isinstance(arguments[0], str | bytes | os.PathLike) and not (writes or imports):
         path, stamps = os.path.abspath(os.fsdecode(arguments[0])), _watched[-1]
