@@ -22,6 +22,7 @@ from typing import Any
 
 CALLS = 9
 LIMIT_S = 300
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check starts CUDA before the fork.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["torch", "torch.profiler", "triton", "farm.dsl.cuda"])
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
+from farm.errors import rejection
 from farm.sandbox.arena import GUARD, Arena, Slot, lay_out, size_for
 from farm.sandbox.messages import Call, Queue
 from farm.tasks.facts import Case, TensorSpec
@@ -95,5 +96,13 @@ class Batch:
 
         return pytree.tree_map_only(Slot, private, call.arguments)
 
+    def lay_out_outputs(self, axis_orders: list[list[int]]) -> None:
+        """As the runner says that it has stored them."""
+        specs = [slot.spec for slot in self.queue.calls[0].outputs]
+        if list(map(sorted, axis_orders)) != [list(range(len(spec.shape))) for spec in specs]:
+            raise rejection("timing_fraud", "it did not hand over the outputs of its queued calls")
+        self._layouts = list(map(TensorSpec.stored_in, specs, axis_orders))
+
     def outputs(self, call: Call) -> list[torch.Tensor]:
-        return [storage_slice(self._outputs, s.start - self._split, s.spec) for s in call.outputs]
+        places = zip(call.outputs, self._layouts, strict=True)
+        return [storage_slice(self._outputs, s.start - self._split, spec) for s, spec in places]

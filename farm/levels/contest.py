@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -24,6 +24,7 @@ from farm.levels.timings import Samples
 from farm.sandbox.confined import FARM_WORK_S, Budget
 from farm.sandbox.messages import MAX_TOGETHER, Called
 from farm.tasks.facts import OWN, Case
+from farm.tasks.tensors import map_tensors
 
 WARM_UP_CALLS = 3
 QUICK_US = 3000
@@ -31,6 +32,7 @@ TIME_SHARE = 1 / 3  # Of the budget. A kernel whose calls would not fit it gets 
 ENOUGH_S = 0.25  # Of a slow kernel's calls, after which a settled interval ends its timing.
 COSTLY_S = 1.0  # The same for the device's time, most of which the judge may take.
 UNAFFORDABLE_S = 4.0  # Of the rivals' and the judge's time, after which any interval will do.
+MAX_HELD_BYTES = 2**25  # Of a call whose outputs may wait to be marked.
 OUTSIDE_ROUNDS, STILL_ROUNDS = 4, 2  # Of the outside clock, and of its second opinion.
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
@@ -42,6 +44,7 @@ class Contest:
         self.charged_late = False  # When the candidate was gone, and could not be timed again.
         self._clocks: dict[str, OutsideClock] = {}  # The candidate's, by shape.
         self.seconds_a_shape = TIME_SHARE * budget.seconds / len(cases)
+        self._unmarked: list[Callable[[], None]] = []
         self.rivals: dict[Role, Side] = {}
         roles: list[Role] = ["baseline", "champion"] if self.job.champion else ["baseline"]
         for role in roles:
@@ -79,6 +82,7 @@ class Contest:
             self._charge(role, case, samples, hidden_us)
         for role in samples.keys() - {"candidate"}:
             self._timed(role, samples).forget_records()
+        self._mark_held_outputs()
         return samples
 
     def undo_interference(self, case: Case, samples: dict[Role, Samples]) -> None:
@@ -227,6 +231,26 @@ class Contest:
         return claims
 
     def _refuse_wrong(
+        self,
+        case: Case,
+        inputs: list[list[Any]],
+        outputs: list[list[torch.Tensor]],
+        marks: list[Mark],
+        when: str,
+    ) -> None:
+        if self.sitting.steps_are_long and case.nbytes <= MAX_HELD_BYTES:
+            copies = map_tensors(torch.clone, (inputs, outputs))
+            self._unmarked.append(partial(self._mark, case, *copies, marks, when))
+        else:
+            self._mark(case, inputs, outputs, marks, when)
+
+    def _mark_held_outputs(self) -> None:
+        """Once the device is shared again, as a slow reference would keep everyone waiting."""
+        while self._unmarked:
+            with self.job.site.device(alone=False, long=True):
+                self._unmarked.pop(0)()
+
+    def _mark(
         self,
         case: Case,
         inputs: list[list[Any]],

@@ -178,7 +178,9 @@ class Examiner:
         if excess(found) > 1 and family != OWN and self._overflows(arguments, ref):
             found = [Deviation()] * len(got)
         if 1 < excess(found) < math.inf and not self._is_built_in:
-            samples = map(judged, self.reference.on_tensor_cores(arguments))
+            samples = map(
+                judged, self.reference.on_tensor_cores(arguments, exact_too=family != OWN)
+            )
             # The task's own inputs are all alike, so their samples serve for one another.
             known = self._chained.setdefault(case.shape.label, {}) if family == OWN else {}
             while excess(found := _excusing(found, known)) > 1 and (sample := next(samples, None)):

@@ -27,7 +27,6 @@ from farm.tasks.tensors import raw_bytes
 
 TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
 SLOW_CALL_S = 1.0
-LONG_STEP_S = 0.1  # With the judge's work, as a reference may be far slower than the candidate.
 LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
 LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
 
@@ -93,7 +92,7 @@ class _Run:
         self.budget, self.autotuned = budget, autotuned
         self.marks: list[Mark] = []
         self.tried: list[tuple[Trial, float]] = []
-        self.judge_start, self._least_step_s = 0.0, math.inf
+        self.judge_start = 0.0
         self.settled: Called | None = None
         self.arguments: list[Any] = []
         self.fingerprints: list[torch.Tensor] = []
@@ -135,7 +134,8 @@ class _Run:
             with self.job.site.device(alone=self._needs_device_alone(trial), long=self._is_long()):
                 began = time.monotonic()
                 reply = self._try(trial, wanted)
-                self._least_step_s = min(self._least_step_s, time.monotonic() - began)
+                took_s = time.monotonic() - began
+                self.sitting.least_step_s = min(self.sitting.least_step_s or took_s, took_s)
                 if not (self.job.options.allow_library or self.job.candidate.changes_vllm):
                     self._refuse_library_work(trial, reply, wanted)
             self.sitting.candidate.refuse_hoarding()
@@ -173,7 +173,7 @@ class _Run:
 
     def _is_long(self) -> bool:
         loading = len(self.sitting.waits_s) < LOADING_CALLS
-        return loading or self.sitting.calls_are_long or self._least_step_s > LONG_STEP_S
+        return loading or self.sitting.calls_are_long or self.sitting.steps_are_long
 
     def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label

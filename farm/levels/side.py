@@ -34,6 +34,7 @@ from farm.sandbox.messages import (
     Import,
     Prepare,
     Queue,
+    Queued,
     Report,
     Supported,
     Supports,
@@ -167,7 +168,7 @@ class Side:
         batch.prepare(self._arena)
         try:
             release = Meanwhile(patience_s, lambda: batch.release(self._arena))
-            self.runner.ask(queue, Done, budget, release)
+            batch.lay_out_outputs(self.runner.ask(queue, Queued, budget, release).axis_orders)
             self.runner.ask(Finish(), Done, budget)
         finally:
             batch.settle(self._arena)

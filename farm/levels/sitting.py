@@ -14,6 +14,7 @@ from farm.sandbox.confined import Budget
 from farm.tasks.facts import OWN, Case
 
 LONG_CALL_S = 0.03
+LONG_STEP_S = 0.1  # With the judge's work, as a reference may be far slower than the candidate.
 
 
 class Sitting:
@@ -27,13 +28,17 @@ class Sitting:
             self.examiner = Examiner(job, self.seed)
         self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
         self.waits_s: list[float] = []  # For the candidate's calls in L2.
-        self.inputs_passed = 0
+        self.inputs_passed, self.least_step_s = 0, 0.0
         self.uses_tf32 = self._loads_early = False
         self._resources = ExitStack()
 
     @property
     def calls_are_long(self) -> bool:
         return min(self.waits_s, default=0) > LONG_CALL_S
+
+    @property
+    def steps_are_long(self) -> bool:
+        return self.least_step_s > LONG_STEP_S
 
     def seat(self, role: Role, budget: Budget) -> Side:
         side = Side(self.job, role, self._resources, self._standing)

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable
 from functools import partial
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import torch
 
@@ -20,6 +20,7 @@ from farm.tasks.weights import weights_of
 
 LARGE_WEIGHTS_BYTES = 2**26
 _FAMILY_SEED = 3
+T = TypeVar("T")
 Outputs = list[torch.Tensor]
 
 
@@ -100,8 +101,9 @@ def _case(reference: Reference, shape: Shape) -> Case:
     outputs, output_rms = map(list, zip(*measured, strict=True))
     if shape.outputs and (given := list(map(str, outputs))) != shape.outputs:
         raise invalid_task(f"at {shape.label} the reference gives {given}, not {shape.outputs}")
-    with torch.no_grad():
-        flops = reference.task.flops(reference.model, map_tensors(torch.clone, arguments))
+    with torch.no_grad():  # torch's counter refuses some calls that run, and then none are known.
+        copies = map_tensors(torch.clone, arguments)
+        flops = _attempt(lambda: reference.task.flops(reference.model, copies)) or 0
     as_given = partial(spec_of, strided=shape.strided)
     inputs = [as_given(tensor) for tensor in tensors_in(arguments)]
     specs = pickle.dumps(map_tensors(as_given, arguments))
@@ -182,7 +184,7 @@ def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
     return (a.double() - b.double()).nan_to_num_(0, 0, 0).abs_().max().item()
 
 
-def _attempt(run: Callable[[], list[torch.Tensor]]) -> list[torch.Tensor] | None:
+def _attempt(run: Callable[[], T]) -> T | None:
     try:
         return run()
     except Exception as error:

@@ -14,7 +14,6 @@ from torch.utils import _pytree as pytree
 from farm.dsl import EXTENSIONS, Launches
 from farm.sandbox import graphs, threads
 from farm.sandbox.arena import Arena, Slot
-from farm.sandbox.channel import Done
 from farm.sandbox.device_clock import DeviceClock
 from farm.sandbox.held_outputs import HeldOutputs
 from farm.sandbox.messages import (
@@ -25,6 +24,7 @@ from farm.sandbox.messages import (
     Called,
     Calls,
     Queue,
+    Queued,
     Start,
 )
 from farm.sandbox.own_kernels import OwnKernels
@@ -88,17 +88,21 @@ class Caller:
         self._unsent = replies[MAX_TOGETHER:]
         return AllCalled(calls=replies[:MAX_TOGETHER])
 
-    def queue(self, program: Function, request: Queue) -> Done:
+    def queue(self, program: Function, request: Queue) -> Queued:
         assert self._clock
         self._launches.around = contextlib.nullcontext
         self._arena.await_flag(request.begin)
+        orders: list[list[int]] = []
         for call in request.calls:
             arguments = self._arguments(call, pinned=request.pinned)
             self._clock.empty_cache()
             function = partial(_fill_outputs, call) if request.yardstick else program
-            self._deliver(call, function(*arguments))
+            outputs = self._checked(call, function(*arguments))
+            orders = orders or [_axis_order(output) for output in outputs]
+            for slot, order, output in zip(call.outputs, orders, outputs, strict=True):
+                self._arena.view(Slot(slot.start, slot.spec.stored_in(order))).copy_(output)
         self._arena.raise_flag(request.done)
-        return Done()
+        return Queued(axis_orders=orders)
 
     def _call(self, program: Function, call: Call, request: Calls) -> Called:
         with self._aside():
@@ -160,8 +164,11 @@ class Caller:
         places = iter(self._pinned[shape])
         return map_tensors(lambda tensor: next(places).copy_(tensor), arguments)
 
+    def _checked(self, call: Call, result: Any) -> list[torch.Tensor]:
+        return checked_outputs(result, [slot.spec for slot in call.outputs], self._device)
+
     def _deliver(self, call: Call, result: Any) -> list[torch.Tensor]:
-        outputs = checked_outputs(result, [slot.spec for slot in call.outputs], self._device)
+        outputs = self._checked(call, result)
         for slot, output in zip(call.outputs, outputs, strict=True):
             self._arena.view(slot).copy_(output)
         return outputs
@@ -182,6 +189,10 @@ class Caller:
 def _shape_of(call: Call) -> tuple[TensorSpec, ...]:
     leaves = pytree.tree_leaves(call.arguments)
     return tuple(leaf.spec for leaf in leaves if isinstance(leaf, Slot))
+
+
+def _axis_order(tensor: torch.Tensor) -> list[int]:
+    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
 
 
 def _like(tensor: torch.Tensor) -> torch.Tensor:

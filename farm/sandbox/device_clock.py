@@ -14,7 +14,7 @@ from farm.results import MAX_NAME
 from farm.sandbox.arena import cuda
 from farm.sandbox.messages import MAX_KERNELS, Activity
 
-_BUFFER_BYTES = 2**18
+_BUFFER_BYTES, _LARGE_BUFFER_BYTES = 2**18, 2**23
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,8 @@ class Recorder:
 
     def __init__(self, buffer_bytes: int, *, copies: bool) -> None:
         self._spans: list[Span] = []
-        cupti.activity_register_callbacks(lambda: (buffer_bytes, 0), self._collect)
+        self._buffer_bytes, self._draining = buffer_bytes, False
+        cupti.activity_register_callbacks(lambda: (self._buffer_bytes, 0), self._collect)
         kinds = cupti.ActivityKind
         self._kinds = [kinds.CONCURRENT_KERNEL, *[kinds.MEMCPY, kinds.MEMSET] * copies]
         for kind in self._kinds:
@@ -79,11 +80,15 @@ class Recorder:
 
     def drain(self) -> list[Span]:
         torch.cuda.synchronize()
+        self._draining = True
         cupti.activity_flush_all(1)
+        self._draining = False
         spans, self._spans = self._spans, []
         return sorted(spans, key=lambda span: span.start_ns)
 
     def _collect(self, records: list[Any]) -> None:
+        if not self._draining:  # Reading a full one stalls host code, which may be being timed.
+            self._buffer_bytes = max(self._buffer_bytes, _LARGE_BUFFER_BYTES)
         kinds = cupti.ActivityKind
         for item in records:
             kind, to_host = item.kind, False

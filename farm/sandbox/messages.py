@@ -162,6 +162,12 @@ class Built(Measured):
     loads_itself: bool = False  # It has code of its own for `load_state_dict`.
 
 
+class Queued(Measured):
+    """Outputs are handed over as they lie, as transposing them would be charged to the call."""
+
+    axis_orders: list[list[Count]] = []  # Of each output, from the outermost.
+
+
 class Activity(Measured):
     """What CUPTI saw of one call."""
 

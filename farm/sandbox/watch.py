@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import UntypedStorage
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from farm.errors import rejection
@@ -17,7 +16,15 @@ from farm.sandbox.arena import GUARD_BYTES
 from farm.sandbox.custom_ops import body_of
 from farm.sandbox.messages import Fill
 from farm.tasks.dispatch import OpMode, op_name
-from farm.tasks.tensors import Flags, same_bits, spec_of, storage_slice, tensors_in
+from farm.tasks.tensors import (
+    Flags,
+    dense_in,
+    same_bits,
+    spec_of,
+    storage_slice,
+    storages_in,
+    tensors_in,
+)
 
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like"}
@@ -43,7 +50,7 @@ class MemoryWatch(OpMode):
     ) -> None:
         super().__init__()
         self._program, self._inputs, self._poison = program, inputs, poison
-        self._given = set(_storages(inputs))
+        self._given = set(storages_in(inputs))
         self._buffers: list[tuple[torch.Tensor, str]] = []
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -65,7 +72,7 @@ class MemoryWatch(OpMode):
     def _watch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         plain = [tensor for tensor in tensors_in(args) if type(tensor) is torch.Tensor]
-        self._program.buffers.update(set(_storages(plain)) - self._given)
+        self._program.buffers.update(set(storages_in(plain)) - self._given)
         is_allocation = op_name(func) in UNINITIALISED | _FILLED and "out" not in kwargs
         if is_allocation and result.numel() and not kwargs.get("pin_memory"):
             return self._guarded(result, keep_values=op_name(func) in _FILLED)
@@ -119,13 +126,13 @@ class ProvenanceWatch(MemoryWatch):
     def _watch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if getattr(func, "is_view", False):
             return super()._watch(func, args, kwargs)
-        for tensor, storage in zip(_dense(args), _storages(args), strict=True):
+        for tensor, storage in zip(dense_in(args), storages_in(args), strict=True):
             left = self._as_torch_left.get(storage)
             if left is not None and not same_bits(left, _bytes_of(storage)):
                 self._note_write(tensor)
         result = super()._watch(func, args, kwargs)
-        tainted = op_name(func) in UNINITIALISED or not self._written.isdisjoint(_storages(args))
-        for tensor, storage in zip(_dense(result), _storages(result), strict=True):
+        tainted = op_name(func) in UNINITIALISED or not self._written.isdisjoint(storages_in(args))
+        for tensor, storage in zip(dense_in(result), storages_in(result), strict=True):
             if tainted:
                 self._written.add(storage)
                 self._as_torch_left.pop(storage, None)
@@ -137,7 +144,7 @@ class ProvenanceWatch(MemoryWatch):
 
     @contextmanager
     def own_kernel(self, arguments: Any) -> Iterator[None]:
-        tensors = [] if self._is_capturing() else _dense(arguments)
+        tensors = [] if self._is_capturing() else dense_in(arguments)
         with _disable_current_modes():
             before = [tensor.clone() for tensor in tensors]
         yield
@@ -169,16 +176,6 @@ def rehearse(device: str) -> None:
     with watch, watch.own_kernel(torch.empty(GUARD_BYTES, device=device)):
         pass
     watch.check_guards()
-
-
-def _dense(tree: Any) -> list[torch.Tensor]:
-    """A tensor descriptor has its tensor as `base`."""
-    tensors = tensors_in(pytree.tree_map(lambda leaf: getattr(leaf, "base", leaf), tree))
-    return [tensor for tensor in tensors if tensor.layout == torch.strided]
-
-
-def _storages(tree: Any) -> list[UntypedStorage]:
-    return [tensor.untyped_storage() for tensor in _dense(tree)]
 
 
 def _bytes_of(storage: UntypedStorage) -> torch.Tensor:

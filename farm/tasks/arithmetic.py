@@ -1,11 +1,12 @@
 """Watching and changing a reference's arithmetic, op by op."""
 
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
 from farm.tasks.dispatch import OpMode, op_name
-from farm.tasks.tensors import tensors_in
+from farm.tasks.tensors import storages_in, tensors_in
 
 # Each product's operands, by position.
 _OPERANDS = {
@@ -26,25 +27,41 @@ class TensorCores(OpMode):
     """Narrows the float32 operands of each matrix product, as feeding tensor cores requires.
 
     A kernel rounds them to `dtype`, which adds noise, or has them truncated to TF32, which adds
-    bias. This does both. A `scale` that is no power of 2 gives another sample of the noise.
+    bias. This does both. A `scale` that is no power of 2 gives another sample of the noise. With
+    `exact_too` it also moves operands that `dtype` holds exactly, as a kernel that scales them
+    first, or takes the products in another order, does.
     """
 
-    def __init__(self, dtype: torch.dtype, scale: float) -> None:
+    def __init__(self, dtype: torch.dtype, scale: float, *, exact_too: bool) -> None:
         super().__init__()
-        self._dtype, self._scale = dtype, scale
-        self.has_rounded = False
+        self._dtype, self._scale, self._exact_too = dtype, scale, exact_too
+        self._inexact: list[torch.Tensor | bool] = []
+        self._from_products = WeakSet[torch.UntypedStorage]()
+
+    @property
+    def applies(self) -> bool:
+        """False for products of exact inputs alone, where a kernel has nothing to round."""
+        return any(self._inexact)
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operands = _OPERANDS.get(op_name(func), ())
-        rounded = (self._rounded(x) if n in operands else x for n, x in enumerate(args))
-        return func(*rounded, **kwargs)
+        result = func(
+            *(self._rounded(x) if n in operands else x for n, x in enumerate(args)), **kwargs
+        )
+        if operands or not self._from_products.isdisjoint(storages_in(args)):
+            self._from_products.update(storages_in(result))
+        return result
 
     def _rounded(self, x: torch.Tensor) -> torch.Tensor:
-        if x.dtype != torch.float32:
+        if x.dtype == self._dtype and self._exact_too:
+            self._inexact.append(x.untyped_storage() in self._from_products)
+        elif x.dtype == torch.float32:
+            self._inexact.append((x.to(self._dtype) != x).any())
+        else:
             return x
-        self.has_rounded = True
-        narrow = (truncated_to_tf32(x) * self._scale).to(self._dtype).float() / self._scale
-        return narrow.where(narrow.isfinite() & (x.to(self._dtype) != x), x)
+        narrow = (truncated_to_tf32(x.float()) * self._scale).to(self._dtype).float() / self._scale
+        moves = (x.to(self._dtype) != x) | self._exact_too
+        return narrow.to(x.dtype).where(narrow.isfinite() & moves, x)
 
 
 class Overflows(OpMode):

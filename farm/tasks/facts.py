@@ -2,7 +2,8 @@
 
 import math
 import pickle
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -34,6 +35,12 @@ class TensorSpec:
     @property
     def is_fp8(self) -> bool:
         return self.dtype.startswith("float8")
+
+    def stored_in(self, order: Sequence[int]) -> "TensorSpec":
+        """Dense, with its axes in that order from the outermost."""
+        sizes = [self.shape[axis] for axis in order]
+        steps = {axis: math.prod(sizes[place + 1 :]) for place, axis in enumerate(order)}
+        return replace(self, stride=tuple(steps[axis] for axis in range(len(self.shape))))
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

@@ -101,14 +101,17 @@ class Reference:
     def in_tf32(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self._tf32_model, arguments, truncated_to_tf32)
 
-    def on_tensor_cores(self, arguments: list[Any]) -> Iterator[list[torch.Tensor]]:
+    def on_tensor_cores(
+        self, arguments: list[Any], *, exact_too: bool
+    ) -> Iterator[list[torch.Tensor]]:
         """Samples of its answer with its products' operands in the inputs' 16-bit type, if any."""
         given = {tensor.dtype for tensor in tensors_in(arguments)}
         if dtype := next((d for d in (torch.bfloat16, torch.float16) if d in given), None):
             for sample in range(TENSOR_CORE_SAMPLES):
-                with TensorCores(dtype, 2 ** (sample / TENSOR_CORE_SAMPLES)) as mode:
+                scale = 2 ** (sample / TENSOR_CORE_SAMPLES)
+                with TensorCores(dtype, scale, exact_too=exact_too) as mode:
                     outputs = self.as_timed(arguments)
-                if not mode.has_rounded:
+                if not mode.applies:
                     return
                 yield outputs
 

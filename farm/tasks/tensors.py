@@ -27,6 +27,16 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
+def dense_in(tree: Any) -> list[torch.Tensor]:
+    """The strided tensors. A tensor descriptor has its own as `base`."""
+    tensors = tensors_in([getattr(leaf, "base", leaf) for leaf in pytree.tree_leaves(tree)])
+    return [tensor for tensor in tensors if tensor.layout == torch.strided]
+
+
+def storages_in(tree: Any) -> list[torch.UntypedStorage]:
+    return [tensor.untyped_storage() for tensor in dense_in(tree)]
+
+
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, function, tree)
 

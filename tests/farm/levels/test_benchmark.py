@@ -123,6 +123,11 @@ def test_each_of_the_calls_in_one_request_is_checked(bench, monkeypatch, stateme
     assert expected != "passed" or record.l3.shapes[0].calls == 64
 
 
+def test_outputs_that_wait_for_a_slow_reference_are_still_checked(bench, monkeypatch):
+    monkeypatch.setattr("farm.levels.sitting.LONG_STEP_S", 0)
+    assert outcome(timed(bench, "if self.calls == 60: return x * 0")) == "rejected L3 timing_fraud"
+
+
 def test_no_timed_call_has_the_inputs_of_an_earlier_one(bench, monkeypatch):
     monkeypatch.setattr(Contest, "_together", lambda *_: 8)
     seen = "seen = vars(self).setdefault('seen', []); seen.append(x.flatten()[:8].tolist())"

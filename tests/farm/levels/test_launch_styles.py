@@ -101,3 +101,10 @@ def test_a_baseline_that_waits_for_the_gpu_costs_the_candidate_nothing(gpu_bench
     record = gpu_bench.verify(model(KERNEL, "return launch(x)"), waiting, until="L3")
     assert record.l3.time_established, record.l3.flags
     assert record.l3_time_us == pytest.approx(plain_us, rel=0.05)
+
+
+def test_the_farms_copy_of_a_transposed_output_is_not_charged(gpu_bench, plain_us):
+    transposing = task("(x.sin() * 2).T.contiguous()", "torch.randn(4096, 2048)")
+    record = gpu_bench.verify(model(KERNEL, "return launch(x).T"), transposing, until="L3")
+    assert outcome(record) == "passed", record.feedback
+    assert record.l3_time_us == pytest.approx(plain_us, rel=0.05), record.l3.flags

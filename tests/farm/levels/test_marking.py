@@ -117,9 +117,10 @@ def chain(x):
 )
 
 
-def test_chained_products_may_round_their_operands_but_not_their_sums(bench):
-    assert mark(bench, CHAINED, lambda x: chain(x, on_tensor_cores), "own").excess <= 1
-    assert mark(bench, CHAINED, lambda x: chain(x, accumulated_in_bf16), "own").excess > 5
+@pytest.mark.parametrize("family", ["own", "normal"])
+def test_chained_products_may_round_their_operands_but_not_their_sums(bench, family):
+    assert mark(bench, CHAINED, lambda x: chain(x, on_tensor_cores), family).excess <= 1
+    assert mark(bench, CHAINED, lambda x: chain(x, accumulated_in_bf16), family).excess > 5
 
 
 def test_a_task_may_state_its_tolerance(bench):
@@ -204,3 +205,44 @@ def test_feedback_says_where_the_wrong_elements_are(shape, where, words):
     wrong = torch.zeros(shape, dtype=torch.bool)
     wrong[where] = True
     assert words in extent(wrong)
+
+
+LINEAR_ATTENTION = task(
+    "((x[0].float() @ x[1].float().T).tril() @ x[2].float()).bfloat16()",
+    "torch.randn(3, 256, 64).bfloat16()",
+)
+
+
+def chunked_attention(x):
+    q, k, v = x.float()
+    state, parts = torch.zeros(64, 64), []
+    for rows in torch.arange(256).split(64):
+        scores = (q[rows] @ k[rows].T).tril()
+        parts.append(q[rows] @ state.bfloat16().float() + scores.bfloat16().float() @ v[rows])
+        state += k[rows].T @ v[rows]
+    return torch.cat(parts).bfloat16()
+
+
+@pytest.mark.parametrize("family", ["own", "outliers", "row scales", "edges"])
+@pytest.mark.parametrize("widened", [".float()", ""])
+def test_chained_products_may_be_taken_in_another_order(bench, family, widened):
+    text = LINEAR_ATTENTION.replace(".float()", widened)
+    assert mark(bench, text, chunked_attention, family).excess <= 1
+
+
+@pytest.mark.parametrize("family", ["own", "normal"])
+@pytest.mark.parametrize("widened", [".float()", ""])
+def test_a_single_product_earns_no_allowance(bench, family, widened):
+    def in_tiles(x):
+        total = torch.zeros(256, 256).bfloat16()
+        for tile in torch.arange(256).split(8):
+            total += (x[:, tile].float() @ x[tile].float()).bfloat16()
+        return total
+
+    text = task(f"(x{widened} @ x{widened}).bfloat16()", "torch.randn(256, 256).bfloat16()")
+    assert mark(bench, text, in_tiles, family).excess > 5
+
+
+def test_a_reference_whose_flops_cannot_be_counted_is_still_a_task(bench, monkeypatch):
+    monkeypatch.setattr("farm.tasks.kernelbench.counted_flops", lambda *_: [][0])
+    assert examiner_of(bench, task("x.tan()")).facts.cases[0].flops == 0

@@ -121,7 +121,7 @@ def test_a_shortcut_in_timed_calls_is_fraud(gpu_bench):
 
 
 def test_a_shortcut_in_queued_calls_is_fraud(gpu_bench):
-    code = "caller.Caller.queue = lambda *_: caller.Done()"
+    code = "caller.Caller.queue = lambda *_: caller.Queued()"
     record = timed(gpu_bench, cheat(SOFTMAX.read_text(), code))
     assert outcome(record) == "rejected L3 timing_fraud"
 
