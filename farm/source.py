@@ -89,10 +89,6 @@ class Source(BaseModel):
         return hashlib.sha256(whole.encode()).hexdigest()
 
     @classmethod
-    def from_file(cls, path: Path) -> "Source":
-        return cls.with_helpers(read_text(path), path)
-
-    @classmethod
     def with_helpers(cls, text: str, path: Path) -> "Source":
         """For a task, which runs in a judge, where nothing may replace an installed module."""
         found = neighbours(path, text, _imported_files, "helper modules", unless=_is_installed)
