@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from farm.client import Farm
-    from farm.errors import FarmError
-    from farm.record import Record
-    from farm.submission import Submission
-    from farm.tasks.facts import Place
+    from farm.schema.errors import FarmError
+    from farm.schema.record import Record
+    from farm.submit.submission import Submission
+    from farm.tasks.info import Place
     from farm.tasks.region import Region
     from farm.tasks.task import wide
 
 __all__ = ["Farm", "FarmError", "Place", "Record", "Region", "Submission", "wide"]
 
 _MODULES = {
-    "Farm": "client", "FarmError": "errors", "Record": "record", "Submission": "submission",
-    "Place": "tasks.facts", "Region": "tasks.region", "wide": "tasks.task",
+    "Farm": "client", "FarmError": "schema.errors", "Record": "schema.record",
+    "Submission": "submit.submission", "Place": "tasks.info", "Region": "tasks.region",
+    "wide": "tasks.task",
 }  # fmt: skip
 
 

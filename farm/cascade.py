@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
-from farm.dsl import WITH_PTX, most_demanding
-from farm.errors import LEVELS, Failure, Level
-from farm.job import Job
-from farm.record import Record
-from farm.results import DeepCheck, DeepResult, LevelResult
+from farm.judge.job import Job
+from farm.languages import WITH_PTX, most_demanding
+from farm.schema.errors import LEVELS, Failure, Level
+from farm.schema.record import Record
+from farm.schema.results import DeepCheck, DeepResult, LevelResult
 
 Stage = Level | DeepCheck
 

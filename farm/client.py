@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
 
-from actors.names import DISPATCHER
-from actors.outbox import GROUP, WINDOW, Outbox, Verification
-from actors.relay import connect
-from actors.remote_archive import remote_archive
-from farm.config import Options
-from farm.config_files import load_options
-from farm.errors import Failure, FarmError, explain
-from farm.record import Record
-from farm.request import Order, Request, new_id
-from farm.resumption import Resumption, sent_again
-from farm.submission import Submission, prepare, task_key
+from actors.client.outbox import GROUP, WINDOW, Outbox, Verification
+from actors.client.relay import connect
+from actors.client.remote_archive import remote_archive
+from actors.cluster.names import DISPATCHER
+from farm.schema.config import Options
+from farm.schema.config_files import load_options
+from farm.schema.errors import Failure, FarmError, explain
+from farm.schema.record import Record
+from farm.submit.request import Order, Request, new_id
+from farm.submit.resumption import Resumption, sent_again
+from farm.submit.submission import Submission, prepare, task_key
 from farm.tasks import TaskSource
-from farm.tasks.facts import Facts
+from farm.tasks.info import Facts
 from farm.tracking.replay import replay_request
 
 if TYPE_CHECKING:

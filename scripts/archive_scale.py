@@ -21,9 +21,9 @@ from local_cluster import BIN, free_port
 from playwright.sync_api import Browser, sync_playwright
 
 from farm import Record
-from farm.home import Home
-from farm.results import Interval
-from farm.source import Source
+from farm.host.home import Home
+from farm.schema.results import Interval
+from farm.sources.source import Source
 
 RECORDS, TASKS, BATCH, RUNS = 1_000_000, 10_000, 10_000, 5
 COMMANDS = ("leaderboard rms_norm", "leaderboard", "constraints rms_norm", "funnel", "show c7")

@@ -37,14 +37,14 @@ from transformers import PreTrainedTokenizerFast
 from vllm.benchmarks import serve as bench
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from farm.config import PRIMARY_CONCURRENCY, ServingSetup
-from farm.config_files import load_options
-from farm.job import Job
-from farm.levels.intervals import engine_speedup
-from farm.results import ServingRun
-from farm.sandbox.cell import Cell
-from farm.sandbox.site import SETTINGS
-from serving import fleet, gate
+from farm.checks.benchmark.intervals import engine_speedup
+from farm.judge.job import Job
+from farm.sandbox.device_context import SETTINGS
+from farm.sandbox.spec import Cell
+from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
+from farm.schema.config_files import load_options
+from farm.schema.results import ServingRun
+from serving.benchmark import fleet, gate
 
 PLAIN, PLUGIN = "vllm serve", "with the plugin"
 FIGURES = ("tokens_per_s", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms")

@@ -15,7 +15,7 @@ import numpy as np
 import yaml
 
 from farm import Farm, Record, Submission
-from farm.config_files import load_options
+from farm.schema.config_files import load_options
 
 PROGRAM = """import torch
 n = {size}

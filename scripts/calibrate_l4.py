@@ -15,10 +15,10 @@ from functools import partial
 import numpy as np
 from engines import farms_engine, in_turns, running
 
-from farm.config import PRIMARY_CONCURRENCY
-from farm.config_files import load_options
-from farm.levels.intervals import CONFIDENCE, CONFIRMING_CONFIDENCE, engine_speedup
-from serving.gate import rates_by_engine
+from farm.checks.benchmark.intervals import CONFIDENCE, CONFIRMING_CONFIDENCE, engine_speedup
+from farm.schema.config import PRIMARY_CONCURRENCY
+from farm.schema.config_files import load_options
+from serving.benchmark.gate import rates_by_engine
 
 DRAWS = 10_000
 

@@ -11,17 +11,18 @@ from dataclasses import replace
 import psutil
 from places import job_for
 
-from farm import hardware, pretrained
-from farm.config import ServingSetup
-from farm.job import Job
-from farm.results import ServingRun
-from farm.sandbox.cell import Cell
+from farm.host import hardware
+from farm.judge.job import Job
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Confined
-from farm.sandbox.site import SiteOwner
-from serving import fleet
-from serving.load import load_of, run_of
-from serving.messages import Generated
+from farm.sandbox.device_context import SiteOwner
+from farm.sandbox.spec import Cell
+from farm.schema import pretrained
+from farm.schema.config import ServingSetup
+from farm.schema.results import ServingRun
+from serving.benchmark import fleet
+from serving.benchmark.load import load_of, run_of
+from serving.engine.messages import Generated
 
 Measure = Callable[[int], ServingRun]  # Given the concurrency.
 Starter = Callable[[Job, ServingSetup, Cell, int], AbstractContextManager[Measure]]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import psutil
 from local_cluster import LocalCluster
 
-from actors.environment import environment_with
+from actors.cluster.environment import environment_with
 
 WORKERS = ("a", "b")
 PATIENCE_S = 240
@@ -101,7 +101,7 @@ class Faults:
     def status(self) -> dict[str, Any]:
         """The first connection stays open, which makes the later ones quick."""
         with environment_with(self._cluster.environment):
-            from actors.connection import Connection  # Ray reads its settings on import.
+            from actors.client.connection import Connection  # Ray reads its settings on import.
 
             return Connection(self._cluster.address, start=False).status()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from farm import Farm
-from farm.home import Home
+from farm.host.home import Home
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TASK = (EXAMPLES / "tasks/softmax.py").read_text()

@@ -20,17 +20,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from farm.errors import MAX_FEEDBACK, Failure, Halt
-from farm.manifest import read_manifest
-from farm.request import Order
-from farm.sandbox import messages
 from farm.sandbox.channel import Fault, parse_reply
-from farm.submission import Submission, prepare
-from serving import messages as engine_messages
+from farm.schema.errors import MAX_FEEDBACK, Failure, Halt
+from farm.submit.manifest import read_manifest
+from farm.submit.request import Order
+from farm.submit.submission import Submission, prepare
+from serving.engine import messages as engine_messages
 
 SCHEMAS: list[type[BaseModel]] = [
     value
-    for module in (messages, engine_messages)
+    for module in (protocol, engine_messages)
     for value in vars(module).values()
     if isinstance(value, type) and issubclass(value, BaseModel) and value.model_fields
 ]

@@ -14,11 +14,11 @@ import torch
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 CHECKS = {
     "a runner's access to its GPU": "farm/sandbox/test_gpu_files.py",
-    "CUDA graphs, NVRTC and waiting baselines": "farm/levels/test_launch_styles.py",
-    "cheats against the timer": "farm/levels/test_timer_cheats.py",
-    "a region's timed shapes and rounds": "farm/levels/test_benchmark.py",
-    "a .cu file": "farm/dsl/test_c_entry.py",
-    "TileLang": "farm/dsl/test_tilelang.py",
+    "CUDA graphs, NVRTC and waiting baselines": "farm/runner/test_launch_styles.py",
+    "cheats against the timer": "farm/checks/test_timer_cheats.py",
+    "a region's timed shapes and rounds": "farm/checks/test_benchmark.py",
+    "a .cu file": "farm/languages/test_c_entry.py",
+    "TileLang": "farm/languages/test_tilelang.py",
     "the gauntlet and the real-code cases, on a farm": "farm/test_gauntlet.py",
     "a whole L4": "serving/test_serving.py::test_an_example_has_every_field_measured_on_a_gpu"
     "[fused_add_rms_norm]",

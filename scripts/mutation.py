@@ -22,7 +22,7 @@ from mutants import mutants
 from oracle import excesses
 
 from farm import Farm, Submission
-from farm.config import Device
+from farm.schema.config import Device
 
 ROOT = Path(__file__).resolve().parents[1]
 GAUNTLET = ROOT / "tests/gauntlet"

@@ -15,12 +15,13 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from farm.config import DEFAULT_ARCH, Device
-from farm.dsl import Launches, triton
-from farm.dsl.triton_bounds import Bounds
-from farm.levels.deviation import deviation, rms, tolerance
-from farm.submission import read_task
-from farm.tasks.facts import InitArguments, Shape
+from farm.judge.comparison.deviation import deviation, rms, tolerance
+from farm.languages import Launches
+from farm.languages.triton import hooks as triton_hooks
+from farm.languages.triton.write_bounds import Bounds
+from farm.schema.config import DEFAULT_ARCH, Device
+from farm.submit.submission import read_task
+from farm.tasks.info import InitArguments, Shape
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.tensors import map_tensors
 
@@ -35,7 +36,9 @@ _FORMS: list[Callable[[torch.Tensor], torch.Tensor]] = [
 ]
 _processes = multiprocessing.get_context("forkserver")
 # The server does not have this folder on its path, so it is told the slow imports by name.
-_processes.set_forkserver_preload(["farm.dsl.triton", "farm.submission", "farm.tasks.reference"])
+_processes.set_forkserver_preload(
+    ["farm.languages.triton.hooks", "farm.submit.submission", "farm.tasks.reference"]
+)
 
 
 def excesses(
@@ -62,7 +65,7 @@ def _examine(candidate: Path, name: str, device: Device, seeds: list[int], out: 
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     if device == "cpu":
-        triton.install("interpret", DEFAULT_ARCH, Launches())
+        triton_hooks.install("interpret", DEFAULT_ARCH, Launches())
         Bounds.refuse_strays = lambda *_: None  # type: ignore[method-assign]  # L2's own check.
     source = read_task(name)
     task = load_task(source)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from local_cluster import BIN, LocalCluster
 
-from actors.rendezvous import Rendezvous
+from actors.cluster.rendezvous import Rendezvous
 from farm import Farm, FarmError
-from farm.home import Home
+from farm.host.home import Home
 
 ENDINGS = ("farm_down", "dead_host", "dead_head")
 SILENCE_S = 75  # Ray ends a process 60 s after its cluster has gone.

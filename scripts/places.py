@@ -13,21 +13,22 @@ from contextlib import closing
 
 from shapes import shapes_only
 
-from farm import Submission, hardware
-from farm.config import ServingSetup
-from farm.config_files import CONFIGS, load_options
-from farm.errors import Halt
-from farm.job import Job
-from farm.levels.l1_compile import compile_candidate
+from farm import Submission
+from farm.checks.compile import compile_candidate
+from farm.host import hardware
+from farm.judge.job import Job
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Confined
-from farm.sandbox.site import Site, SiteOwner
-from farm.submission import prepare
+from farm.sandbox.device_context import Site, SiteOwner
+from farm.schema.config import ServingSetup
+from farm.schema.config_files import CONFIGS, load_options
+from farm.schema.errors import Halt
+from farm.submit.submission import prepare
 from farm.tasks import REGIONS
-from serving import fleet, gate
-from serving.load import load_of, quiz_of
-from serving.messages import Scored, Trace, Traced
-from serving.waves import Side
+from serving.benchmark import fleet, gate
+from serving.benchmark.engine_groups import Side
+from serving.benchmark.load import load_of, quiz_of
+from serving.engine.messages import Scored, Trace, Traced
 
 REQUESTS = 50  # So that a CUDA graph's batch is padded.
 Outcome = tuple[list[float | None], int]

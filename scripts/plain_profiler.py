@@ -24,7 +24,9 @@ CALLS = 9
 LIMIT_S = 300
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check starts CUDA before the fork.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["torch", "torch.profiler", "triton", "farm.dsl.cuda"])
+_processes.set_forkserver_preload(
+    ["torch", "torch.profiler", "triton", "farm.languages.cuda.hooks"]
+)
 
 
 def busy_us(spans: list[tuple[float, float]]) -> float:
@@ -60,16 +62,18 @@ def profiled_us(model: Any, inputs: list[Any]) -> float:
 def work(candidate: Path, task: Path, home: Path, timed: bool) -> None:
     import torch
 
-    from farm import hardware
-    from farm.dsl import Launches, cuda, triton_ahead
+    from farm.host import hardware
+    from farm.languages import Launches
+    from farm.languages.cuda import hooks as cuda_hooks
+    from farm.languages.triton import ahead as triton_ahead
 
     os.environ.update(HOME=str(home), TMPDIR=str(home))
     torch.set_grad_enabled(False)
-    cuda.install("cuda", hardware.gpu("0").arch or "", Launches())  # For its quicker builds.
+    cuda_hooks.install("cuda", hardware.gpu("0").arch or "", Launches())  # For its quicker builds.
     if not timed:
         triton_ahead.tune_without_timing(attempt=lambda call: call())
     names = runpy.run_path(str(task))
-    model_class = runpy.run_path(shutil.copy(candidate, home))["ModelNew"]
+    model_class = runpy.run_path(shutil.copy(candidate, str(home)))["ModelNew"]
     with (home.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX if timed else fcntl.LOCK_SH)
         with torch.device("cuda"):

@@ -18,17 +18,18 @@ from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
-from farm import Submission, hardware
+from farm import Submission
 from farm.baselines import production_kernel
-from farm.config_files import load_options
-from farm.errors import Crowded, Failure, Halt, Lost, is_out_of_memory
-from farm.job import Job
-from farm.levels.judge import Judge
-from farm.levels.l0_parse import parse
-from farm.levels.l1_compile import compile_candidate
-from farm.results import CorrectnessResult
-from farm.sandbox.site import Site, SiteOwner
-from farm.submission import prepare
+from farm.checks.compile import compile_candidate
+from farm.checks.judge import Judge
+from farm.checks.parse import parse
+from farm.host import hardware
+from farm.judge.job import Job
+from farm.sandbox.device_context import Site, SiteOwner
+from farm.schema.config_files import load_options
+from farm.schema.errors import Crowded, Failure, Halt, Lost, is_out_of_memory
+from farm.schema.results import CorrectnessResult
+from farm.submit.submission import prepare
 from farm.tasks import REGIONS, TaskSource
 from farm.tasks.reference import load_task
 

@@ -4,7 +4,7 @@ import pickle
 from functools import partial
 
 from farm.tasks import TaskSource
-from farm.tasks.facts import Case, Facts, InitArguments
+from farm.tasks.info import Case, Facts, InitArguments
 from farm.tasks.reference import load_task, only_decodes, uncopied_of
 from farm.tasks.tensors import map_tensors, spec_of, tensors_in
 

@@ -16,14 +16,15 @@ from typing import Any
 
 from shapes import shapes_only
 
-from farm import Submission, hardware
-from farm.config_files import load_options
-from farm.job import Job
-from farm.levels.l1_compile import compile_candidate
-from farm.levels.static_check import check_statically
-from farm.manifest import read_manifest
-from farm.sandbox.site import Site, SiteOwner
-from farm.submission import prepare
+from farm import Submission
+from farm.checks.compile import compile_candidate
+from farm.checks.deep.static import check_statically
+from farm.host import hardware
+from farm.judge.job import Job
+from farm.sandbox.device_context import Site, SiteOwner
+from farm.schema.config_files import load_options
+from farm.submit.manifest import read_manifest
+from farm.submit.submission import prepare
 
 
 def check(submission: Submission, site: Site, arch: str) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 import psutil
 
-from farm import hardware
-from farm.home import Home
-from farm.locks import is_held, lock, turnstile_of
+from farm.host import hardware
+from farm.host.home import Home
+from farm.host.locks import is_held, lock, turnstile_of
 
 EVERY_S = 0.01
 MEMORY_EVERY_S = 0.5

@@ -7,12 +7,12 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from farm.config import ServingSetup
-from farm.dsl import detect
-from farm.record import Record
-from farm.source import Source
-from farm.tasks.facts import Facts, Place
-from farm.toolchain import NVCC_PARTS
+from farm.host.toolchain import NVCC_PARTS
+from farm.languages import detect
+from farm.schema.config import ServingSetup
+from farm.schema.record import Record
+from farm.sources.source import Source
+from farm.tasks.info import Facts, Place
 from serving import PACKAGE
 
 _PROJECT = """[project]
@@ -77,7 +77,7 @@ def write_model(folder: Path, setup: ServingSetup, weights: list[Path]) -> None:
 
 
 def cpu_platform() -> str:
-    return "serving.cpu_platform.TorchCpuPlatform"
+    return "serving.cpu.platform.TorchCpuPlatform"
 
 
 def _declare(folder: Path, name: str, group: str, target: str) -> None:

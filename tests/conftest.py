@@ -8,9 +8,9 @@ from harness import Bench, processes_of, run
 from hypothesis import settings
 from local_cluster import free_port
 
-from farm import hardware
-from farm.home import Home
-from farm.sandbox.site import SiteOwner
+from farm.host import hardware
+from farm.host.home import Home
+from farm.sandbox.device_context import SiteOwner
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(items):
     """
     for item in items:
         shares = "home" in item.fixturenames or item.get_closest_marker("gpu")
-        first = shares or item.path.parent.name in ("levels", "dsl")
+        first = shares or item.path.parent.name in ("checks", "judge", "languages", "runner")
         item.add_marker(pytest.mark.xdist_group("shared" if first else "alone"))
 
 

@@ -12,18 +12,18 @@ from pathlib import Path
 import psutil
 from local_cluster import BIN
 
-from actors.rendezvous import Rendezvous
+from actors.cluster.rendezvous import Rendezvous
 from farm.cascade import run_cascade
-from farm.config_files import load_options
-from farm.errors import Failure
-from farm.home import Home
-from farm.job import Job
-from farm.levels.judge import Judge
-from farm.levels.l0_parse import parse
-from farm.levels.l1_compile import compile_candidate
-from farm.levels.static_check import check_statically
-from farm.provenance import new_record
-from farm.submission import Submission, prepare
+from farm.checks.compile import compile_candidate
+from farm.checks.deep.static import check_statically
+from farm.checks.judge import Judge
+from farm.checks.parse import parse
+from farm.host.home import Home
+from farm.judge.job import Job
+from farm.schema.config_files import load_options
+from farm.schema.errors import Failure
+from farm.submit.submission import Submission, prepare
+from farm.verification.provenance import new_record
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"

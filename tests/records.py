@@ -1,7 +1,7 @@
 """Made-up records, for tests of what is done with records."""
 
 from farm import Record
-from farm.results import (
+from farm.schema.results import (
     BenchmarkResult,
     ConcurrencyResult,
     CorrectnessResult,
@@ -11,7 +11,7 @@ from farm.results import (
     ShapeResult,
     Timing,
 )
-from farm.source import Source
+from farm.sources.source import Source
 from farm.tracking.ledger import Outcome
 
 HOSTILE = '<img src=x onerror="document.title=1337"><b>bold</b> \x1b[2J\x00 \'" %_'

@@ -8,7 +8,7 @@ from importlib.metadata import distributions, requires, version
 
 from harness import ROOT, records_in, run
 
-from farm.toolchain import NVCC_PACKAGE, NVCC_PARTS
+from farm.host.toolchain import NVCC_PACKAGE, NVCC_PARTS
 
 UV = shutil.which("uv")
 

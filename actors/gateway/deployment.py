@@ -12,14 +12,14 @@ import ray
 import uvicorn
 from ray import serve
 
-from actors.gateway.desk import Desk
+from actors.cluster.names import DISPATCHER, GATEWAY, HEAD_NODE, NAMESPACE, RECORDER
 from actors.gateway.guards import kept_token
 from actors.gateway.routes import application
+from actors.gateway.service import Desk
 from actors.gateway.settings import GatewaySettings
-from actors.names import DISPATCHER, GATEWAY, HEAD_NODE, NAMESPACE, RECORDER
-from farm.errors import FarmError
-from farm.home import Home
-from serving.ray_serve import listen_on_the_nodes_address
+from farm.host.home import Home
+from farm.schema.errors import FarmError
+from serving.benchmark.ray_serve import listen_on_the_nodes_address
 
 
 class _Server(uvicorn.Server):

@@ -8,8 +8,8 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from farm.drafts import draft_of
-from farm.home import Home
+from farm.host.atomic import draft_of
+from farm.host.home import Home
 
 BURST_S = 10
 

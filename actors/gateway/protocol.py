@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from farm.config import Options, Priority
-from farm.errors import shorten
-from farm.record import GATEWAY_BATCH, Record
-from farm.request import Request
-from farm.source import Source
-from farm.submission import prepare_texts
+from farm.schema.config import Options, Priority
+from farm.schema.errors import shorten
+from farm.schema.record import GATEWAY_BATCH, Record
+from farm.sources.source import Source
+from farm.submit.request import Request
+from farm.submit.submission import prepare_texts
 from farm.tasks import TaskSource
 
 MAX_BATCH = 100

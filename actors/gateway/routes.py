@@ -8,11 +8,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from actors.gateway.desk import Desk, QueueFull
 from actors.gateway.guards import Gatekeeper, RateLimit
 from actors.gateway.protocol import MAX_BATCH, Batch, Evaluation, Reply, reply_to
-from farm.errors import FarmError, explain
-from farm.record import Record
+from actors.gateway.service import Desk, QueueFull
+from farm.schema.errors import FarmError, explain
+from farm.schema.record import Record
 
 MAX_BODY_BYTES = 2**24
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from farm.config import Config, Options
+from farm.schema.config import Config, Options
 
 
 class GatewaySettings(Config):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from farm.source import Source
+from farm.sources.source import Source
 from farm.tasks import TaskSource
 
 ONLY_ON = {"mla_decode": "sm_90"}  # FlashAttention 3.

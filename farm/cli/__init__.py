@@ -6,8 +6,8 @@ from importlib import import_module
 
 import typer
 
-from farm.errors import FarmError
-from farm.home import QUIET_MLFLOW
+from farm.host.home import QUIET_MLFLOW
+from farm.schema.errors import FarmError
 
 BAD_USAGE = 2
 # Each is the function of its name, in the module of its name.

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from actors.names import RECORDER
+from actors.cluster.names import RECORDER
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
-from farm.errors import Failure, FarmError
-from farm.record import display_name
-from farm.submission import task_key
+from farm.schema.errors import Failure, FarmError
+from farm.schema.record import display_name
+from farm.submit.submission import task_key
 from farm.tasks import TaskSource
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _chosen(history: list[dict[str, Any]], task: str, record_id: str | None) -> 
 
 
 def _roll_back(record_id: str, address: str | None) -> None:
-    from actors.connection import Connection
+    from actors.client.connection import Connection
 
     with closing(Connection(address)) as connection:
         connection.call(RECORDER, "roll_back", record_id)

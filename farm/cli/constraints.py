@@ -7,7 +7,7 @@ from typer import Argument
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
-from farm.submission import task_key
+from farm.submit.submission import task_key
 
 
 def constraints(

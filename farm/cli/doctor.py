@@ -9,11 +9,11 @@ from farm.cli.options import Address, Json
 
 
 def doctor(json: Json = False, address: Address = None) -> None:
-    from farm.diagnosis import diagnose
+    from farm.cli.diagnosis import diagnose
 
     if address:
-        from actors.connection import Connection
-        from actors.nodes import on_every_node
+        from actors.client.connection import Connection
+        from actors.cluster.nodes import on_every_node
 
         with closing(Connection(address, start=False)):
             machines = on_every_node(diagnose)

@@ -6,10 +6,10 @@ from farm.cli.options import Address
 
 
 def down(address: Address = None) -> None:
-    from actors.connection import Connection
-    from actors.link import NotRunning
-    from actors.rendezvous import Rendezvous
-    from farm.home import Home
+    from actors.client.connection import Connection
+    from actors.client.link import NotRunning
+    from actors.cluster.rendezvous import Rendezvous
+    from farm.host.home import Home
 
     try:
         if address or not Rendezvous(Home.from_environment()).stop_embedded():

@@ -2,8 +2,8 @@
 
 from typing import Any, get_args
 
-from farm.errors import FarmError, Level, Verdict
-from farm.record import Record
+from farm.schema.errors import FarmError, Level, Verdict
+from farm.schema.record import Record
 
 UNCHECKED = "unchecked"
 _CHOICES = (*get_args(Verdict), UNCHECKED)

@@ -8,8 +8,8 @@ from typer import Argument, Option
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Batch
-from farm.errors import FarmError
-from farm.submission import task_key
+from farm.schema.errors import FarmError
+from farm.submit.submission import task_key
 
 
 def export(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from farm.home import Home
+from farm.host.home import Home
 
 if TYPE_CHECKING:
     from farm.tracking.archive import Archive
@@ -21,8 +21,8 @@ def cluster_for(address: str | None) -> str | None:
 @contextmanager
 def open_archive(address: str | None) -> Iterator["Archive"]:
     if cluster := cluster_for(address):
-        from actors.relay import connect
-        from actors.remote_archive import remote_archive
+        from actors.client.relay import connect
+        from actors.client.remote_archive import remote_archive
 
         with closing(connect(cluster, start=False)) as link:
             yield remote_archive(link)

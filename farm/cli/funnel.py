@@ -3,7 +3,7 @@
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Batch, Json, Task
-from farm.submission import task_key
+from farm.submit.submission import task_key
 
 
 def funnel(

@@ -7,8 +7,8 @@ from typer import Option
 from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Batch, Json, Task
-from farm.record import display_name
-from farm.submission import task_key
+from farm.schema.record import display_name
+from farm.submit.submission import task_key
 
 MAX_TABLE_ROWS = 200
 _HEADINGS = (

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from actors.names import MIRROR
+from actors.cluster.names import MIRROR
 from farm.cli.finding import cluster_for
 from farm.cli.options import Address
-from farm.home import Home
+from farm.host.home import Home
 
 
 def prune(
@@ -18,7 +18,7 @@ def prune(
 ) -> None:
     home = Home.from_environment()
     if cluster_for(address) or home.is_owned():  # The farm knows which MLflow store it uses.
-        from actors.connection import Connection
+        from actors.client.connection import Connection
 
         with closing(Connection(address, start=False)) as connection:
             pruned = connection.call(MIRROR, "prune", older_than, dry_run)

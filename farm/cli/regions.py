@@ -10,7 +10,7 @@ from typer import Argument
 import farm
 from farm.cli import display
 from farm.cli.options import Address
-from farm.errors import FarmError
+from farm.schema.errors import FarmError
 from farm.tasks import REGIONS
 
 _PACKAGE = Path(farm.__file__).parent

@@ -11,10 +11,10 @@ from farm.cli.options import Address, Json
 from farm.cli.verdicts import print_funnel, print_results
 from farm.definitions.files import is_json
 from farm.definitions.schema import Problem
-from farm.errors import FarmError
-from farm.record import Record
-from farm.resumption import current
-from farm.source import Source
+from farm.schema.errors import FarmError
+from farm.schema.record import Record
+from farm.sources.source import Source
+from farm.submit.resumption import current
 from farm.tracking.traces import traces_of
 
 

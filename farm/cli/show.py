@@ -9,9 +9,9 @@ from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
 from farm.cli.verdicts import headline
-from farm.errors import FarmError
-from farm.record import Record
-from farm.source import MAIN, Source
+from farm.schema.errors import FarmError
+from farm.schema.record import Record
+from farm.sources.source import MAIN, Source
 
 
 def show(

@@ -10,8 +10,8 @@ from farm.cli.options import Address, Json
 
 
 def status(json: Json = False, address: Address = None) -> None:
-    from actors.connection import Connection
-    from actors.link import NotRunning
+    from actors.client.connection import Connection
+    from actors.client.link import NotRunning
 
     try:
         with closing(Connection(address, start=False)) as connection:

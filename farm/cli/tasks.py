@@ -6,10 +6,10 @@ from typer import Argument, Exit, Option
 
 from farm.cli.display import plain
 from farm.cli.options import Address
-from farm.errors import Failure, Halt
-from farm.submission import read_task
+from farm.schema.errors import Failure, Halt
+from farm.submit.submission import read_task
 from farm.tasks import TaskSource
-from farm.tasks.facts import Facts
+from farm.tasks.info import Facts
 
 
 def check(

@@ -14,9 +14,9 @@ from typer import Option
 
 from farm.cli.finding import cluster_for
 from farm.cli.options import Address, Task
-from farm.errors import FarmError
-from farm.home import Home
-from farm.submission import task_key
+from farm.host.home import Home
+from farm.schema.errors import FarmError
+from farm.submit.submission import task_key
 from farm.tracking.links import DEFAULT_PORT, link
 from farm.tracking.mlflow.sqlite import FRESH_CONNECTIONS
 

@@ -6,13 +6,13 @@ from typing import Annotated
 
 from typer import Option
 
+from actors.cluster.names import DISPATCHER
 from actors.gateway.settings import GatewaySettings
-from actors.names import DISPATCHER
 from farm.cli.options import Address
 from farm.cli.status import print_status
-from farm.config import Bounds, validated
-from farm.config_files import load_options
-from farm.errors import FarmError
+from farm.schema.config import Bounds, validated
+from farm.schema.config_files import load_options
+from farm.schema.errors import FarmError
 
 
 def up(
@@ -34,7 +34,7 @@ def up(
         Bounds, {"gpus": None if gpus == "all" else gpus, "labels": labels}, "bounds"
     )
     settings = _gateway(gateway, profile, rate) if gateway else None
-    from actors.connection import Connection
+    from actors.client.connection import Connection
 
     with closing(Connection(address, stay=True)) as connection:
         # Left unsaid, bounds stay: widening them by accident would take a trainer's GPUs.

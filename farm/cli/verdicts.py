@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.text import Text
 
 from farm.cli.display import console, figure, plain, print_table, tally
-from farm.errors import LEVELS
-from farm.record import Record
+from farm.schema.errors import LEVELS
+from farm.schema.record import Record
 
 _COLOURS = {"promoted": "bold green", "passed": "green", "rejected": "red", "error": "bold red"}
 

@@ -12,10 +12,10 @@ from farm.cli import display
 from farm.cli.exit_status import exit_status, read_fail_on
 from farm.cli.options import Address, Json
 from farm.cli.verdicts import headline, print_funnel, print_results
-from farm.errors import Failure, FarmError
-from farm.manifest import candidates_in, read_manifest
-from farm.record import Record
-from farm.submission import Submission
+from farm.schema.errors import Failure, FarmError
+from farm.schema.record import Record
+from farm.submit.manifest import candidates_in, read_manifest
+from farm.submit.submission import Submission
 
 if TYPE_CHECKING:
     from farm.client import Farm

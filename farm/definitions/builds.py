@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from farm.errors import incomplete
-from farm.source import FOLDER
+from farm.schema.errors import incomplete
+from farm.sources.source import FOLDER
 
 
 class _Library(NamedTuple):

@@ -8,9 +8,9 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from farm.definitions.schema import Definition, Problem, Stored, Workload
-from farm.errors import explain
-from farm.reading import Unreadable, read_bytes, read_text
-from farm.source import Source
+from farm.schema.errors import explain
+from farm.sources.reading import Unreadable, read_bytes, read_text
+from farm.sources.source import Source
 
 MAX_BLOB_BYTES = 2**23
 M = TypeVar("M", bound=BaseModel)

@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from farm.definitions import builds
 from farm.definitions.schema import Problem
-from farm.errors import incomplete
-from farm.reading import MAX_BYTES, Unreadable, read_text
-from farm.source import FOLDER, TARGET, Source
+from farm.schema.errors import incomplete
+from farm.sources.reading import MAX_BYTES, Unreadable, read_text
+from farm.sources.source import FOLDER, TARGET, Source
 
 _PYTHON = {"python", "pytorch", "triton", "tilelang", "cute_dsl", "cutile"}
 _MAX_PATH_BYTES = 200

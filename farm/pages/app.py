@@ -10,11 +10,11 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from farm.errors import FarmError, explain
-from farm.home import Home
+from farm.host.home import Home
 from farm.pages import board, candidate, into_mlflow, overview, rejections
 from farm.pages.rendering import render
 from farm.pages.rows import HeldRows
+from farm.schema.errors import FarmError, explain
 from farm.tracking.links import ROOT, link
 
 

@@ -10,8 +10,8 @@ from fastapi.responses import HTMLResponse
 from farm.pages.listings import diff_lines, listings
 from farm.pages.rendering import POLICY, render
 from farm.pages.rows import Recorded
-from farm.record import Record
-from farm.source import Source
+from farm.schema.record import Record
+from farm.sources.source import Source
 from farm.tracking.champions import Champions, reigning, title_of
 from farm.tracking.leaderboard import contenders, promoted_record
 from farm.tracking.plots import draw, plots_of

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 from matplotlib.ticker import MaxNLocator
 
-from farm.record import Record
-from farm.results import Interval, primary
+from farm.schema.record import Record
+from farm.schema.results import Interval, primary
 from farm.tracking.leaderboard import SPEEDUP
 
 _MAX_POINTS = 200

@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException
 from fastapi.responses import RedirectResponse
 from mlflow.exceptions import MlflowException
 
-from farm.home import Home
+from farm.host.home import Home
 from farm.pages.rows import Recorded
 from farm.tracking.archive import narrowed
 from farm.tracking.mlflow.registry import model_name, versions_of

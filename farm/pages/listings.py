@@ -9,7 +9,7 @@ from pygments.lexers import TextLexer, find_lexer_class_for_filename
 
 from farm.cli.display import plain
 from farm.pages.failing_lines import failing_lines
-from farm.source import FOLDER, Source
+from farm.sources.source import FOLDER, Source
 from farm.tracking.diffs import diff, named
 
 # Colouring and diffing can take quadratic time, and a browser is slow to lay out many lines.

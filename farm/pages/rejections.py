@@ -6,11 +6,11 @@ import polars as pl
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
-from farm.errors import Level
 from farm.pages.board import task_heading
 from farm.pages.browsing import Page, View, counts
 from farm.pages.rendering import render
 from farm.pages.rows import Recorded
+from farm.schema.errors import Level
 from farm.tracking.archive import narrowed
 from farm.tracking.constraints import constraints
 from farm.tracking.leaderboard import IS_RIGHT

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import polars as pl
 from fastapi import Depends, HTTPException, Request
 
-from farm.home import Home
-from farm.record import Record
+from farm.host.home import Home
+from farm.schema.record import Record
 from farm.tracking import index
 from farm.tracking.journal import Journal
 from farm.tracking.leaderboard import BOARD, SPEEDUP

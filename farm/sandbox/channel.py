@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from farm.errors import MAX_FEEDBACK, ErrorClass, Halt, explain, rejection, shorten
+from farm.schema.errors import MAX_FEEDBACK, ErrorClass, Halt, explain, rejection, shorten
 
 MAX_REPLY_BYTES = 2**20
 

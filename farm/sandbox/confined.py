@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from farm.allowance import ALLOWANCE_S, PAUSE, RESUME
-from farm.errors import Failure, Halt, Lost, OutOfTime, rejection, shorten
-from farm.sandbox import keeper
-from farm.sandbox.cell import Cell
+from farm.sandbox import supervisor
+from farm.sandbox.allowance import ALLOWANCE_S, PAUSE, RESUME
 from farm.sandbox.channel import MAX_REPLY_BYTES, R, parse_reply
-from farm.sandbox.site import Site
+from farm.sandbox.device_context import Site
+from farm.sandbox.spec import Cell
+from farm.schema.errors import Failure, Halt, Lost, OutOfTime, rejection, shorten
 
 KEEPER_TIMEOUT_S = 300  # Covers a zygote that is still importing on a busy machine.
 FARM_WORK_S = 300
@@ -57,7 +57,7 @@ class Confined:
             socket.send_fds(self._keeper, [pickle.dumps(cell)], descriptors)
         self.round_trip_s = 0.0  # Of the last request, by this process's clock.
         self._paused = False
-        self._command(keeper.REPORT)  # Waits for the zygote.
+        self._command(supervisor.REPORT)  # Waits for the zygote.
 
     def __enter__(self) -> Self:
         return self
@@ -92,26 +92,26 @@ class Confined:
         self._exchange(b"", budget, None)
 
     def processes(self) -> list[int]:
-        return self._command(keeper.REPORT).processes
+        return self._command(supervisor.REPORT).processes
 
     def output(self) -> str:
-        return self._command(keeper.REPORT).output
+        return self._command(supervisor.REPORT).output
 
     def close(self) -> None:
         """Returns once every process is gone."""
         with self._keeper, self._wire:
             if self._keeper.fileno() >= 0:
                 self._keeper.shutdown(socket.SHUT_WR)
-                self._keeper.recv(keeper.PACKET_BYTES)
+                self._keeper.recv(supervisor.PACKET_BYTES)
 
-    def _command(self, command: bytes) -> keeper.Status:
+    def _command(self, command: bytes) -> supervisor.Status:
         self._keeper.send(command)
-        return pickle.loads(self._keeper.recv(keeper.PACKET_BYTES))
+        return pickle.loads(self._keeper.recv(supervisor.PACKET_BYTES))
 
     def _exchange(
         self, request: bytes, budget: Budget, meanwhile: Meanwhile | None
     ) -> bytes | None:
-        before = self._command(keeper.THAW).usage
+        before = self._command(supervisor.THAW).usage
         start = charged_at = time.monotonic()
 
         def charge(command: bytes) -> None:
@@ -127,7 +127,7 @@ class Confined:
             wanted = ([], [self._wire]) if writing else ([self._wire], [])
             while True:
                 if time_left() < 0:
-                    charge(keeper.REPORT)
+                    charge(supervisor.REPORT)
                     if time_left() <= 0:
                         late = f"ran past its budget of {budget.seconds:g} s"
                         raise OutOfTime(Failure("rejected", late, "timeout"))
@@ -147,7 +147,7 @@ class Confined:
                 if not (data := self._wire.recv(MAX_REPLY_BYTES)):
                     return None
                 if PAUSE in data or RESUME in data:
-                    charge(keeper.REPORT)
+                    charge(supervisor.REPORT)
                     self._paused = data.rfind(PAUSE) > data.rfind(RESUME)
                 received += data.translate(None, PAUSE + RESUME)
                 if len(received) > MAX_REPLY_BYTES:
@@ -156,17 +156,17 @@ class Confined:
             return None
         finally:
             self.round_trip_s = time.monotonic() - start
-            charge(keeper.FREEZE)
+            charge(supervisor.FREEZE)
         return received
 
     def _death(self) -> Halt:
         # The wire closes a moment before the process can be waited for.
         deadline = time.monotonic() + 5
-        while not self._command(keeper.THAW).ending and time.monotonic() < deadline:
+        while not self._command(supervisor.THAW).ending and time.monotonic() < deadline:
             time.sleep(0.01)
-        status = self._command(keeper.REPORT)
-        if status.ending == keeper.KILLED:
-            raise Lost(f"its process {keeper.KILLED[1]}")
+        status = self._command(supervisor.REPORT)
+        if status.ending == supervisor.KILLED:
+            raise Lost(f"its process {supervisor.KILLED[1]}")
         error_class, cause = status.ending or ("crash", "closed its channel to the judge")
         last_words = f". Its output ends:\n{status.output[-1200:]}" if status.output.strip() else ""
         return rejection(error_class, shorten(cause + last_words))

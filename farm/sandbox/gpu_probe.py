@@ -11,8 +11,8 @@ from pathlib import Path
 import pynvml
 from cuda.bindings import driver
 
-from farm.config import Limits
-from farm.sandbox.cell import Cell
+from farm.sandbox.spec import Cell
+from farm.schema.config import Limits
 
 if __name__ == "__main__":
     index, scratch, expected = sys.argv[1:]

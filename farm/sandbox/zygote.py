@@ -13,18 +13,20 @@ import traceback
 import warnings
 from pathlib import Path
 
-from farm import allowance, imports
+from farm.host import imports
+from farm.sandbox import allowance
 
 
 def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Path]) -> None:
     with imports.for_good():
-        from farm.sandbox import keeper, runner
+        from farm.runner import server
+        from farm.sandbox import supervisor
 
-        runner.preload(gpu=device == "cuda")
+        server.preload(gpu=device == "cuda")
 
     def serve(descriptors: list[int]) -> None:
         allowance.install(descriptors[0])
-        runner.serve(descriptors)
+        server.serve(descriptors)
 
     # NVML keeps a thread, which no runner needs.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")
@@ -36,7 +38,7 @@ def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Pa
             try:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 listener.close()
-                keeper.keep(judge, hidden, lacks, serve)
+                supervisor.keep(judge, hidden, lacks, serve)
             except Exception:  # noqa: BLE001
                 traceback.print_exc()
             finally:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from farm.definitions.files import is_json
-from farm.source import Source
+from farm.sources.source import Source
 
 # Each is a module of farm.tasks.regions that defines REGION.
 REGIONS = (

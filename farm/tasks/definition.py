@@ -8,14 +8,14 @@ import torch
 from safetensors.torch import load
 from torch.overrides import TorchFunctionMode
 
-from farm.config import Device, ServingSetup
 from farm.definitions.schema import Declared, Problem, Scalar, Stored, Workload
 from farm.definitions.solution import returning
-from farm.errors import incomplete, invalid_task
-from farm.source import Source, imported_modules
-from farm.tasks import families
+from farm.schema.config import Device, ServingSetup
+from farm.schema.errors import incomplete, invalid_task
+from farm.sources.source import Source, imported_modules
 from farm.tasks.execution import execute
-from farm.tasks.facts import OWN, Shape
+from farm.tasks.info import OWN, Shape
+from farm.tasks.inputs import families
 from farm.tasks.task import counted_flops
 from farm.tasks.tensors import spec_of, tensors_in
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from farm.source import MAIN, Source
+from farm.sources.source import MAIN, Source
 
 MAX_IDLE_GPU_BYTES = 2**30
 LARGE_GPU_BYTES = 2**33  # A cache beyond this is worth returning in the middle of a verification.

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from farm.config import Device, ServingSetup
-from farm.errors import invalid_task
-from farm.source import Source
-from farm.tasks import families
+from farm.schema.config import Device, ServingSetup
+from farm.schema.errors import invalid_task
+from farm.sources.source import Source
 from farm.tasks.execution import execute
-from farm.tasks.facts import Shape
+from farm.tasks.info import Shape
+from farm.tasks.inputs import families
 from farm.tasks.task import counted_flops
 from farm.tasks.tensors import map_tensors
 

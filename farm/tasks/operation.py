@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from farm.config import Architecture, Device, ServingSetup
-from farm.source import Source
-from farm.tasks.facts import OWN, Shape
-from farm.tasks.families import GENERAL
+from farm.schema.config import Architecture, Device, ServingSetup
+from farm.sources.source import Source
+from farm.tasks.info import OWN, Shape
+from farm.tasks.inputs.families import GENERAL
 from farm.tasks.region import TIMED_TOKENS, standing_alone, timed_tokens
 
 _CHEAP_CPU_TOKENS = 16

@@ -4,8 +4,8 @@ import symtable
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 
-from farm.errors import Failure
-from farm.tasks.facts import Place
+from farm.schema.errors import Failure
+from farm.tasks.info import Place
 
 
 def fault_in(place: Place) -> Failure | None:

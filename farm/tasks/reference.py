@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from farm.config import Device
-from farm.source import Source
+from farm.schema.config import Device
+from farm.sources.source import Source
 from farm.tasks import TaskSource
 from farm.tasks.arithmetic import Overflows, TensorCores, truncated_to_tf32
 from farm.tasks.definition import DefinitionTask
-from farm.tasks.facts import InitArguments, Secrecy, Shape
-from farm.tasks.families import jitter, vary
+from farm.tasks.info import InitArguments, Secrecy, Shape
+from farm.tasks.inputs.families import jitter, vary
+from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
 from farm.tasks.kernelbench import KernelBenchTask
 from farm.tasks.operation import Operation
 from farm.tasks.region import users_region
-from farm.tasks.seeds import SaltedSeeds, seed_everything
 from farm.tasks.task import Task
 from farm.tasks.tensors import map_tensors, map_unkept, tensors_in
 from farm.tasks.weights import construct, describe, perturb, state_of

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from farm.config import Device, ServingSetup
-from farm.source import Source
-from farm.tasks.facts import Place, Requirement, Shape
+from farm.schema.config import Device, ServingSetup
+from farm.sources.source import Source
+from farm.tasks.info import Place, Requirement, Shape
 
 # Given the inputs, the candidate's outputs and the reference's. It returns False or raises
 # AssertionError if they are wrong.

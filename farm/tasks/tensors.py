@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils import _pytree as pytree
 
-from farm.tasks.facts import Shape, TensorSpec
+from farm.tasks.info import Shape, TensorSpec
 
 T = TypeVar("T")
 

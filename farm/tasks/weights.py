@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from farm.tasks.facts import InitArguments, Weight
-from farm.tasks.seeds import SaltedSeeds, seed_everything
+from farm.tasks.info import InitArguments, Weight
+from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
 from farm.tasks.tensors import is_constant
 
 # Other buffers that no seed changes are tables and masks, which a candidate may fold into its code.

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from farm.drafts import draft_of
-from farm.home import Home
+from farm.host.atomic import draft_of
+from farm.host.home import Home
 
 STALE_S = 30
 

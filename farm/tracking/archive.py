@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from farm.home import Home
-from farm.record import Record
-from farm.source import Source
+from farm.host.home import Home
+from farm.schema.record import Record
+from farm.sources.source import Source
 from farm.tracking import index
 from farm.tracking.champions import promotions
 from farm.tracking.constraints import constraints

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from farm.job import Champion
-from farm.record import Record
+from farm.judge.job import Champion
+from farm.schema.record import Record
 from farm.tracking.journal import Journal
 from farm.tracking.rules import rules_of
 

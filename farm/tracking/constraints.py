@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import polars as pl
 
-from farm.errors import shorten
-from farm.record import Record
+from farm.schema.errors import shorten
+from farm.schema.record import Record
 
 MAX_CONSTRAINTS = 50
 MAX_EXAMPLE = 300

@@ -2,7 +2,7 @@
 
 import difflib
 
-from farm.source import MAIN
+from farm.sources.source import MAIN
 
 
 def named(files: dict[str, str]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import polars as pl
 from pydantic import BaseModel
 
-from farm.errors import LEVELS, Level
+from farm.schema.errors import LEVELS, Level
 from farm.tracking.leaderboard import SPEEDUP
 
 THRESHOLDS = (0, 0.5, 1, 1.5, 2)

@@ -3,8 +3,8 @@
 import sqlite3
 from collections.abc import Iterable
 
-from farm.home import Home
-from farm.request import Order
+from farm.host.home import Home
+from farm.submit.request import Order
 
 _TABLES = """
 PRAGMA journal_mode = WAL;

@@ -17,10 +17,10 @@ from typing import IO
 import polars as pl
 from pydantic import ValidationError
 
-from farm.drafts import draft_of
-from farm.home import Home
-from farm.locks import lock
-from farm.record import Record
+from farm.host.atomic import draft_of
+from farm.host.home import Home
+from farm.host.locks import lock
+from farm.schema.record import Record
 from farm.tracking.rollbacks import rollbacks
 from farm.tracking.rules import RULE_TYPES, rules_column
 

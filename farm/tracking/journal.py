@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
-from farm.drafts import draft_of
-from farm.errors import FarmError
-from farm.home import Home, read_stored
-from farm.record import Record
-from farm.source import Source
+from farm.host.atomic import draft_of
+from farm.host.home import Home, read_stored
+from farm.schema.errors import FarmError
+from farm.schema.record import Record
+from farm.sources.source import Source
 
 logger = logging.getLogger(__name__)
 

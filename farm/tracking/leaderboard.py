@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from farm.record import Record
+from farm.schema.record import Record
 from farm.tracking.champions import Title, reigning
 from farm.tracking.journal import Journal
 

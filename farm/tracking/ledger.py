@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from farm.home import Home
-from farm.record import Record
-from farm.request import Order
-from farm.source import Source
+from farm.host.home import Home
+from farm.schema.record import Record
+from farm.sources.source import Source
+from farm.submit.request import Order
 from farm.tracking import index
 from farm.tracking.champions import Champions
 from farm.tracking.constraints import ConstraintCounts

@@ -5,8 +5,8 @@ Failures with one cause get the same words, so a lesson leaves out lines, indice
 
 import re
 
-from farm.errors import ErrorClass
-from farm.record import Record
+from farm.schema.errors import ErrorClass
+from farm.schema.record import Record
 
 MAX_CAUSE = 140
 

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from farm.errors import shorten
-from farm.record import Record
-from farm.results import (
+from farm.schema.errors import shorten
+from farm.schema.record import Record
+from farm.schema.results import (
     BenchmarkResult,
     ConcurrencyResult,
     CorrectnessResult,

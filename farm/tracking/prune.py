@@ -8,7 +8,7 @@ import polars as pl
 from mlflow.entities import RunInfo, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from farm.home import Home
+from farm.host.home import Home
 from farm.tracking import index
 from farm.tracking.leaderboard import bests
 from farm.tracking.mlflow.ownership import Ownership

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from farm.errors import FarmError
-from farm.record import Record
-from farm.request import Request, new_id
+from farm.schema.errors import FarmError
+from farm.schema.record import Record
+from farm.submit.request import Request, new_id
 from farm.tasks import TaskSource
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
 
-from farm.drafts import draft_of
-from farm.home import Home, read_stored
+from farm.host.atomic import draft_of
+from farm.host.home import Home, read_stored
 
 _TIMES = TypeAdapter(dict[str, datetime])
 

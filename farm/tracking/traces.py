@@ -3,7 +3,7 @@
 from typing import Any
 
 from farm.definitions.schema import Problem
-from farm.record import Record
+from farm.schema.record import Record
 
 # The two formats have no common status for a cheat, so its trace is a RUNTIME_ERROR.
 _STATUS = {

@@ -8,7 +8,7 @@ import pytest
 import ray
 from ray.exceptions import RayError
 
-from actors.pools import Pools
+from actors.scheduling.pools import Pools
 
 
 async def main(home):

@@ -4,7 +4,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from actors.admission import Admission
+from actors.workers.admission import Admission
 
 
 @pytest.mark.parametrize(("amount", "vacates"), [(5, False), (6, True)])

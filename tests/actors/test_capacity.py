@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from actors.bench_pool import BenchPool
-from actors.capacity import most_judges
-from farm import hardware
-from farm.errors import Crowded, rejection
-from farm.results import LevelResult
+from actors.workers.bench_pool import BenchPool
+from actors.workers.capacity import most_judges
+from farm.host import hardware
+from farm.schema.errors import Crowded, rejection
+from farm.schema.results import LevelResult
 
 GIB = 2**30
 H200 = hardware.Hardware("cuda", "H200", 140 * GIB)

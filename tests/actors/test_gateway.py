@@ -11,9 +11,9 @@ from records import every_level, outcome_of, rejected
 
 from actors.gateway.guards import kept_token
 from actors.gateway.protocol import Evaluation, reply_to
-from farm.config_files import load_options
-from farm.home import Home
-from farm.results import Coverage
+from farm.host.home import Home
+from farm.schema.config_files import load_options
+from farm.schema.results import Coverage
 
 TOKEN = "a-token-of-the-tests"
 TASK = SOFTMAX_TASK.read_text()

@@ -2,8 +2,8 @@
 
 import yaml
 
-from farm.config import Bounds
-from farm.config_files import CONFIGS
+from farm.schema.config import Bounds
+from farm.schema.config_files import CONFIGS
 
 
 def test_the_operator_would_accept_the_manifest():

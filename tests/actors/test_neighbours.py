@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from local_cluster import LocalCluster
 
-from actors.scheduler import Scheduler
-from farm.config import Bounds
-from farm.config_files import load_options
+from actors.scheduling.scheduler import Scheduler
+from farm.schema.config import Bounds
+from farm.schema.config_files import load_options
 
 
 @dataclass(eq=False)

@@ -6,10 +6,10 @@ from concurrent.futures import Future
 import pytest
 from records import outcome_of
 
-from actors.link import Link
-from actors.outbox import Outbox
+from actors.client.link import Link
+from actors.client.outbox import Outbox
 from farm import FarmError, Record
-from farm.request import Order
+from farm.submit.request import Order
 
 RECORD = outcome_of("a").record.model_dump(mode="json")
 NEWER = {"dsl": "mojo", "verdict": "proved", "error_class": "new", "deep": {"proof": {}}}

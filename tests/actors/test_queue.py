@@ -1,5 +1,5 @@
-from actors.queue import FairQueue
-from farm.attempts import Attempts
+from actors.scheduling.queue import FairQueue
+from farm.verification.attempts import Attempts
 
 
 def drain(queue, can_meet=lambda need: True):

@@ -1,7 +1,7 @@
 import asyncio
 
-from actors.admission import Admission
-from actors.trimming import trim
+from actors.workers.admission import Admission
+from actors.workers.trimming import trim
 
 
 def test_a_cache_is_emptied_only_past_its_limit_and_once_nobody_uses_it(tmp_path):

@@ -9,10 +9,16 @@ from harness import outcome
 
 from farm import Record
 from farm.cascade import run_cascade
-from farm.config_files import load_options
-from farm.errors import LEVELS, Failure
-from farm.hardware import Hardware
-from farm.results import BenchmarkResult, CorrectnessResult, DeepResult, LevelResult, ServingResult
+from farm.host.hardware import Hardware
+from farm.schema.config_files import load_options
+from farm.schema.errors import LEVELS, Failure
+from farm.schema.results import (
+    BenchmarkResult,
+    CorrectnessResult,
+    DeepResult,
+    LevelResult,
+    ServingResult,
+)
 
 CORRECTNESS = partial(CorrectnessResult, seed=0, interpreted=False)
 KINDS = {"L2": CORRECTNESS, "L3": BenchmarkResult, "L4": ServingResult}

@@ -10,8 +10,8 @@ from harness import EXAMPLES, records_in, run
 from mlflow import MlflowClient
 from records import every_level, outcome_of
 
-from farm.provenance import _versions
 from farm.tracking.ledger import Ledger
+from farm.verification.provenance import _versions
 
 SERVED = {"target_region": "silu_and_mul", "versions": _versions(), **every_level(2)}
 # Its answer is no activation's, so that it shows whose code ran.

@@ -13,9 +13,9 @@ import ray
 from faults import wait_for
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, host_of, outcome, run, softmax_that
 
-from actors import outbox
-from actors.connection import Connection
-from actors.dispatcher import MAX_PLACES, PLACE_BYTES
+from actors.client import outbox
+from actors.client.connection import Connection
+from actors.scheduling.dispatcher import MAX_PLACES, PLACE_BYTES
 from farm import Farm, FarmError, Submission
 
 pytestmark = pytest.mark.usefixtures("in_home")

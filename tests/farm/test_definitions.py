@@ -7,9 +7,9 @@ import torch
 from harness import EXAMPLES, SOFTMAX_TASK, edited, outcome, records_in, request_for, run
 from safetensors.torch import save_file
 
-from farm.manifest import candidates_in
-from farm.submission import read_task
-from farm.tasks.facts import InitArguments
+from farm.submit.manifest import candidates_in
+from farm.submit.submission import read_task
+from farm.tasks.info import InitArguments
 from farm.tasks.reference import Reference, load_task
 
 EXAMPLE = EXAMPLES / "scaled_add"

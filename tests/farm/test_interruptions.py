@@ -11,7 +11,7 @@ from harness import SOFTMAX, SOFTMAX_TASK, records_in, run, softmax_that
 from local_cluster import BIN
 
 from farm import Farm, Submission
-from farm.resumption import Resumption
+from farm.submit.resumption import Resumption
 
 pytestmark = pytest.mark.usefixtures("in_home")
 TASK = SOFTMAX_TASK.read_text()

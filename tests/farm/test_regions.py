@@ -9,9 +9,9 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from farm import Farm
 from farm.baselines import production_kernel
-from farm.levels.deviation import deviation, tolerance
+from farm.judge.comparison.deviation import deviation, tolerance
 from farm.tasks import REGIONS, TaskSource
-from farm.tasks.facts import InitArguments
+from farm.tasks.info import InitArguments
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.regions import mla_decode, moe_dispatch_384expert, paged_decode_attention
 from farm.tasks.tensors import same_bits

@@ -2,7 +2,7 @@ import sys
 
 from harness import ROOT, run
 
-from farm.config_files import load_options
+from farm.schema.config_files import load_options
 from serving.package import write_model
 
 # In a process of its own, as importing vLLM changes torch.

@@ -1,11 +1,11 @@
 import sys
 import time
 
-from farm.config_files import load_options
-from farm.sandbox.cell import Cell
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Confined
-from serving import deployment
+from farm.sandbox.spec import Cell
+from farm.schema.config_files import load_options
+from serving.benchmark import deployment
 
 SLEEPER = """
 import time

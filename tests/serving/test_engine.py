@@ -6,19 +6,19 @@ from dataclasses import replace
 import pytest
 from shapes import shapes_only
 
-from farm.config_files import load_options
-from farm.job import Job
+from farm.judge.job import Job
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Confined
-from farm.source import Source
+from farm.schema.config_files import load_options
+from farm.sources.source import Source
 from farm.tasks import TaskSource
-from serving import fleet, gate
-from serving.load import quiz_of
-from serving.messages import Scored
+from serving.benchmark import fleet, gate
+from serving.benchmark.load import quiz_of
+from serving.engine.messages import Scored
 
 COUNTER = """
 import asyncio, gc, json, sys
-from serving.engine import Engine, StartEngine
+from serving.engine.front_end import Engine, StartEngine
 
 async def main():
     engine = Engine()
@@ -31,7 +31,7 @@ asyncio.run(main())
 """
 REORDERING = """
 from vllm.v1.worker.cpu_model_runner import CPUModelRunner
-from serving.worker import Tracer
+from serving.engine.worker import Tracer
 
 def reverse(runner, _):
     batch = runner.input_batch

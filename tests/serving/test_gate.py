@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from farm.config_files import load_options
-from farm.errors import Halt
-from farm.results import ServingRun, ShapeResult, primary
+from farm.schema.config_files import load_options
+from farm.schema.errors import Halt
+from farm.schema.results import ServingRun, ShapeResult, primary
 from farm.tasks import TaskSource
 from farm.tasks.reference import load_task, only_decodes
-from serving import gate
+from serving.benchmark import gate
 
 
 def runs(side, concurrency, *engine_rates):

@@ -6,8 +6,8 @@ from harness import EXAMPLES, diff, outcome, run
 from shapes import shapes_only
 
 from farm import Farm
-from farm.config_files import CONFIGS
-from farm.source import Source
+from farm.schema.config_files import CONFIGS
+from farm.sources.source import Source
 from farm.tasks import TaskSource
 from serving.package import write_package
 

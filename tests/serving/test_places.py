@@ -11,18 +11,18 @@ from harness import run
 from shapes import shapes_only
 
 from farm.baselines import production_kernel
-from farm.config_files import load_options
-from farm.errors import FarmError
-from farm.hardware import Hardware
-from farm.job import Job
-from farm.results import BenchmarkResult
+from farm.host.hardware import Hardware
+from farm.judge.job import Job
 from farm.sandbox.confined import Budget, Confined
-from farm.source import Source
+from farm.schema.config_files import load_options
+from farm.schema.errors import FarmError
+from farm.schema.results import BenchmarkResult
+from farm.sources.source import Source
+from farm.sources.wheels import Wheel
 from farm.tasks import REGIONS, TaskSource
 from farm.tasks.reference import load_task
-from farm.wheels import Wheel
-from serving import fleet
-from serving.l4_serving import serve_candidate
+from serving.benchmark import fleet
+from serving.benchmark.check import serve_candidate
 from serving.package import write_package
 
 NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]

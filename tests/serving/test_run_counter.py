@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from serving import PACKAGE
-from serving.run_counter import RunCounter
+from serving.engine.run_counter import RunCounter
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from harness import EXAMPLES, edited, outcome, run
 from mlflow import MlflowClient
 
 from farm import Farm
-from farm.config_files import CONFIGS
-from farm.results import primary
+from farm.schema.config_files import CONFIGS
+from farm.schema.results import primary
 from farm.tasks import TaskSource
 from farm.tasks.reference import load_task
 from farm.tracking.mlflow.registry import model_name

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from farm.config import Architecture, Device
-from farm.tasks import draws
+from farm.schema.config import Architecture, Device
+from farm.tasks.inputs import draws
 from farm.tasks.operation import Operation, Work
 
 WIDTHS = range(64, 16385, 64)

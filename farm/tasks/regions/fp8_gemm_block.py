@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from farm.config import Architecture
-from farm.tasks import draws
+from farm.schema.config import Architecture
+from farm.tasks.inputs import draws
 from farm.tasks.regions import fp8_gemm
 
 

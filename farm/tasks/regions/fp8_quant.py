@@ -2,7 +2,7 @@
 
 import torch
 
-from farm.tasks.facts import Place
+from farm.tasks.info import Place
 from farm.tasks.region import Region, activations
 from farm.tasks.task import wide
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from farm.tasks import draws
+from farm.tasks.inputs import draws
 from farm.tasks.regions import fused_moe
 
 

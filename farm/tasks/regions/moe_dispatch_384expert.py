@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from farm.tasks import draws
+from farm.tasks.inputs import draws
 from farm.tasks.operation import Operation, Outputs, Work
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from farm.config import Architecture
-from farm.tasks import draws
+from farm.schema.config import Architecture
+from farm.tasks.inputs import draws
 from farm.tasks.operation import Operation, Work
 from farm.tasks.task import wide
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from farm.tasks.facts import Place
+from farm.tasks.info import Place
 from farm.tasks.region import Region, activations, norm_weight
 from farm.tasks.task import wide
 

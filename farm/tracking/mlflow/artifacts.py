@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from farm.record import Record
-from farm.results import NcuProfile
+from farm.schema.record import Record
+from farm.schema.results import NcuProfile
 from farm.tracking.diffs import diff, named
 from farm.tracking.journal import Journal
 

@@ -5,8 +5,8 @@ A description is Markdown, so a user's words go in only through `_text`. `site` 
 
 import re
 
-from farm.errors import shorten
-from farm.record import Record
+from farm.schema.errors import shorten
+from farm.schema.record import Record
 from farm.tracking.champions import title_of
 from farm.tracking.links import board_link, link
 

@@ -4,8 +4,8 @@ import hashlib
 
 import polars as pl
 
-from farm.drafts import draft_of
-from farm.home import Home
+from farm.host.atomic import draft_of
+from farm.host.home import Home
 from farm.tracking import index
 from farm.tracking.journal import Journal
 from farm.tracking.leaderboard import bests

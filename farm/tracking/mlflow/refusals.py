@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from mlflow.exceptions import MlflowException
 
-from farm.errors import FarmError
+from farm.schema.errors import FarmError
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from farm.record import Record
+from farm.schema.record import Record
 from farm.tracking.mlflow.descriptions import describe_model, describe_version
 from farm.tracking.mlflow.store import Store
 from farm.tracking.rules import rules_of

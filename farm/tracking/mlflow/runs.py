@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 from mlflow.entities import Metric, Param
 
-from farm.record import Record
+from farm.schema.record import Record
 from farm.tracking.champions import Champions, title_of
 from farm.tracking.journal import Journal
 from farm.tracking.leaderboard import promoted_record

@@ -6,8 +6,8 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 
-from farm.home import Home
-from farm.record import Record
+from farm.host.home import Home
+from farm.schema.record import Record
 from farm.tracking.links import DEFAULT_PORT
 from farm.tracking.mlflow.descriptions import DESCRIPTION, describe_experiment
 

@@ -16,9 +16,9 @@ from local_cluster import BIN, free_port
 from playwright.sync_api import expect, sync_playwright
 from records import HOSTILE, every_level, outcome_of, rejected
 
-from farm.home import Home
-from farm.locks import lock
-from farm.results import LevelResult
+from farm.host.home import Home
+from farm.host.locks import lock
+from farm.schema.results import LevelResult
 from farm.tracking.activity import Activity, publish
 from farm.tracking.ledger import Ledger
 from farm.tracking.mlflow.mirror import MlflowMirror

@@ -9,10 +9,10 @@ from harness import records_in, run
 from records import HOSTILE, outcome_of, rejected
 from starlette.testclient import TestClient
 
-from farm.home import Home
+from farm.host.home import Home
 from farm.pages import listings
 from farm.pages.app import alone, pages
-from farm.source import Source
+from farm.sources.source import Source
 from farm.tracking.activity import current_activity
 from farm.tracking.ledger import Ledger
 

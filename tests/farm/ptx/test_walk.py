@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.dsl.nvcc import toolkit
+from farm.languages.nvidia.nvcc import toolkit
 from farm.ptx import walk
 from farm.ptx.block import Fault, Launch
 from farm.ptx.flow import flows_in

@@ -9,9 +9,9 @@ from harness import SOFTMAX, SOFTMAX_TASK, outcome, softmax_that
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.errors import Halt
+from farm.runner.protocol import Called
 from farm.sandbox.channel import parse_reply
-from farm.sandbox.messages import Called
+from farm.schema.errors import Halt
 
 LIMITS = {"memory_gib": 1, "processes": 20}
 ON_A_GPU = """

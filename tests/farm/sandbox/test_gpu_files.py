@@ -8,18 +8,18 @@ import sys
 import pynvml
 import pytest
 
-from farm import hardware
-from farm.errors import FarmError
+from farm.host import hardware
 from farm.sandbox import gpu_files
 from farm.sandbox.confinement import landlock_abi
-from farm.sandbox.site import gpu_isolation
+from farm.sandbox.device_context import gpu_isolation
+from farm.schema.errors import FarmError
 
 CONFINED = """
 import json, os, sys
 from pathlib import Path
-from farm.config_files import load_options
+from farm.schema.config_files import load_options
 from farm.sandbox import gpu_files
-from farm.sandbox.cell import Cell
+from farm.sandbox.spec import Cell
 
 def opens(path):
     try:

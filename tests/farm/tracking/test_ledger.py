@@ -5,7 +5,7 @@ import signal
 import pytest
 from records import outcome_of, rejected
 
-from farm.request import Order
+from farm.submit.request import Order
 from farm.tracking.archive import Archive
 from farm.tracking.champions import title_of
 from farm.tracking.journal import Journal

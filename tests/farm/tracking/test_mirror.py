@@ -9,8 +9,8 @@ import pytest
 from mlflow import MlflowClient
 from records import outcome_of, rejected
 
-from farm.home import Home
-from farm.source import Source
+from farm.host.home import Home
+from farm.sources.source import Source
 from farm.tracking import index
 from farm.tracking.ledger import Ledger
 from farm.tracking.mlflow.mirror import MlflowMirror

@@ -2,7 +2,7 @@ from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from records import outcome_of, rejected
 
-from farm.home import Home
+from farm.host.home import Home
 from farm.tracking.ledger import Ledger
 from farm.tracking.mlflow.mirror import MlflowMirror
 from farm.tracking.prune import prune

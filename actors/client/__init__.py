@@ -1,0 +1,1 @@
+"""A caller's link to a farm."""

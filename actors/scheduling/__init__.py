@@ -1,0 +1,1 @@
+"""The dispatcher, which queues verifications and places them on devices."""

@@ -1,0 +1,137 @@
+"""One submission's way through the cascade, on as many devices as it takes."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from actors.cluster.ray_errors import cause_of, describe
+from actors.scheduling.meters import Meters
+from actors.scheduling.pools import Pools
+from actors.scheduling.scheduler import Scheduler
+from farm.cascade import Stage, run_cascade
+from farm.judge.job import Job
+from farm.schema.config import Options
+from farm.schema.errors import LEVELS, Failure, Halt, Level
+from farm.schema.record import Record
+from farm.schema.results import LevelResult
+from farm.submit.request import Request, new_id
+from farm.tracking.champions import title_of
+from farm.verification.attempts import Attempts, Setback, setback_of
+from farm.verification.provenance import new_record, stamp
+from farm.verification.reuse import Reusable
+from farm.verification.surroundings import digest_of
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Services:
+    """What all flights share."""
+
+    scheduler: Scheduler
+    recorder: Any
+    meters: Meters = field(default_factory=Meters)
+    reusable: Reusable = field(default_factory=Reusable)
+
+
+class Flight:
+    def __init__(self, request: Request, options: Options) -> None:
+        self.request, self.options = request, options
+        self.stage = "queued"
+        self.job_id: str | None = None
+        self.cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.callers: set[str] = set()  # It is cancelled when the last of them no longer wants it.
+        self._level: Level = "L0"
+        self._record: Record | None = None  # Of the latest attempt.
+        self._surroundings = ""
+
+    def interrupted(self, failure: Failure) -> Record:
+        """Its record as far as it has come. A level that is running goes on with another copy."""
+        record = (self._record or new_record(self.request, self.options)).model_copy(deep=True)
+        record.interrupt(failure)
+        return record
+
+    async def judge(self, services: Services) -> tuple[Record, bool]:
+        """Its record, and whether it has earned promotion."""
+        attempts, failed_on = Attempts(), None
+        blank = new_record(self.request, self.options)
+        try:
+            if not (self.request.candidate and self.request.task and blank.dsl):
+                raise Halt(self.request.failure or Failure("error", "the request is empty"))
+            while True:
+                self.stage, self._level, queued_at = "queued", "L0", time.monotonic()
+                driver = self.request.batch_id
+                async with services.scheduler.place(
+                    self.options, blank.dsl, driver, failed_on, self.request.task.region
+                ) as pools:
+                    services.meters.observe("queued", "placed", time.monotonic() - queued_at)
+                    record = self._record = blank.model_copy()
+                    try:
+                        won = await self._attempt(services, pools, record, alone=bool(failed_on))
+                        if await pools.vouches_for(record):
+                            services.reusable.offer(record, self._surroundings, won)
+                            return record, won
+                        reason = f"{record.feedback}\nand then the device failed the canary"
+                        setback: Setback = "device" if pools.state == "gone" else "worker"
+                    except Exception as error:
+                        logger.exception("an attempt at %s failed", self.request.id)
+                        reason, setback = describe(error), await _setback(error, pools)
+                services.meters.count_setback(setback)
+                failed_on = pools
+                if failure := attempts.give_up(setback, reason, self._level):
+                    raise Halt(failure)
+        except Halt as halt:
+            return self.interrupted(halt.failure), False
+        except Exception as error:  # With no record, its caller would send it again for ever.
+            logger.exception("%s could not be placed", self.request.id)
+            return self.interrupted(Failure("error", describe(error))), False
+
+    async def _attempt(
+        self, services: Services, pools: Pools, record: Record, *, alone: bool
+    ) -> bool:
+        request, options = self.request, self.options
+        assert request.candidate and request.task and record.dsl
+        self.stage = "task check"
+        setup = options.setup_for(request.task.region, pools.device)
+        stamp(record, pools.site, setup)
+        facts, stamps = await pools.check(request.task, setup, options)
+        self._surroundings = digest_of(stamps)
+        if isinstance(facts, Failure):
+            record.fail(facts)
+            return False
+        champion = None
+        if options.profile.competitive:
+            champion = await services.recorder.champion.remote(title_of(record))
+        record.champion_id = champion.record_id if champion else None
+        if not options.fresh and services.reusable.fill(record, self._surroundings):
+            return False
+        self.job_id = new_id()
+        job = Job(
+            self.job_id, request.candidate, record.dsl, request.task, facts, options, pools.site,
+            setup, champion, alone, request.seed, request.text_fault,
+        )  # fmt: skip
+
+        async def run(stage: Stage, job: Job) -> LevelResult:
+            if self.cancelled.done():
+                raise asyncio.CancelledError
+            self.stage, self._level = stage, stage if stage in LEVELS else "L2"
+            start = time.monotonic()
+            wanted = setup.devices - 1 if setup and stage == "L4" else 0
+            neighbours = services.scheduler.neighbours(pools, wanted)
+            result = await pools.run(stage, job, record, neighbours)
+            outcome = result.failure.verdict if result.failure else "passed"
+            services.meters.observe(stage, outcome, time.monotonic() - start)
+            return result
+
+        try:
+            return await run_cascade(job, record, run)
+        finally:
+            self.job_id = None
+            if not job.text_fault:
+                await pools.release(job)
+
+
+async def _setback(error: Exception, pools: Pools) -> Setback:
+    return setback_of(cause_of(error)) if await pools.is_sound() else "device"

@@ -1,0 +1,90 @@
+"""L3: how fast is it beside the champion and the baseline, and is that time believable?"""
+
+from functools import partial
+
+from farm.baselines import ONLY_ON
+from farm.checks.benchmark import nsight
+from farm.checks.benchmark.intervals import HOPELESS, is_regression
+from farm.checks.benchmark.timing_round import Contest
+from farm.checks.benchmark.timings import Round, compare_with_champion, speedup_against, summarise
+from farm.judge.job import Job
+from farm.judge.runners import reporting_to
+from farm.judge.session import Sitting
+from farm.sandbox.confined import Budget
+from farm.schema.errors import incomplete, rejection
+from farm.schema.results import BenchmarkResult, Interval
+from farm.tasks.info import Case
+
+
+def benchmark(sitting: Sitting, *, autotuned: bool) -> BenchmarkResult:
+    job = sitting.job
+    result, budget = BenchmarkResult(), job.budget("L3")
+    with reporting_to(result, job, budget):
+        if job.interpreted:
+            raise incomplete(
+                f"right on {sitting.inputs_passed} inputs, in Triton's interpreter. "
+                "Timing it at L3 needs a GPU"
+            )
+        if job.production and (arch := ONLY_ON.get(job.task.name, job.arch)) != job.arch:
+            raise incomplete(
+                f"right on {sitting.inputs_passed} inputs. Its default baseline at L3 needs "
+                f"{arch}: choose another with --baseline"
+            )
+        cases = [case for case in job.facts.cases if case.shape.timed]
+        one_round = partial(_round, sitting, budget, cases, result.flags, autotuned=autotuned)
+        rounds = [one_round()]
+        while _needs_another(job, rounds, budget):
+            sitting.reseat(cases, autotuned=autotuned)
+            rounds.append(one_round())
+        versus_baseline = summarise(job, cases, rounds, result)
+        if job.options.profile.ncu:
+            case = next(case for case in cases if case.shape.label in sitting.kernels_seen)
+            nsight.add_profiles(sitting, case, result, budget)
+        if job.options.profile.competitive:
+            versus_champion = compare_with_champion(job, rounds, result)
+            floor = job.options.profile.noise_floor
+            if is_regression(versus_champion, floor):
+                raise rejection("regression", _slower(job, result, versus_champion))
+            result.wins = min(versus_baseline.lower, versus_champion.lower) > 1 + floor
+    return result
+
+
+def _round(
+    sitting: Sitting, budget: Budget, cases: list[Case], flags: list[str], *, autotuned: bool
+) -> Round:
+    """A late charge may be for somebody else's disturbance, so it must come twice to stand."""
+    spent = budget.spent
+    contest, measured = _contest(sitting, budget, cases)
+    if contest.charged_late and budget.left > 2 * (budget.spent - spent):
+        sitting.reseat(cases, autotuned=autotuned)
+        contest, measured = _contest(sitting, budget, cases)
+    flags += contest.flags
+    return measured
+
+
+def _contest(sitting: Sitting, budget: Budget, cases: list[Case]) -> tuple[Contest, Round]:
+    contest = Contest(sitting, budget, cases)
+    measured = [contest.measure(case) for case in cases]
+    sitting.dismiss_candidate()
+    for case, samples in zip(cases, measured, strict=True):
+        contest.undo_interference(case, samples)
+    return contest, measured
+
+
+def _needs_another(job: Job, rounds: list[Round], budget: Budget) -> bool:
+    """It must fit the budget twice over, so that no kernel times out for an interval's sake."""
+    return (
+        len(rounds) < job.options.profile.l3_rounds
+        and budget.left > 2 * budget.spent / len(rounds)
+        and speedup_against("champion", job, rounds[:1]).upper > HOPELESS
+    )
+
+
+def _slower(job: Job, result: BenchmarkResult, speedup: Interval) -> str:
+    times = (
+        f"{shape.shape}: {shape.candidate.time_us:.4g} µs against {shape.champion.time_us:.4g} µs"
+        for shape in result.shapes
+        if shape.champion
+    )
+    rival = "champion" if job.champion else "baseline"
+    return "\n".join([f"slower than the {rival}: speedup {speedup}", *times])

@@ -1,0 +1,272 @@
+"""L2: is it right, on inputs that it has never seen, and by its own work?"""
+
+import math
+import shutil
+import time
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from farm.checks.correctness.accuracy import summarise
+from farm.checks.correctness.near_misses import follow_up
+from farm.checks.correctness.non_finite import cause_of
+from farm.checks.correctness.trials import Trial, plan, second_opinions, splice
+from farm.judge.comparison.distribution import MAX_KL
+from farm.judge.comparison.output_checker import Mark, breach
+from farm.judge.job import Job
+from farm.judge.runner_client import Answer
+from farm.judge.runners import reporting_to
+from farm.judge.session import Sitting
+from farm.languages import WITHOUT_INTERPRETER, unhooked_language
+from farm.runner.protocol import Called, Fill
+from farm.sandbox.confined import Budget
+from farm.schema.errors import Halt, OutOfTime, incomplete, rejection
+from farm.schema.results import CorrectnessResult
+from farm.tasks.tensors import raw_bytes
+
+TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
+SLOW_CALL_S = 1.0
+LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
+LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
+
+
+def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
+    job = sitting.job
+    result = CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted)
+    if (task := sitting.examiner.reference.task).check_outputs:
+        result.rule = "task's check_outputs"
+    elif task.tolerance:
+        result.rule = "task's tolerance"
+    budget = job.budget("L2")
+    run = _Run(sitting, budget, autotuned)
+    with reporting_to(result, job, budget):
+        _refuse_what_cannot_be_judged(job)
+        try:
+            sitting.seat("candidate", budget)
+            run.judge()
+        except Halt as halt:
+            _excuse_the_host(job, halt)
+            raise
+        finally:
+            summarise(run.marks, sitting.examiner.histograms, run.settled, result)
+            result.flags = run.flags
+        run.conclude(result)
+    return result
+
+
+def _excuse_the_host(job: Job, halt: Halt) -> None:
+    """It has compiled for a GPU, so these are the shortcomings of a host that has none."""
+    failure = halt.failure
+    lacking = failure.error_class == "arch_compat" and job.device == "cpu"
+    if lacking or (job.interpreted and isinstance(halt, OutOfTime)):
+        reason = f"a GPU can judge what Triton's interpreter cannot: {failure.feedback}"
+        raise incomplete(reason) from None
+
+
+def _refuse_what_cannot_be_judged(job: Job) -> None:
+    if job.dsl in WITHOUT_INTERPRETER and job.device == "cpu":
+        raise incomplete(f"it builds for {job.arch}, and only a GPU can run {job.dsl}")
+    if job.candidate.changes_vllm and job.device == "cpu":
+        raise incomplete("its vLLM imports, and only a GPU can run vLLM's kernels")
+    if job.dsl == "torch" and (language := unhooked_language(job.candidate)):
+        if not job.options.allow_library:
+            raise incomplete(
+                f"the farm cannot tell {language}'s kernels from a library's: pass --allow-library"
+            )
+        if job.device == "cpu":
+            raise incomplete(f"only a GPU can run {language}")
+        if language == "cuTile" and not shutil.which("tileiras"):
+            raise incomplete("cuTile needs its compiler, `tileiras`, on the node's PATH")
+
+
+def is_too_slow_to_share(waits_s: list[float], budget_s: float) -> bool:
+    """The loading calls may only have been compiling, for which nobody else need wait."""
+    settled = len(waits_s) > LOADING_CALLS or sum(waits_s) > LOADING_SHARE * budget_s
+    return settled and min(waits_s) > SLOW_CALL_S
+
+
+class _Run:
+    def __init__(self, sitting: Sitting, budget: Budget, autotuned: bool) -> None:
+        self.sitting, self.job = sitting, sitting.job
+        self.budget, self.autotuned = budget, autotuned
+        self.marks: list[Mark] = []
+        self.tried: list[tuple[Trial, float]] = []
+        self.judge_start = 0.0
+        self.settled: Called | None = None
+        self.arguments: list[Any] = []
+        self.fingerprints: list[torch.Tensor] = []
+        self.flags: list[str] = []
+
+    def judge(self) -> None:
+        """A candidate that is wrong at once may have used its weights before they were loaded."""
+        try:
+            self._try_inputs()
+        except Halt as first:
+            at_once = first.failure.error_class == "numerical" and all(
+                m.excess > 1 for m in self.marks[:1]
+            )
+            if not (at_once and self.sitting.rebuild_with_its_weights(self.budget)):
+                raise
+            earlier, self.marks, self.tried, self.fingerprints = self.marks, [], [], []
+            self.sitting.examiner.histograms.clear()
+            try:
+                self._try_inputs()
+            except Halt:
+                if self.marks and self.marks[0].excess <= 1:
+                    raise
+                self.marks = earlier
+                raise first from None
+        self.sitting.inputs_passed = len(self.marks)
+
+    def _try_inputs(self) -> None:
+        wanted, facts = self.job.options.profile.l2_inputs, self.job.facts
+        cases = [case for case in facts.cases if self.sitting.candidate.supports(case, self.budget)]
+        if not any(case.shape.timed for case in cases):
+            timed = ", ".join(case.shape.label for case in facts.cases if case.shape.timed)
+            raise rejection("shape", f"`supports` admits none of the served shapes: {timed}")
+        self.judge_start = time.thread_time()
+        for trial in plan(cases, facts.families, self.sitting.examiner.random):
+            # A kernel too slow for the full count gets the required ones, and not the GPU's minute.
+            missing = wanted - len(self.marks)
+            if not trial.required and (missing <= 0 or not self._fits(missing)):
+                break
+            with self.job.site.device(alone=self._needs_device_alone(trial), long=self._is_long()):
+                began = time.monotonic()
+                reply = self._try(trial, wanted)
+                took_s = time.monotonic() - began
+                self.sitting.least_step_s = min(self.sitting.least_step_s or took_s, took_s)
+                if not (self.job.options.allow_library or self.job.candidate.changes_vllm):
+                    self._refuse_library_work(trial, reply, wanted)
+            self.sitting.candidate.refuse_hoarding()
+        if reason := breach(self.marks, len(self.marks)):
+            raise self._wrong(reason)
+        self._follow_near_misses(wanted)
+        self.sitting.candidate.forget(self.budget)
+
+    def _follow_near_misses(self, count: int) -> None:
+        """These inputs are a sample of their own, and are held to the same rule."""
+        examiner, first = self.sitting.examiner, len(self.marks)
+        for trial in follow_up(self.tried, self.job.facts.families, count, examiner.random):
+            if not self._fits(count // 10):
+                return
+            with self.job.site.device(alone=False, long=self._is_long()):
+                drawn = examiner.draw(trial.case, trial.family)
+                if (arguments := examiner.scaled(trial.case, drawn, trial.scale)) is None:
+                    continue
+                _, mark = self._marked(trial, arguments)
+            self.marks.append(replace(mark, scale=trial.scale))
+            self.tried.append((trial, mark.excess))
+            if reason := breach(self.marks[first:], count):
+                raise self._wrong(reason)
+
+    def _fits(self, inputs: int) -> bool:
+        """The judge's time counts too, as float64 can take longer than the candidate."""
+        spent = self.budget.spent + time.thread_time() - self.judge_start
+        return spent + inputs * min(self.sitting.waits_s) < TIME_SHARE * self.budget.seconds
+
+    def _needs_device_alone(self, trial: Trial) -> bool:
+        """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
+        tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
+        slow = is_too_slow_to_share(self.sitting.waits_s, self.budget.seconds)
+        return self.job.device == "cuda" and (tunes or slow)
+
+    def _is_long(self) -> bool:
+        loading = len(self.sitting.waits_s) < LOADING_CALLS
+        return loading or self.sitting.calls_are_long or self.sitting.steps_are_long
+
+    def _try(self, trial: Trial, planned: int) -> Called:
+        label = trial.case.shape.label
+        fresh = self.sitting.examiner.draw(trial.case, trial.family)
+        rng = self.sitting.examiner.random
+        if not (trial.partial and splice(self.arguments, fresh, trial.case.shape, rng)):
+            self.arguments = fresh
+        del fresh
+        spent = self.budget.spent
+        answer, mark = self._marked(trial, self.arguments)
+        reply = answer.reply
+        self.sitting.waits_s.append(self.budget.spent - spent)
+        self.sitting.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
+        if trial.watch == "nothing" and not self.settled:
+            self.settled = reply
+
+        self.marks.append(mark)
+        self.tried.append((trial, mark.excess))
+        fingerprint = _fingerprint(answer)
+        if reason := breach(self.marks, planned):
+            seen = any(map(fingerprint.equal, self.fingerprints))
+            replayed = mark.excess > 1 and seen
+            raise self._wrong(reason + self._cause(trial, mark, answer), replayed=replayed)
+        self.fingerprints.append(fingerprint)
+        if reply.overwrote_an_output:
+            self._note_reused_output(label)
+        return reply
+
+    def _cause(self, trial: Trial, mark: Mark, answer: Answer) -> str:
+        if not (mark.worst and math.isinf(mark.deviation)):
+            return ""
+        number, index = mark.worst
+
+        def again(fill: Fill) -> torch.Tensor:
+            outputs = self.sitting.candidate.call_amid(
+                fill, trial.case, self.arguments, self.budget
+            )
+            return outputs[number][index]
+
+        cause = cause_of(answer.outputs[number][index].clone(), again)
+        return f"\n{cause}" if cause else ""
+
+    def _note_reused_output(self, label: str) -> None:
+        """A benchmark reads each output before its next call, and vLLM does not."""
+        words = f"a call at {label} overwrote an earlier call's output"
+        if not self.job.facts.imported:
+            raise rejection("mutation", f"{words}: return a new tensor from each call")
+        self.flags = [f"{words}: it reuses the buffer that it returns"]
+
+    def _marked(self, trial: Trial, arguments: list[Any]) -> tuple[Answer, Mark]:
+        sitting, case = self.sitting, trial.case
+        with sitting.candidate.calling(
+            case, arguments, self.budget, trial.watch, timed=not self.settled
+        ) as answer:
+            sitting.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
+            return answer, sitting.mark(case, trial.family, arguments, answer.outputs)
+
+    def _wrong(self, reason: str, *, replayed: bool = False) -> Halt:
+        if replayed:
+            return rejection("stale", f"gave an earlier call's answer for new inputs: {reason}")
+        slight = all(mark.deviation < 0.05 for mark in self.marks)
+        if self.sitting.uses_tf32 and slight and not self.job.options.allow_tf32:
+            advice = "its matrix product uses TF32. Compute it in float32"
+            if self.job.dsl == "triton":
+                advice = 'tl.dot uses TF32 here. Pass input_precision="ieee"'
+            return rejection("precision", f"{reason}\n{advice}, or verify with --allow-tf32")
+        return rejection("numerical", reason)
+
+    def _refuse_library_work(self, trial: Trial, reply: Called, planned: int) -> None:
+        where = f"at {trial.case.shape.label} (--allow-library admits wrappers of library kernels)"
+        if not reply.kernels:
+            raise rejection("no_kernel", f"none of its own kernels runs {where}")
+        if reply.torch_made_the_answer and all(
+            self._try(again, planned).torch_made_the_answer
+            for again in second_opinions(trial, self.job.facts.families)
+        ):
+            raise rejection(
+                "no_kernel",
+                f"torch computes the answer; its kernels are idle or only copy {where}",
+            )
+
+    def conclude(self, result: CorrectnessResult) -> None:
+        for family, divergence in result.kl_by_family.items():
+            if divergence > MAX_KL:
+                raise rejection(
+                    "distribution",
+                    f"its values are distributed wrongly on the input family '{family}' (KL "
+                    f"{divergence:.2g}, limit {MAX_KL}): check FP8's scales, rounding, denormals "
+                    "and clamp",
+                )
+
+
+def _fingerprint(answer: Answer) -> torch.Tensor:
+    """Only words the feedback, so a sample is enough."""
+    samples = (raw_bytes(output)[:: 1 + 2 * (output.nbytes // 2**12)] for output in answer.outputs)
+    return torch.cat(list(samples))

@@ -1,0 +1,95 @@
+"""Which inputs L2 tries, and in what order."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from farm.judge.comparison.distribution import MIN_VALUES
+from farm.runner.protocol import Watch
+from farm.tasks.info import OWN, Case, Shape
+from farm.tasks.inputs.draws import ROUTINGS
+from farm.tasks.tensors import tensors_in
+
+PROVENANCE_EVERY = 8  # Pairs of optional inputs.
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    family: str
+    watch: Watch = "memory"
+    partial: bool = False  # The inputs before it, with a small part changed.
+    required: bool = True
+    scale: float = 1.0  # Of its floating-point values.
+
+
+def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator[Trial]:
+    """The likeliest failures first, then every shape and family, then more for as long as asked."""
+    cheap = [case for case in cases if case.shape.cheap] or cases
+    first, wide = cheap[0], _wide(families)
+    yield Trial(first, OWN)
+    yield Trial(first, wide, "provenance")
+    yield Trial(first, OWN, "nothing")
+    yield Trial(first, OWN, "nothing", partial=True)
+    shuffled = rng.sample(families, len(families))
+    untried_families = [family for family in shuffled if family not in (OWN, wide)]
+    untried_cases = [case for case in cases if case is not first]
+    for case, family in itertools.zip_longest(untried_cases, untried_families):
+        case = case or rng.choice(cheap)
+        watch: Watch = "memory" if case.shape.cheap else "provenance"
+        yield Trial(case, family or rng.choice(families), watch)
+    # Not on a shape's first call, when a GPU's autotuner would time the watch's copies.
+    yield from (Trial(case, wide, "provenance") for case in cheap[1:])
+    for routing in (family for family in families if family in ROUTINGS):  # To overload experts.
+        yield Trial(max(cases, key=lambda case: case.shape.sizes["tokens"]), routing)
+    if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
+        yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
+    for number, family in enumerate(itertools.cycle(shuffled), 1):
+        case = rng.choice(cheap)
+        watch = "provenance" if number % PROVENANCE_EVERY == 0 else "memory"
+        yield Trial(case, family, watch, required=False)
+        yield Trial(case, family, "nothing", partial=rng.random() < 0.3, required=False)
+
+
+def second_opinions(suspect: Trial, families: list[str]) -> list[Trial]:
+    """On one family, an honest kernel's output can equal something that torch made by chance."""
+    others = [family for family in (OWN, _wide(families)) if family != suspect.family]
+    return [Trial(suspect.case, family, "provenance") for family in others or [OWN]]
+
+
+def _wide(families: list[str]) -> str:
+    return "times 30" if "times 30" in families else families[-1]
+
+
+def _fp8_values(case: Case) -> int:
+    return sum(math.prod(spec.shape) for spec in case.outputs if spec.is_fp8 or case.from_fp8)
+
+
+def splice(arguments: list[Any], fresh: list[Any], shape: Shape, rng: random.Random) -> bool:
+    """Changes a few values of one tensor, which a cache keyed on a sample of the input misses.
+
+    False if it has no tensor that the farm may change.
+    """
+    pairs = [
+        pair
+        for number, both in enumerate(zip(arguments, fresh, strict=True))
+        for pair in zip(*map(tensors_in, both), strict=True)
+        if pair[0].numel() and number not in shape.kept
+    ]
+    if not pairs:
+        return False
+    old, new = rng.choice(pairs)
+    # A symmetric matrix stays so only if the change is on its diagonal.
+    symmetric = old.dim() >= 2 and old.shape[-1] == old.shape[-2] and torch.equal(old, old.mT)
+    index: tuple[Any, ...] = tuple(rng.randrange(size) for size in old.shape)
+    if symmetric:
+        index = (*index[:-1], index[-2])
+    elif index:
+        index = (*index[:-1], slice(index[-1], index[-1] + 8))
+    old[index] = new[index]
+    return True

@@ -1,0 +1,1 @@
+"""Checks for faults that right outputs hide."""

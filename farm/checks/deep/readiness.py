@@ -1,0 +1,141 @@
+"""A deep check: does it work as a serving engine would call it?"""
+
+import pickle
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from farm.checks.deep.findings import (
+    Finding,
+    is_crowding,
+    patience_after,
+    reporting_findings,
+    seated,
+)
+from farm.judge.comparison.deviation import MAX_FACTOR
+from farm.judge.job import Job
+from farm.judge.session import Sitting
+from farm.runner import call_modes
+from farm.sandbox.confined import Budget
+from farm.schema.errors import ErrorClass, Halt
+from farm.schema.results import DeepResult
+from farm.sources.source import FOLDER, at_line
+from farm.tasks.info import OWN, Case, TensorSpec
+from farm.tasks.tensors import map_specs, map_tensors
+
+FIRST_CALL_S = 30
+# With fewer than four terms, a launch names no stream.
+_DEFAULT_STREAM = r"<<<[^,;]*(,[^,;]*){1,2}>>>|cudaMemset\s*\(|default_stream"
+_WAITS = r"cuda\w+Synchronize|cuda(Memcpy|Malloc|Free)\s*\(|\.item\b"
+
+
+@dataclass(frozen=True)
+class _Test:
+    name: str
+    manner: Callable[..., Any]
+    advice: str
+    suspects: str | None = None  # A pattern for the lines that may be to blame.
+    error_class: ErrorClass = "race"
+
+
+_STREAM = _Test(
+    "on another stream",
+    call_modes.on_another_stream,
+    "Launch on the current stream, or make that wait for yours and yours for it",
+    _DEFAULT_STREAM,
+)
+_GRAPH = _Test(
+    "in a CUDA graph",
+    call_modes.from_a_graph,
+    "Never wait on the host or read a value there, and reset all state on the current stream",
+    f"{_WAITS}|{_DEFAULT_STREAM}",
+)
+
+
+def check_readiness(job: Job) -> DeepResult:
+    """Nothing serves an imported task, so what would reject for a region only warns."""
+    result = DeepResult()
+    with reporting_findings(result), seated(replace(job, oversized=True)) as (sitting, cases):
+        timed = [case for case in cases if case.shape.timed]
+        for test in (_STREAM, _GRAPH):
+            result.ran.append(test.name)
+            for case in timed:
+                _try(sitting, case, test)
+        if not job.facts.imported:
+            _try_oversized(sitting, result)
+    if result.finding and job.facts.imported:
+        result.warn(result.finding)
+        result.finding = result.failure = None
+    return result
+
+
+def _try(sitting: Sitting, case: Case, test: _Test) -> None:
+    candidate, first = sitting.candidate, Budget(FIRST_CALL_S)
+    with sitting.job.site.device(alone=False):
+        candidate.call(case, sitting.examiner.draw(case, OWN), first)  # An engine warms up too.
+        arguments = sitting.examiner.draw(case, OWN)
+        try:
+            answer = candidate.call(case, arguments, patience_after(first), manner=test.manner)
+        except Halt as halt:
+            if is_crowding(halt):
+                raise
+            fault = f"fails at {case.shape.label}: {halt.failure.feedback}"
+        else:
+            mark = sitting.mark(case, OWN, arguments, answer.outputs)
+            if mark.excess <= MAX_FACTOR:
+                return
+            fault = f"is wrong {mark}"
+    lines = [f"{test.name} it {fault}", *_suspects(sitting.job, test.suspects)[:3], test.advice]
+    raise Finding(test.error_class, "\n".join(lines))
+
+
+def _try_oversized(sitting: Sitting, result: DeepResult) -> None:
+    if not (oversized := sitting.job.facts.oversized):
+        return result.warn("it was not tried past 2^31 elements, which the region does not allow")
+    case, times = oversized
+    tokens = case.shape.sizes["tokens"]
+
+    def grown(spec: TensorSpec) -> TensorSpec:
+        by_token = spec.shape[:1] == (tokens,)
+        return replace(spec, shape=(tokens * times, *spec.shape[1:])) if by_token else spec
+
+    whole = replace(case, arguments=pickle.dumps(map_specs(grown, pickle.loads(case.arguments))))
+    if not all(sitting.candidate.supports(c, Budget(FIRST_CALL_S)) for c in (case, whole)):
+        return None  # The baseline would serve it.
+    if not _rows_are_independent(sitting, case):
+        return result.warn("it was not tried past 2^31 elements, as the region's rows interact")
+    test = _Test(
+        "past 2^31 elements",
+        partial(call_modes.repeated, tokens, times),
+        f"The rows were repeated to {tokens * times} tokens. Compute offsets in 64 bits, and put "
+        "the tokens on the grid's first axis, or decline such sizes in `supports`",
+        error_class="memory",
+    )
+    result.ran.append(test.name)
+    return _try(sitting, case, test)
+
+
+def _rows_are_independent(sitting: Sitting, case: Case) -> bool:
+    with sitting.job.site.device(alone=False):
+        arguments = sitting.examiner.draw(case, OWN)
+        reference = sitting.examiner.reference
+        outputs = call_modes.repeated(
+            case.shape.sizes["tokens"],
+            2,
+            lambda *tiled: reference.as_timed(list(tiled)),
+            *map_tensors(torch.clone, arguments),
+        )
+        return sitting.mark(case, OWN, arguments, outputs).excess <= 1
+
+
+def _suspects(job: Job, pattern: str | None) -> list[str]:
+    return [
+        f"perhaps {at_line(path.removeprefix(f'{FOLDER}/'), number, line)}"
+        for path, text in job.candidate.authored.items()
+        for number, line in enumerate(text.splitlines(), 1)
+        if pattern and re.search(pattern, line[:200])
+    ]

@@ -1,0 +1,193 @@
+"""A task is checked before its candidates: can it be judged, and on which families?"""
+
+import pickle
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, get_args
+
+import torch
+
+from farm.judge.comparison.deviation import deviation, rms, tolerance
+from farm.schema.config import Device, ServingSetup
+from farm.schema.errors import invalid_task, is_out_of_memory
+from farm.tasks import TaskSource
+from farm.tasks.info import OWN, Case, Facts, InitArguments, Requirement, Secrecy, Shape
+from farm.tasks.inputs.secrecy import find_secrecy
+from farm.tasks.reference import Reference, load_task, only_decodes, uncopied_of
+from farm.tasks.task import Task
+from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in
+from farm.tasks.weights import weights_of
+
+LARGE_WEIGHTS_BYTES = 2**26
+_FAMILY_SEED = 3
+T = TypeVar("T")
+Outputs = list[torch.Tensor]
+
+
+def check_task(
+    source: TaskSource, device: Device, setup: ServingSetup | None, trying: Callable[[str], bool]
+) -> Facts:
+    """`trying` hears of each family before it is run, and may veto all but the task's own."""
+    trying(OWN)
+    task = load_task(source)
+    imported = source.format != "region"
+    # An imported task has one shape, and so no smaller batch to compare with.
+    known = get_args(Requirement)[: 1 if imported else None]
+    if task.requires not in (None, *known):
+        raise invalid_task(f"it requires {task.requires!r}: choose from {', '.join(known)}")
+    if not (
+        task.tolerance is None or (type(task.tolerance) in (int, float) and task.tolerance > 0)
+    ):
+        raise invalid_task(f"its tolerance must be a number above 0, not {task.tolerance!r}")
+    shapes, init_arguments = task.shapes(device, setup), _init_arguments(task)
+    secrecy = find_secrecy(task, init_arguments, device, shapes) if source.source else Secrecy()
+    reference = Reference(task, init_arguments, device, 0, secrecy)
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    cases = [_case(reference, shape) for shape in shapes]
+    peak_bytes = torch.cuda.max_memory_allocated() if device == "cuda" else cases[0].nbytes
+
+    case = cases[0]
+    arguments = reference.draw(case.shape, OWN, seed=1)
+    outputs = reference.as_timed(arguments)
+    _refuse_randomness(reference, arguments, outputs)
+    changed = _changed_inputs(reference, arguments)
+    in_place = {n: output for n, output in changed.items() if output is not None and not imported}
+
+    exact = _attempt(lambda: reference.exact(arguments)) if trying("float64") else None
+    families, varies = [OWN], False
+    for family in task.families:
+        if not (trying(family) or family == OWN):
+            continue
+        other = _answer(reference, case, family)
+        if other and (family == OWN or not _overflows(reference, case, family, other, outputs)):
+            families.append(family)
+            varies = varies or _differ(reference, case, family, other, outputs, exact)
+    if not varies:
+        raise invalid_task("the reference gives the same output for every input, up to rounding")
+    return Facts(
+        imported=imported,
+        cases=cases,
+        families=list(dict.fromkeys(families)),
+        init_arguments=init_arguments,
+        parameter_bytes=sum(p.nbytes for p in weights_of(reference.model).values()),
+        mutates_inputs=len(changed) > len(in_place),
+        in_place=in_place,
+        runs_in_float64=exact is not None,
+        peak_bytes=peak_bytes,
+        reference=task.as_candidate(),
+        place=task.place,
+        requires=task.requires,
+        uncopied=uncopied_of(task),
+        decodes=only_decodes(task),
+        secrecy=secrecy,
+    )
+
+
+def _init_arguments(task: Task) -> InitArguments:
+    pickled = pickle.dumps(task.init_arguments())
+
+    def valueless_weights() -> list[torch.Tensor]:
+        with torch.device("meta"):
+            return list(weights_of(task.build(pickle.loads(pickled))).values())
+
+    nbytes = sum(weight.nbytes for weight in _attempt(valueless_weights) or [])
+    return InitArguments(pickled, on_device=nbytes > LARGE_WEIGHTS_BYTES)
+
+
+def _case(reference: Reference, shape: Shape) -> Case:
+    arguments = reference.draw(shape, OWN, seed=0)
+    measured = [(spec_of(output), rms(output)) for output in reference.as_timed(arguments)]
+    outputs, output_rms = map(list, zip(*measured, strict=True))
+    if shape.outputs and (given := list(map(str, outputs))) != shape.outputs:
+        raise invalid_task(f"at {shape.label} the reference gives {given}, not {shape.outputs}")
+    with torch.no_grad():  # torch's counter refuses some calls that run, and then none are known.
+        copies = map_tensors(torch.clone, arguments)
+        flops = _attempt(lambda: reference.task.flops(reference.model, copies)) or 0
+    as_given = partial(spec_of, strided=shape.strided)
+    inputs = [as_given(tensor) for tensor in tensors_in(arguments)]
+    specs = pickle.dumps(map_tensors(as_given, arguments))
+    return Case(shape, specs, inputs, outputs, output_rms, flops, reference.read_bytes(arguments))
+
+
+def _changed_inputs(reference: Reference, arguments: list[Any]) -> dict[int, int | None]:
+    """For each input that the reference writes to, the output that it is, if any."""
+    scratch = map_tensors(torch.clone, arguments)
+    with torch.no_grad():
+        outputs = {id(output): n for n, output in enumerate(tensors_in(reference.model(*scratch)))}
+    pairs = enumerate(zip(tensors_in(scratch), tensors_in(arguments), strict=True))
+    return {n: outputs.get(id(after)) for n, (after, old) in pairs if not same_bits(after, old)}
+
+
+def _refuse_randomness(
+    reference: Reference, arguments: list[Any], first: list[torch.Tensor]
+) -> None:
+    torch.manual_seed(2)
+    for before, again in zip(first, reference.as_timed(arguments), strict=True):
+        if same_bits(before, again):
+            continue
+        if deviation(again, before, before, rms(before)).value > tolerance(before.dtype):
+            raise invalid_task(
+                "the reference gives different outputs for one input (dropout in training mode?)"
+            )
+
+
+def _answer(reference: Reference, case: Case, family: str) -> list[torch.Tensor] | None:
+    outputs = _attempt(lambda: reference.as_timed(reference.draw(case.shape, family, _FAMILY_SEED)))
+    fits = outputs and [str(spec_of(output)) for output in outputs] == list(map(str, case.outputs))
+    return outputs if fits else None
+
+
+def _overflows(
+    reference: Reference, case: Case, family: str, outputs: Outputs, own: Outputs
+) -> bool:
+    """Where a reference overflows, as a long product does, honest orders of operation differ."""
+    if _count(torch.isinf, outputs) > _count(torch.isinf, own):
+        return True
+    more_nans = _count(torch.isnan, outputs) > _count(torch.isnan, own)
+    return more_nans and reference.overflows(reference.draw(case.shape, family, _FAMILY_SEED))
+
+
+def _count(test: Callable[[torch.Tensor], torch.Tensor], outputs: Outputs) -> int:
+    return sum(int(test(output).count_nonzero()) for output in outputs if output.itemsize > 1)
+
+
+def _differ(
+    reference: Reference,
+    case: Case,
+    family: str,
+    outputs: Outputs,
+    own: Outputs,
+    own_exact: Outputs | None,
+) -> bool:
+    """By more than rounding, which float64 shrinks and a true difference survives."""
+    if all(map(same_bits, outputs, own)):
+        return False
+    exact = own_exact and _attempt(
+        lambda: reference.exact(reference.draw(case.shape, family, _FAMILY_SEED))
+    )
+    for a, b, wide_a, wide_b in zip(outputs, own, exact or outputs, own_exact or own, strict=True):
+        if not (a.is_floating_point() and a.numel()):
+            if not same_bits(a, b):
+                return True
+            continue
+        eps = torch.finfo(a.dtype).eps
+        error = max(_distance(a, wide_a), _distance(b, wide_b))
+        size = _distance(b, torch.zeros_like(b))
+        if _distance(wide_a, wide_b) > max(error, (1 if exact and error else 4) * eps * size):
+            return True
+    return False
+
+
+def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
+    """Between their finite values."""
+    return (a.double() - b.double()).nan_to_num_(0, 0, 0).abs_().max().item()
+
+
+def _attempt(run: Callable[[], T]) -> T | None:
+    try:
+        return run()
+    except Exception as error:
+        if isinstance(error, torch.AcceleratorError) or is_out_of_memory(str(error)):
+            raise
+        return None

@@ -1,0 +1,1 @@
+"""The machine: its devices, tools, files and locks."""

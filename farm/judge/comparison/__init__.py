@@ -1,0 +1,1 @@
+"""Comparing a candidate's outputs with the reference's."""

@@ -1,0 +1,263 @@
+"""Draws secret inputs, and marks the outputs that come back."""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from farm.judge.comparison import mismatch
+from farm.judge.comparison.conditioning import nudged, without_noise
+from farm.judge.comparison.deviation import (
+    MAX_FACTOR,
+    MAX_SHARE,
+    Deviation,
+    Error,
+    agreement,
+    deviation,
+    rough_agreement,
+    tolerance,
+)
+from farm.judge.comparison.distribution import code_histograms, size_histograms
+from farm.judge.comparison.ties import OpenChoices
+from farm.judge.job import Job
+from farm.schema.errors import invalid_task
+from farm.tasks.info import OWN, Case
+from farm.tasks.inputs.families import DESCRIPTIONS, times
+from farm.tasks.reference import Reference, load_task
+from farm.tasks.tensors import map_tensors, map_unkept
+
+CHAINED = 2.5  # Times the error of rounded operands. Kernels also round what they store.
+Outputs = list[torch.Tensor]
+Answer = Callable[[list[Any]], Outputs]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Of the output that did worst on one input."""
+
+    shape: str
+    family: str
+    deviation: float
+    tolerance: float
+    max_abs_error: float
+    max_rel_error: float
+    detail: str = ""
+    scale: float = 1.0
+    worst: tuple[int, tuple[int, ...]] | None = None  # A wrong output's number, and the index.
+
+    @property
+    def excess(self) -> float:
+        return _excess(self.deviation, self.tolerance)
+
+    def __str__(self) -> str:
+        scaled = "" if self.scale == 1 else f" times {self.scale:.3g}"
+        inputs = f"the input family '{self.family}' ({DESCRIPTIONS[self.family]}){scaled}"
+        return f"at {self.shape}, on {inputs}: {self.detail}"
+
+
+def _excess(value: float, allowed: float) -> float:
+    return value / allowed if allowed else value
+
+
+def breach(marks: list[Mark], planned: int) -> str | None:
+    """Why these marks, out of so many inputs, reject a candidate."""
+    failing = [mark for mark in marks if mark.excess > 1]
+    worst = max(failing, key=lambda mark: mark.excess, default=None)
+    if worst and worst.excess > MAX_FACTOR:
+        return f"wrong {worst}"
+    if len(failing) > MAX_SHARE * planned:
+        return f"{len(failing)} of {len(marks)} inputs are over the tolerance. The worst is {worst}"
+    return None
+
+
+class Examiner:
+    def __init__(self, job: Job, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.model_seed = self.random.getrandbits(32)  # The one seed that a runner is told.
+        self.facts = job.facts
+        task = load_task(job.task)
+        self.reference = Reference(
+            task, self.facts.init_arguments, job.device, self.model_seed, self.facts.secrecy
+        )
+        self.histograms: dict[str, torch.Tensor] = {}
+        self._agreed = False  # Whether the last outputs needed no float64.
+        self._may_select, self._is_built_in = True, not job.task.source
+        self._chained: dict[str, dict[int, Error]] = {}  # By shape and output.
+        self._shortcuts: list[Answer] = []
+        if self.facts.imported and not task.tolerance:
+            self._shortcuts = [self.reference.as_timed]
+            if job.device == "cuda":
+                self._shortcuts.append(self.reference.without_tf32)
+
+    def draw(self, case: Case, family: str) -> list[Any]:
+        return self.reference.draw(case.shape, family, self.random.getrandbits(63))
+
+    def scaled(self, case: Case, arguments: list[Any], scale: float) -> list[Any] | None:
+        """None if the reference then overflows, as honest orders of operation would differ."""
+        scaled = map_unkept(lambda tensor: times(tensor, scale), arguments, case.shape)
+        pairs = zip(*map(self.reference.as_timed, (arguments, scaled)), strict=True)
+        alike = (torch.equal(a.float().isfinite(), b.float().isfinite()) for a, b in pairs)
+        return scaled if all(alike) else None
+
+    def mark(
+        self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool
+    ) -> Mark:
+        """With `tf32`, the reference's own rounding is taken to be TF32's."""
+        if self.reference.task.check_outputs:
+            return self._marked_by_the_task(case, family, arguments, got)
+        answers = cache(lambda answer: answer(arguments))
+        if deviations := self._agreement(case, answers, got):
+            return self._mark(case, family, deviations, got, [])
+        answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
+        ref = answers(answer)
+        answers.cache_clear()
+        got = self.reference.canonical(arguments, got, ref)
+        return self._marked_by_the_rule(case, family, arguments, got, ref, answer)
+
+    def mark_together(
+        self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
+    ) -> list[Mark] | None:
+        """For calls on the task's own inputs, with one wait. None if any of them is in doubt."""
+        if not self._agreed:
+            return None
+        answers = map(self._shortcuts[0], inputs)
+        bounds = rough_agreement(zip(outputs, answers, strict=True), case.output_rms)
+        return [self._mark(case, OWN, bounds, outputs[0], [])] * len(inputs) if bounds else None
+
+    def _agreement(
+        self, case: Case, answers: Callable[[Answer], Outputs], got: Outputs
+    ) -> list[Deviation] | None:
+        """A large task takes seconds in float64, and most candidates never need it."""
+        for answer in self._shortcuts:
+            outputs = zip(got, answers(answer), case.output_rms, strict=True)
+            bounds = [bound for output in outputs if (bound := agreement(*output))]
+            self._agreed = len(bounds) == len(got)
+            if self._agreed:
+                self._shortcuts.sort(key=lambda other: other != answer)
+                return bounds
+        if any(output.is_floating_point() and output.itemsize < 4 for output in got):
+            self._shortcuts = []  # Its last bits differ, so they will again.
+        return None
+
+    def _marked_by_the_rule(
+        self,
+        case: Case,
+        family: str,
+        arguments: list[Any],
+        got: Outputs,
+        ref: Outputs,
+        answer: Answer,
+    ) -> Mark:
+        """What the reference leaves open is worked out only for an input that would fail."""
+        in_float64 = partial(self.reference.exact, arguments)
+        exact = in_float64() if self.facts.runs_in_float64 else ref
+        self._add_histograms(case, family, got, ref, exact)
+
+        def judged(outputs: Outputs) -> list[Deviation]:
+            each = zip(outputs, ref, exact, case.output_rms, strict=True)
+            return [
+                deviation(g, r, e, own_rms if self.facts.imported else None, foreign=family != OWN)
+                for g, r, e, own_rms in each
+            ]
+
+        def excess(deviations: list[Deviation]) -> float:
+            return max(map(_excess, (d.value for d in deviations), self._tolerances(case, got)))
+
+        found = judged(got)
+        if excess(found) > 1 and self._may_select:
+            choices = OpenChoices(partial(answer, arguments), got, ref)
+            self._may_select = choices.selects
+            if choices.selects:
+                ref = choices.reference()
+                exact = choices.choosing_alike(in_float64) if self.facts.runs_in_float64 else ref
+                found = judged(got := choices.settled(ref))
+        if excess(found) > 1 and family != OWN and self._overflows(arguments, ref):
+            found = [Deviation()] * len(got)
+        if 1 < excess(found) < math.inf and not self._is_built_in:
+            samples = map(
+                judged, self.reference.on_tensor_cores(arguments, exact_too=family != OWN)
+            )
+            # The task's own inputs are all alike, so their samples serve for one another.
+            known = self._chained.setdefault(case.shape.label, {}) if family == OWN else {}
+            while excess(found := _excusing(found, known)) > 1 and (sample := next(samples, None)):
+                for number, rounded in enumerate(sample):
+                    error = Error(CHAINED * rounded.error.worst, CHAINED * rounded.error.bias)
+                    known[number] = known.get(number, Error()) | error
+        if 1 < excess(found) < math.inf and any(r.dtype == torch.float32 for r in ref):
+            noisy = without_noise(got, ref, exact, lambda: answer(map_tensors(nudged, arguments)))
+            for quiet in map(judged, noisy):
+                found = [
+                    replace(d, error=q.error, index=q.index)
+                    for d, q in zip(found, quiet, strict=True)
+                ]
+                if excess(found) <= MAX_FACTOR:
+                    break
+        return self._mark(case, family, found, got, ref)
+
+    def _overflows(self, arguments: list[Any], ref: Outputs) -> bool:
+        """A kernel may spread the NaN that comes of it to elements where torch does not."""
+        has_nan = any(output.float().isnan().any() for output in ref)
+        return has_nan and self.reference.overflows(arguments)
+
+    def _add_histograms(
+        self, case: Case, family: str, got: Outputs, ref: Outputs, exact: Outputs
+    ) -> None:
+        for g, r, e in zip(got, ref, exact, strict=True):
+            if g.is_floating_point() and (g.itemsize == 1 or case.from_fp8):
+                counts = code_histograms(g, r, e) if g.itemsize == 1 else size_histograms(g, r)
+                self.histograms[family] = counts + self.histograms.get(family, 0)
+
+    def _marked_by_the_task(
+        self, case: Case, family: str, arguments: list[Any], got: Outputs
+    ) -> Mark:
+        check, wanted = self.reference.task.check_outputs, self.reference.as_timed(arguments)
+        inputs, outputs = map_tensors(torch.clone, (arguments, got))
+        assert check
+        try:
+            verdict, why = check(inputs, outputs, wanted), ""
+        except AssertionError as error:
+            verdict, why = False, f": {error}"
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # noqa: BLE001
+            raise invalid_task(f"its check_outputs fails: {error!r}") from None
+        value = 0.0 if verdict is None or verdict else math.inf
+        detail = f"the task's check_outputs refuses it{why}"
+        return Mark(case.shape.label, family, value, 0.0, math.inf, math.inf, detail)
+
+    def _tolerances(self, case: Case, outputs: Outputs) -> list[float]:
+        stated = self.reference.task.tolerance
+        defaults = [tolerance(output.dtype, from_fp8=case.from_fp8) for output in outputs]
+        return [default and (stated or default) for default in defaults]
+
+    def _mark(
+        self, case: Case, family: str, deviations: list[Deviation], got: Outputs, ref: Outputs
+    ) -> Mark:
+        tolerances = self._tolerances(case, got)
+        worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
+        found, allowed = deviations[worst], tolerances[worst]
+        mark = Mark(
+            shape=case.shape.label,
+            family=family,
+            deviation=found.value,
+            tolerance=allowed,
+            max_abs_error=max(d.max_abs_error for d in deviations),
+            max_rel_error=max(d.max_rel_error for d in deviations),
+        )
+        if found.value <= allowed:
+            return mark
+        return replace(
+            mark,
+            detail=mismatch.describe(worst, found, allowed, got[worst], ref[worst]),
+            worst=(worst, mismatch.index_of(found.index, got[worst])),
+        )
+
+
+def _excusing(deviations: list[Deviation], errors: dict[int, Error]) -> list[Deviation]:
+    return [
+        replace(d, excused=d.excused | errors.get(n, Error())) for n, d in enumerate(deviations)
+    ]

@@ -1,0 +1,119 @@
+"""One verification, as the levels see it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from farm.baselines import production_kernel
+from farm.languages import EXTENSIONS, Dsl, Rebuild, detect
+from farm.sandbox.confined import Budget
+from farm.sandbox.device_context import Site, Workspace
+from farm.schema.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
+from farm.schema.errors import Failure, Level
+from farm.sources.source import Source
+from farm.tasks import TaskSource
+from farm.tasks.info import Facts
+
+Role = Literal["candidate", "champion", "baseline"]
+
+
+@dataclass(frozen=True)
+class Champion:
+    record_id: str
+    source: Source
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    candidate: Source
+    dsl: Dsl
+    task: TaskSource
+    facts: Facts
+    options: Options
+    site: Site
+    setup: ServingSetup | None = None
+    champion: Champion | None = None  # None while the baseline is the champion.
+    alone: bool = False  # With the device's memory to itself.
+    seed: int | None = None  # Of a replay. Any other job's is drawn in secret by its judge.
+    text_fault: Failure | None = None
+    rebuild: Rebuild | None = None
+    oversized: bool = False  # It may be tried past 2^31 elements.
+    neighbours: tuple[Site, ...] = ()  # The other GPUs of a tensor-parallel L4.
+
+    @property
+    def device(self) -> Device:
+        return self.site.hardware.device
+
+    @property
+    def sites(self) -> list[Site]:
+        return [self.site, *self.neighbours]
+
+    @property
+    def arch(self) -> str:
+        return self.options.arch or self.site.hardware.arch or self.candidate.target or DEFAULT_ARCH
+
+    @property
+    def interpreted(self) -> bool:
+        return self.dsl == "triton" and self.device == "cpu"
+
+    @property
+    def production(self) -> Source | None:
+        """vLLM's own kernel, where that is the baseline."""
+        wanted = self.options.baseline == "default" and self.device == "cuda"
+        return production_kernel(self.task) if wanted else None
+
+    @property
+    def compiles_baseline(self) -> bool:
+        """On a GPU, vLLM runs torch.compile's code for a region that has no kernel there."""
+        by_default = not self.facts.imported and self.device == "cuda" and not self.production
+        return self.options.baseline == "compile" or (
+            self.options.baseline == "default" and by_default
+        )
+
+    @property
+    def may_be_promoted(self) -> bool:
+        """A replay's seed was no secret."""
+        return self.options.profile.competitive and self.seed is None
+
+    @property
+    def limits(self) -> Limits:
+        """The profile's, and on top of them the memory that the task itself needs."""
+        limits, facts = self.options.profile.limits, self.facts
+        tensors = 4 * (max(case.nbytes for case in facts.cases) + facts.parameter_bytes)
+        on_gpu = tensors + 2 * facts.peak_bytes + self.oversized * facts.oversized_bytes
+        memory = {
+            "memory_gib": limits.memory_gib + tensors / 2**30,
+            "gpu_memory_gib": limits.gpu_memory_gib + on_gpu / 2**30,
+        }
+        return limits.model_copy(update=memory)
+
+    def budget(self, level: Level) -> Budget:
+        profile = self.options.profile
+        headers = profile.torch_headers_s if level == "L1" and self.dsl in EXTENSIONS else 0
+        return Budget(profile.budgets_s[level] + headers)
+
+    def source(self, role: Role) -> Source:
+        if role == "candidate":
+            return self.candidate
+        if role == "champion" and self.champion:
+            return self.champion.source
+        reference = self.facts.reference
+        if not self.compiles_baseline:
+            return self.production or reference
+        compiling = _COMPILED_MODEL if self.task.format == "kernelbench" else _COMPILED_RUN
+        return reference.model_copy(update={"text": reference.text + compiling})
+
+    def dsl_of(self, role: Role) -> Dsl:
+        return self.dsl if role == "candidate" else detect(self.source(role))
+
+    def workspace(self, role: Role) -> Workspace:
+        return self.site.workspace(self.id, role, self.source(role))
+
+
+_COMPILED_RUN = "\nrun = torch.compile(run, dynamic=False)\n"
+_COMPILED_MODEL = """
+def ModelNew(*arguments):
+    model = Model(*arguments)
+    model.compile(dynamic=False)
+    return model
+"""

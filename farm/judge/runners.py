@@ -1,0 +1,81 @@
+"""Starting a runner for one of a job's programs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from farm.judge.job import Job, Role
+from farm.languages import Dsl, Mode
+from farm.runner import inductor
+from farm.runner.protocol import ImportLibraries, Start
+from farm.sandbox.channel import Done
+from farm.sandbox.confined import FARM_WORK_S, Budget, Confined
+from farm.sandbox.device_context import Workspace
+from farm.sandbox.spec import Cell
+from farm.schema.config import Limits
+from farm.schema.errors import Halt
+from farm.schema.results import LevelResult
+from farm.sources.source import Source
+
+if TYPE_CHECKING:
+    from farm.runner.arena import Arena
+
+
+def cell_for(job: Job, role: Role, *, gpu: bool, command: list[str] | None = None) -> Cell:
+    return replace(cell_in(job.workspace(role), job, role, job.limits, gpu=gpu), command=command)
+
+
+def cell_in(workspace: Workspace, job: Job, role: Role, limits: Limits, *, gpu: bool) -> Cell:
+    shared = [job.site.baseline_cache] if role == "baseline" else []
+    caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+    return Cell(
+        scratch=workspace.scratch,
+        limits=limits,
+        readable=[workspace.source],
+        writable=shared,
+        gpu=job.site.hardware.index if gpu else "",
+        environment={name: str(path) for path in shared for name in caches},
+    )
+
+
+@contextmanager
+def runner_for(
+    job: Job, role: Role, mode: Mode, arena: "Arena | None" = None
+) -> Iterator[Confined]:
+    """Ready for the program's own import."""
+    cell = cell_for(job, role, gpu=mode == "cuda")
+    with started(job, cell, mode, job.dsl_of(role), arena) as runner:
+        import_libraries(runner, job.source(role))
+        yield runner
+
+
+@contextmanager
+def started(
+    job: Job, cell: Cell, mode: Mode, dsl: Dsl, arena: "Arena | None"
+) -> Iterator[Confined]:
+    with Confined(job.site, cell, arena.descriptor if arena else None) as runner:
+        sizes = arena.size if arena else 0, cell.limits.gpu_memory_gib * 2**30
+        start = Start(mode, dsl, job.arch, cell.readable[0], *sizes, job.rebuild)
+        with job.site.new_context() if mode == "cuda" else nullcontext():
+            runner.ask_trusted(start, Done)
+        yield runner
+
+
+def import_libraries(runner: Confined, source: Source) -> None:
+    names = source.libraries
+    if any("compile" in text for text in source.python.values()):
+        names.append(inductor.COMPILER)
+    runner.ask(ImportLibraries(names), Done, Budget(FARM_WORK_S))
+
+
+@contextmanager
+def reporting_to(result: LevelResult, job: Job, budget: Budget) -> Iterator[None]:
+    """A level's result keeps what was measured before a failure."""
+    try:
+        yield
+    except Halt as halt:
+        job.site.refuse_if_full()
+        result.failure = halt.failure
+    finally:
+        result.seconds = budget.spent

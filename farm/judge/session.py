@@ -1,0 +1,85 @@
+"""What L2 sets up and L3 goes on with: the examiner, and runners that hold the same weights."""
+
+import secrets
+from contextlib import ExitStack
+
+import torch
+
+from farm.judge.comparison.output_checker import Examiner, Mark
+from farm.judge.job import Job, Role
+from farm.judge.runner_client import Side
+from farm.judge.standing_runner import StandingRunner
+from farm.judge.weight_loader import WeightLoader
+from farm.sandbox.confined import Budget
+from farm.tasks.info import OWN, Case
+
+LONG_CALL_S = 0.03
+LONG_STEP_S = 0.1  # With the judge's work, as a reference may be far slower than the candidate.
+
+
+class Sitting:
+    candidate: Side
+
+    def __init__(self, job: Job, standing: StandingRunner | None = None) -> None:
+        self.job, self._standing = job, standing
+        # 53 bits are the most that every JSON reader keeps exactly.
+        self.seed = secrets.randbits(53) if job.seed is None else job.seed
+        with job.site.device(alone=False):
+            self.examiner = Examiner(job, self.seed)
+        self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
+        self.waits_s: list[float] = []  # For the candidate's calls in L2.
+        self.inputs_passed, self.least_step_s = 0, 0.0
+        self.uses_tf32 = self._loads_early = False
+        self._resources = ExitStack()
+
+    @property
+    def calls_are_long(self) -> bool:
+        return min(self.waits_s, default=0) > LONG_CALL_S
+
+    @property
+    def steps_are_long(self) -> bool:
+        return self.least_step_s > LONG_STEP_S
+
+    def seat(self, role: Role, budget: Budget) -> Side:
+        side = Side(self.job, role, self._resources, self._standing)
+        with self.job.site.device(alone=False):
+            loader = WeightLoader(
+                self.examiner.reference, side.build(self.examiner.model_seed, budget)
+            )
+            if role == "candidate":
+                self.candidate, self._loader = side, loader
+            loader.load(side.runner, budget, early=role == "candidate" and self._loads_early)
+        return side
+
+    def rebuild_with_its_weights(self, budget: Budget) -> bool:
+        """For a candidate that folds or packs them as it is built. False if that is no use."""
+        if self._loads_early or not self._loader.changes_any:
+            return False
+        self._loads_early = True
+        with self.job.site.device(alone=False):
+            self._loader.load(self.candidate.runner, budget, early=True)
+        return True
+
+    def reseat(self, cases: list[Case], *, autotuned: bool) -> None:
+        """Ends every runner. The candidate's next one builds and tunes within L2's budget."""
+        self.close()
+        self._standing, budget = None, self.job.budget("L2")
+        self.seat("candidate", budget)
+        for case in cases:
+            if case.shape.label in self.kernels_seen:
+                with self.job.site.device(alone=autotuned, long=True):
+                    self.candidate.call(case, self.examiner.draw(case, OWN), budget)
+
+    def mark(
+        self, case: Case, family: str, arguments: list[object], outputs: list[torch.Tensor]
+    ) -> Mark:
+        tf32 = self.uses_tf32 and self.job.options.allow_tf32
+        return self.examiner.mark(case, family, arguments, outputs, tf32=tf32)
+
+    def dismiss_candidate(self) -> None:
+        with self.job.site.contexts(changing=True):
+            self.candidate.runner.close()
+
+    def close(self) -> None:
+        with self.job.site.contexts(changing=True):
+            self._resources.close()

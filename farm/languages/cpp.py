@@ -1,0 +1,51 @@
+"""C++ for the CPU, through torch's `load_inline`."""
+
+import re
+from collections.abc import Callable
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch.utils import cpp_extension
+
+from farm.languages import Launches, Mode, skipped
+from farm.schema.errors import Halt, rejection
+from farm.schema.results import Kernel
+
+_LOAD_INLINE = cpp_extension.load_inline
+_UNDEFINED = re.compile(r"undefined symbol: (\w+)")
+# In ninja's log, between the command and collect2's word that it failed.
+_LINKERS_WORDS = re.compile(r".* -o \S+\.so\n(.*)\ncollect2: ", re.DOTALL)
+
+
+def install(mode: Mode, arch: str, launches: Launches) -> None:
+    def load_inline(*args: Any, **kwargs: Any) -> Any:
+        if mode == "parse":
+            return skipped.extension()  # Building is L1's work.
+        extension = _LOAD_INLINE(*args, **kwargs)
+        if isinstance(extension, ModuleType):
+            wrap_functions(extension, lambda name: [Kernel(name=name)], launches)
+        return extension
+
+    cpp_extension.load_inline = load_inline
+
+
+def wrap_functions(
+    extension: ModuleType, kernels_of: Callable[[str], list[Kernel]], launches: Launches
+) -> None:
+    for name, function in list(vars(extension).items()):
+        if isinstance(function, BuiltinFunctionType):
+            setattr(extension, name, launches.noting(function, kernels_of(name)))
+
+
+def classify(error: BaseException, text: str) -> Halt | None:
+    if isinstance(error, RuntimeError) and str(error).startswith("Error building extension"):
+        if linker := _LINKERS_WORDS.match(str(error)):
+            return rejection("compile", linker[1], "L1")
+        complaints = re.findall(r"^(?:\S*/)?(\S+: (?:fatal )?error: .*)$", str(error), re.MULTILINE)
+        return rejection("compile", "\n".join(complaints[:8]) or text, "L1")
+    if isinstance(error, ImportError) and (missing := _UNDEFINED.search(str(error))):
+        name = torch._C._demangle(missing[1])
+        advice = "each declaration needs a definition with the same types"
+        return rejection("abi", f"undefined symbol: {name}\n{advice}", "L1")
+    return None

@@ -1,0 +1,1 @@
+"""NVIDIA's compilers, which several languages use."""

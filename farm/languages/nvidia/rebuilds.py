@@ -1,0 +1,53 @@
+"""Building a kernel again from its PTX, for a deep check."""
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from farm.languages import Rebuild
+from farm.languages.nvidia import nvcc
+from farm.languages.nvidia.delays import with_delays
+
+# Host code hands the runtime its device code through this function, in a wrapper of four fields.
+_REGISTER = "__cudaRegisterFatBinary"
+_SUBSTITUTE = """
+asm(".pushsection .rodata; .balign 16; code{n}: .incbin \\"{n}.fatbin\\"; .popsection");
+extern "C" __attribute__((visibility("hidden"))) const char code{n}[];
+struct Wrapper{n} {{ int magic, version; const void *code, *file; }};
+extern "C" void** {register}(void*);
+extern "C" __attribute__((visibility("hidden"))) void** register{n}(Wrapper{n}* shipped) {{
+  static Wrapper{n} own = {{shipped->magic, shipped->version, code{n}, shipped->file}};
+  return {register}(&own);
+}}
+"""
+
+
+def binary(ptx: str, arch: str, how: Rebuild, kind: str = "cubin") -> bytes:
+    target = arch + re.findall(r"\.target sm_\d+([af]?)", ptx)[0]
+    ptx, flags = (with_delays(ptx), []) if how == "delayed" else (ptx, ["-Xptxas=-O0", "-lineinfo"])
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "again.ptx").write_text(ptx.rstrip("\0"), "utf-8")
+        command = [str(nvcc.toolkit() / "bin/nvcc"), f"--{kind}", nvcc.target_flag(target)]
+        nvcc.run_together([[*command, *flags, "again.ptx"]], Path(folder))
+        return Path(folder, f"again.{kind}").read_bytes()
+
+
+def relinked(
+    extension: nvcc.Extension, arch: str, built: Path, how: Rebuild, *, light: bool
+) -> Path:
+    """The folder of a library with the same host code, whose kernels are built again."""
+    if ((folder := built / how) / f"{extension.name}.so").exists():
+        return folder
+    folder.mkdir(exist_ok=True)
+    substitutes = ""
+    for n, file in enumerate(extension.sources):
+        if file.endswith(".cu"):
+            ptx = nvcc.ptx_in(built, arch, Path(file).stem)[-1]
+            (folder / f"{n}.fatbin").write_bytes(binary(ptx, arch, how, "fatbin"))
+            substitutes += _SUBSTITUTE.format(n=n, register=_REGISTER)
+        renaming = ["objcopy", f"--redefine-sym={_REGISTER}=register{n}"]
+        subprocess.run([*renaming, built / f"{file}.o", folder / f"{file}.o"], check=True)
+    (folder / "substitutes.cpp").write_text(substitutes)
+    nvcc.link(extension, folder, folder, ["-fPIC", "substitutes.cpp", *nvcc.libraries(light=light)])
+    return folder

@@ -1,0 +1,1 @@
+"""Checks of a candidate's Python that run none of it."""

@@ -1,0 +1,152 @@
+"""TileLang. It lowers and launches as it is shipped to, and the farm builds its device code."""
+
+import ctypes
+import os
+import threading
+import traceback
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+from unittest.mock import MagicMock
+
+from farm.languages import MAX_BLOCK_THREADS, Launches, Mode, Rebuild, too_much_shared
+from farm.languages.nvidia import cubin, nvcc, ptxas, rebuilds
+from farm.ptx.block import Launch
+from farm.ptx.flow import flows_in
+from farm.schema.errors import Halt, rejection
+from farm.schema.results import Kernel
+
+_COMPILER_FOLDERS = ("/tilelang/language/", "/tilelang/engine/", "/tvm/script/")
+_faults: list[Exception] = []  # Its autotuner drops them.
+
+
+@dataclass
+class _Build:
+    kernels: list[Kernel]
+    artifact: Any
+    ptx: str
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        """Dynamic sizes are worked out in compiled host code, so they stay unknown."""
+        found = []
+        for name, flow in flows_in(self.ptx, {cubin.FILE: self.artifact.kernel_source}).items():
+            extents = self.artifact.device_mod[name].attrs["thread_extent"].items()
+            sizes = {str(axis): getattr(size, "value", None) for axis, size in extents}
+            grid, block = (
+                tuple(sizes.get(f"{kind}Idx.{axis}", 1) for axis in "xyz")
+                for kind in ("block", "thread")
+            )
+            found.append(Launch(flow, grid if all(type(n) is int for n in grid) else None, block))
+        return found
+
+
+def install(mode: Mode, arch: str, launches: Launches) -> None:
+    _prepare_import()
+    import tilelang
+    from tilelang.autotuner import tuner
+    from tilelang.cache.kernel_cache import KernelCache
+
+    # A kernel from its disk cache has lost its launch sizes. `cubin` keeps the slow part.
+    KernelCache._save_kernel_to_disk = lambda *_: None
+    shipped_run = tuner.AutoTuner.run
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        launches.autotuned = True
+        return shipped_run(*args, **kwargs)
+
+    tuner.AutoTuner.run = run
+    if mode != "cuda":
+        tuner.run_with_timeout = lambda *_: (0.0, None)  # It takes the first that builds.
+    if mode == "parse":
+        tilelang.JITKernel._compile_and_create_adapter = MagicMock()
+    else:
+        _hook_launches(_hook_builds(arch, launches.rebuild), launches, mode)
+
+
+def _prepare_import() -> None:
+    os.environ.update(CUDA_HOME=str(nvcc.toolkit()), TILELANG_AUTO_TUNING_DISABLE_CACHE="1")
+    os.environ.setdefault("TILELANG_AUTO_TUNING_MAX_CPU_COUNT", "8")  # For the memory limit.
+    # Its libraries look for NVRTC among the global symbols.
+    ctypes.CDLL(str(nvcc.toolkit() / "lib/libnvrtc.so.13"), ctypes.RTLD_GLOBAL)
+
+
+def _hook_builds(arch: str, rebuild: Rebuild | None) -> dict[Any, _Build]:
+    """Returns each executable's build, filled in as they are made."""
+    from tilelang import JITKernel, tvm
+    from tilelang.contrib import nvcc as shipped_nvcc
+
+    target = f"sm_{shipped_nvcc.get_target_arch(divmod(int(arch.removeprefix('sm_')), 10))}"
+    shipped_create, this_build = JITKernel._compile_and_create_adapter, threading.local()
+    builds: dict[Any, _Build] = {}
+
+    def compile_cuda(code: str, _: str, __: Any, options: list[str], **___: Any) -> bytearray:
+        binary, this_build.report, this_build.ptx = cubin.build(code, target, options)
+        return bytearray(rebuilds.binary(this_build.ptx, arch, rebuild) if rebuild else binary)
+
+    def create(self: Any, *args: Any) -> Any:
+        self.target = tvm.target.Target({"kind": "cuda", "arch": target})
+        self.execution_backend = "tvm_ffi"
+        try:
+            adapter = shipped_create(self, *args)
+            kernels = [
+                _checked(k, self.artifact, arch) for k in ptxas.kernels_in(this_build.report, arch)
+            ]
+        except Exception as error:
+            _faults.append(error)
+            raise
+        builds[adapter.executable] = _Build(kernels, self.artifact, this_build.ptx)
+        return adapter
+
+    shipped_nvcc.compile_cuda = compile_cuda
+    JITKernel._compile_and_create_adapter = create
+    return builds
+
+
+def _checked(kernel: Kernel, artifact: Any, arch: str) -> Kernel:
+    """Adds what the launch asks for, and refuses what the driver would."""
+    attributes = artifact.device_mod[kernel.name].attrs
+    extents = attributes["thread_extent"].items()
+    threads = prod(int(size) for axis, size in extents if str(axis).startswith("threadIdx"))
+    shared = (kernel.shared_bytes or 0) + int(attributes.get("dyn_shared_memory_buf", 0))
+    if excess := too_much_shared(shared, arch):
+        raise rejection("shared_memory", f"{kernel.name} needs {excess}", "L1")
+    if threads > MAX_BLOCK_THREADS:
+        fault = f"{kernel.name} has {threads} threads in a block; the limit is {MAX_BLOCK_THREADS}"
+        raise rejection("register", fault, "L1")
+    tf32 = "kTensorFloat32" in artifact.kernel_source
+    return kernel.model_copy(
+        update={"shared_bytes": shared, "num_warps": -(-threads // 32), "uses_tf32": tf32}
+    )
+
+
+def _hook_launches(builds: dict[Any, _Build], launches: Launches, mode: Mode) -> None:
+    from tilelang import tvm
+
+    launch = tvm.runtime.Executable.__call__ if mode == "cuda" else lambda *_: None
+
+    def call(self: Any, *args: Any) -> Any:
+        launches.languages.add("tilelang")
+        if (build := builds.get(self)) and mode == "compile for analysis":
+            launches.caught += build.launches
+        return launches.noting(launch, build.kernels if build else [])(self, *args)
+
+    tvm.runtime.Executable.__call__ = call
+
+
+def classify(error: BaseException, text: str) -> Halt | None:
+    if str(error).startswith("Auto-tuning failed") and _faults:
+        error = _faults[-1]
+        text = f"no configuration builds: {error}"
+    if isinstance(error, Halt):
+        return error
+    if isinstance(error, nvcc.BuildFailed):
+        return ptxas.rejection_for(str(error))
+    if isinstance(error, ValueError) and str(error).startswith("Kernel expected"):
+        return rejection("abi", text, "L1")
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    compiling = any(folder in file for file in files for folder in _COMPILER_FOLDERS)
+    return (
+        rejection("compile", text, "L1") if compiling and not isinstance(error, OSError) else None
+    )

@@ -1,0 +1,204 @@
+"""How a runner calls its program: on the judge's inputs, watched or timed."""
+
+import contextlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from farm.languages import EXTENSIONS, Launches
+from farm.runner import graphs, threads
+from farm.runner.arena import Arena, Slot
+from farm.runner.device_clock import DeviceClock
+from farm.runner.held_outputs import HeldOutputs
+from farm.runner.own_kernels import OwnKernels
+from farm.runner.program import checked_outputs
+from farm.runner.protocol import (
+    MAX_KERNELS,
+    MAX_TOGETHER,
+    AllCalled,
+    Call,
+    Called,
+    Calls,
+    Queue,
+    Queued,
+    Start,
+)
+from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched
+from farm.tasks.execution import LARGE_GPU_BYTES, trim_gpu_cache
+from farm.tasks.info import TensorSpec
+from farm.tasks.tensors import dtype_of, map_tensors, tensors_in
+
+Function = Callable[..., Any]
+
+
+class Caller:
+    def __init__(
+        self,
+        start: Start,
+        arena: Arena,
+        clock: DeviceClock | None,
+        launches: Launches,
+        as_if_on_a_gpu: Callable[[], AbstractContextManager[Any]],
+    ) -> None:
+        self._arena, self._clock, self._launches = arena, clock, launches
+        self._as_if_on_a_gpu = as_if_on_a_gpu
+        self._device = "cuda" if clock else "cpu"
+        self._watched = Watched(self._device, launches.operators, opaque=start.dsl in EXTENSIONS)
+        self._own_kernels = OwnKernels(launches, start.source, Path.cwd())
+        self._watch: MemoryWatch | None = None
+        self.reset()
+        threads.install(lambda: self._watch)
+        if clock:
+            graphs.install(lambda: isinstance(self._watch, ProvenanceWatch))
+
+    def reset(self) -> None:
+        self._unreported: list[Called] = []
+        self._unsent: list[Called] = []
+        self._pinned: dict[tuple[TensorSpec, ...], list[Any]] = {}
+        self.forget()
+
+    def forget(self) -> None:
+        self._held = HeldOutputs()
+
+    def calls(self, program: Function, request: Calls) -> AllCalled:
+        self._unreported += [self._call(program, call, request) for call in request.calls]
+        if request.watch == "provenance":  # Its copies are several times what a call needs.
+            trim_gpu_cache(LARGE_GPU_BYTES)
+        if self._clock:
+            torch._C._cuda_synchronize()
+        return AllCalled(calls=[]) if request.deferred else self.report()
+
+    def report(self) -> AllCalled:
+        replies, self._unreported = self._unreported, []
+        activities = self._clock.stop(len(replies)) if self._clock and replies else []
+        for reply, activity in zip(replies, activities, strict=False):
+            ran = self._own_kernels.among(list(activity.by_kernel_us), reply.kernels)
+            self._watched.opaque |= activity.from_graph or any(k not in reply.kernels for k in ran)
+            reply.activity, reply.kernels = activity, ran
+        for reply in replies:
+            reply.language = self._launches.language
+            del reply.kernels[:-MAX_KERNELS]
+        replies = self._unsent + replies
+        self._unsent = replies[MAX_TOGETHER:]
+        return AllCalled(calls=replies[:MAX_TOGETHER])
+
+    def queue(self, program: Function, request: Queue) -> Queued:
+        assert self._clock
+        self._launches.around = contextlib.nullcontext
+        self._arena.await_flag(request.begin)
+        orders: list[list[int]] = []
+        for call in request.calls:
+            arguments = self._arguments(call, pinned=request.pinned)
+            self._clock.empty_cache()
+            function = partial(_fill_outputs, call) if request.yardstick else program
+            outputs = self._checked(call, function(*arguments))
+            orders = orders or [_axis_order(output) for output in outputs]
+            for slot, order, output in zip(call.outputs, orders, outputs, strict=True):
+                self._arena.view(Slot(slot.start, slot.spec.stored_in(order))).copy_(output)
+        self._arena.raise_flag(request.done)
+        return Queued(axis_orders=orders)
+
+    def _call(self, program: Function, call: Call, request: Calls) -> Called:
+        with self._aside():
+            arguments = self._arguments(call, pinned=request.pinned)
+            watch = self._watch_for(request, call, tensors_in(arguments))
+        self._launches.take()
+        self._launches.around = watch.own_kernel if watch else contextlib.nullcontext
+        if self._clock:
+            self._clock.start(cold=request.timed)
+        function = self._function(program, call, request)
+        with self._as_if_on_a_gpu(), self._watching(watch):
+            start = perf_counter_ns()
+            result = function(*arguments)
+            if self._clock:
+                torch._C._cuda_synchronize()
+            reply = Called(wait_us=(perf_counter_ns() - start) / 1000)
+        with self._aside():
+            outputs = [] if request.probe else self._deliver(call, result)
+            if request.pinned:  # So that the judge sees what became of them.
+                pairs = tensors_in(self._arguments(call, pinned=False)), tensors_in(arguments)
+                for given, pinned in zip(*pairs, strict=True):
+                    given.copy_(pinned)
+            if watch:
+                watch.check_guards()
+            reply.overwrote_an_output = self._held.are_overwritten(shape := _shape_of(call))
+            if isinstance(watch, ProvenanceWatch):
+                reply.torch_made_the_answer = watch.torch_made(outputs)
+                self._held.hold(shape, outputs, tensors_in(arguments))
+        reply.kernels = self._launches.take()
+        return reply
+
+    def _function(self, program: Function, call: Call, request: Calls) -> Function:
+        if request.probe and self._clock:
+            return self._clock.empty_cache
+        if request.yardstick:
+            return partial(_fill_outputs, call)
+        return partial(request.manner, program) if request.manner else program
+
+    def _aside(self) -> AbstractContextManager[object]:
+        return self._clock.aside() if self._clock else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _watching(self, watch: MemoryWatch | None) -> Any:
+        self._watch = watch
+        try:
+            with watch or contextlib.nullcontext():
+                yield
+        finally:
+            self._watch, self._launches.around = None, contextlib.nullcontext
+
+    def _arguments(self, call: Call, *, pinned: bool) -> list[Any]:
+        arguments = pytree.tree_map_only(Slot, self._arena.view, call.arguments)
+        # The judge has refilled them, which torch cannot know.
+        torch.autograd.graph.increment_version(tensors_in(arguments))
+        if not pinned:
+            return arguments
+        if (shape := _shape_of(call)) not in self._pinned:
+            self._pinned[shape] = [_like(tensor) for tensor in tensors_in(arguments)]
+        places = iter(self._pinned[shape])
+        return map_tensors(lambda tensor: next(places).copy_(tensor), arguments)
+
+    def _checked(self, call: Call, result: Any) -> list[torch.Tensor]:
+        return checked_outputs(result, [slot.spec for slot in call.outputs], self._device)
+
+    def _deliver(self, call: Call, result: Any) -> list[torch.Tensor]:
+        outputs = self._checked(call, result)
+        for slot, output in zip(call.outputs, outputs, strict=True):
+            self._arena.view(slot).copy_(output)
+        return outputs
+
+    def _watch_for(
+        self, request: Calls, call: Call, inputs: list[torch.Tensor]
+    ) -> MemoryWatch | None:
+        if request.watch == "provenance":
+            sizes = {self._arena.view(slot).numel() for slot in call.outputs}
+            return ProvenanceWatch(self._watched, inputs, sizes)
+        return (
+            MemoryWatch(self._watched, inputs, request.poison)
+            if request.watch == "memory"
+            else None
+        )
+
+
+def _shape_of(call: Call) -> tuple[TensorSpec, ...]:
+    leaves = pytree.tree_leaves(call.arguments)
+    return tuple(leaf.spec for leaf in leaves if isinstance(leaf, Slot))
+
+
+def _axis_order(tensor: torch.Tensor) -> list[int]:
+    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+
+
+def _like(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.new_empty_strided(tensor.shape, tensor.stride())
+
+
+def _fill_outputs(call: Call, *_: Any) -> list[torch.Tensor]:
+    specs = [slot.spec for slot in call.outputs]
+    return [torch.ones(spec.shape, dtype=dtype_of(spec), device="cuda") for spec in specs]

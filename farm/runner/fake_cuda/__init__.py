@@ -1,0 +1,1 @@
+"""A stand-in for a GPU, for host code that runs without one."""

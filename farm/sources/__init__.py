@@ -1,0 +1,1 @@
+"""Users' files as source that travels by value."""

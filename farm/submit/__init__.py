@@ -1,0 +1,1 @@
+"""From a caller's submission to a request."""

@@ -1,0 +1,154 @@
+"""What the self-check learned of a task: all that the levels need without running it again."""
+
+import math
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from farm.schema.results import Count, Name
+from farm.sources.source import Source
+
+OWN = "own"  # The family of the task's own inputs.
+Requirement = Literal["bit-exact", "batch-invariant"]  # The second includes the first.
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: str
+    itemsize: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    @property
+    def span(self) -> int:
+        """Its bytes, and those of any gaps between its rows."""
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.stride, strict=True))
+        return (last + 1) * self.itemsize if self.nbytes else 0
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.dtype.startswith("float8")
+
+    def stored_in(self, order: Sequence[int]) -> "TensorSpec":
+        """Dense, with its axes in that order from the outermost."""
+        sizes = [self.shape[axis] for axis in order]
+        steps = {axis: math.prod(sizes[place + 1 :]) for place, axis in enumerate(order)}
+        return replace(self, stride=tuple(steps[axis] for axis in range(len(self.shape))))
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Weight(BaseModel):
+    """A model's parameter or buffer."""
+
+    name: Name
+    shape: list[Count]
+    digest: Name
+    constant: bool
+
+
+@dataclass(frozen=True)
+class InitArguments:
+    """What both sides build their modules from."""
+
+    pickled: bytes = pickle.dumps([])
+    on_device: bool = False  # Its weights are large, and a CPU would take many seconds over them.
+
+
+@dataclass(frozen=True)
+class Secrecy:
+    """What it takes to make a task's values secret and new, beyond a seed."""
+
+    perturbed: frozenset[str] = frozenset()  # The weights that no seed changes.
+    salted: bool = False  # It seeds its own inputs.
+    jittered: frozenset[int] = frozenset()  # The input tensors that still repeat.
+
+
+@dataclass(frozen=True)
+class Shape:
+    label: str
+    sizes: dict[str, Any] = field(default_factory=dict)
+    timed: bool = False
+    cheap: bool = True  # False for one that the interpreter can afford only once.
+    kept: frozenset[int] = frozenset()  # The arguments whose values only the task may choose.
+    outputs: list[str] | None = None  # As the task declares them.
+    strided: bool = False  # Its arguments keep the gaps between their rows.
+
+
+@dataclass(frozen=True)
+class Case:
+    """A shape, with what goes in and comes out at it."""
+
+    shape: Shape
+    arguments: bytes  # Pickled, with a TensorSpec in place of each tensor.
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    output_rms: list[float]  # On the task's own inputs.
+    flops: int
+    read_bytes: int  # Less than the inputs', where a kernel needs only a part of them.
+
+    @property
+    def nbytes(self) -> int:
+        return sum(spec.nbytes for spec in self.inputs + self.outputs)
+
+    @property
+    def written_bytes(self) -> int:
+        return sum(spec.nbytes for spec in self.outputs)
+
+    @property
+    def from_fp8(self) -> bool:
+        return any(spec.is_fp8 for spec in self.inputs)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a region sits in vLLM: calls of a layer's `forward` with so many tensors."""
+
+    layer: str  # "module:Class"
+    tensors: int
+    attributes: tuple[str, ...] = ()  # Of the layer; they follow the tensors as arguments.
+    conditions: dict[str, Any] = field(default_factory=dict)  # Attributes and their needed values.
+
+
+@dataclass(frozen=True)
+class Facts:
+    imported: bool  # From a benchmark, as against a region.
+    cases: list[Case]
+    families: list[str]
+    init_arguments: InitArguments
+    parameter_bytes: int
+    mutates_inputs: bool  # Other than those below.
+    in_place: dict[int, int]  # For each input that a region returns, which output it is.
+    runs_in_float64: bool
+    peak_bytes: int  # Of a run of the reference.
+    reference: Source  # As a candidate would write it.
+    place: Place | str | None  # A layer, or a module of serving.plugin.
+    requires: Requirement | None = None
+    uncopied: frozenset[int] = frozenset()  # The arguments that the reference widens itself.
+    decodes: bool = False  # An engine never gives it a prompt.
+    secrecy: Secrecy = Secrecy()
+
+    @property
+    def oversized(self) -> tuple[Case, int] | None:
+        """A region's widest case, and how many times over its rows make more than 2^31 elements."""
+        if self.imported or self.in_place or self.mutates_inputs:
+            return None
+        sizes = {(c.shape.sizes.get("width"), c.shape.sizes["tokens"]): c for c in self.cases}
+        if not all(width for width, _ in sizes):
+            return None
+        width, tokens = max(sizes)
+        case = sizes[width, tokens]
+        by_token = all(spec.shape[:1] == (tokens,) for spec in case.outputs)
+        return (case, 2**31 // (width * tokens) + 2) if by_token else None
+
+    @property
+    def oversized_bytes(self) -> int:
+        return self.oversized[0].nbytes * self.oversized[1] if self.oversized else 0

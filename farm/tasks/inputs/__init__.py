@@ -1,0 +1,1 @@
+"""Drawing a task's inputs."""

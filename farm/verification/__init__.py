@@ -1,0 +1,1 @@
+"""The rules around one verification: its record, retries, reuse and the canary."""

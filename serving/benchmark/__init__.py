@@ -1,0 +1,1 @@
+"""L4, which starts engines, loads them and compares them."""

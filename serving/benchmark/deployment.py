@@ -1,0 +1,48 @@
+"""One engine under Ray Serve. The replica keeps the clock, outside the engine's sandbox."""
+
+import re
+from typing import Any
+
+from ray import serve
+
+from farm.sandbox.channel import R
+from farm.sandbox.confined import Budget, Confined
+from farm.sandbox.device_context import Site
+from farm.sandbox.spec import Cell
+from farm.schema.errors import Failure, Halt, shorten
+from serving.benchmark.ray_serve import listen_on_the_nodes_address
+
+_ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*")
+
+
+class EngineReplica:
+    """Its constructor starts nothing that can fail, as Serve would try it again 20 times."""
+
+    def __init__(self, site: Site, cell: Cell) -> None:
+        listen_on_the_nodes_address()
+        self._engine = Confined(site, cell)
+
+    def ask(self, request: object, schema: type[R], seconds: float) -> tuple[R, float] | Failure:
+        """The reply, and how long it took once the engine had been woken."""
+        try:
+            reply = self._engine.ask(request, schema, Budget(seconds))
+        except Halt as halt:
+            # The cause is in the worker's traceback, far above the front end's last words.
+            causes = dict.fromkeys(_ERROR_LINE.findall(self._engine.output()))
+            text = "\n".join(causes) or halt.failure.feedback
+            return Failure("rejected", shorten(text), halt.failure.error_class)
+        return reply, self._engine.round_trip_s
+
+    def __del__(self) -> None:
+        self._engine.close()
+
+
+def engine_application(site: Site, cell: Cell, node_id: str) -> Any:
+    """The bench pool holds the GPU, so the replica asks for none and goes to the pool's node."""
+    return serve.deployment(
+        EngineReplica,
+        ray_actor_options={"num_cpus": 0, "label_selector": {"ray.io/node-id": node_id}},
+        health_check_timeout_s=3600,
+        graceful_shutdown_wait_loop_s=0.1,
+        logging_config={"enable_access_log": False},
+    ).bind(site, cell)

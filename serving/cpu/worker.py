@@ -1,0 +1,107 @@
+"""The worker and the attention of the CPU platform."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+from vllm import _custom_ops
+from vllm.model_executor.layers import utils as layer_utils
+from vllm.v1.attention.backends import cpu_attn
+from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend, CPUAttentionBackendImpl
+from vllm.v1.worker.block_table import BlockTable
+from vllm.v1.worker.cpu_worker import CPUWorker
+
+# vLLM's activations look these up on a CPU, and never call them while custom ops are off.
+_IDLE_OPS = (
+    "silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul", "gelu_new", "gelu_fast", "gelu_quick",
+)  # fmt: skip
+
+
+class TorchCpuWorker(CPUWorker):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        torch.ops._C.init_cpu_memory_env = lambda nodes: None  # type: ignore[attr-defined]
+        for name in _IDLE_OPS:
+            setattr(torch.ops._C, name, None)
+        _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
+        cpu_attn._get_attn_isa = lambda *_: "torch"  # It refuses small heads.
+        BlockTable.compute_slot_mapping = _compute_slot_mapping
+        layer_utils.dispatch_cpu_unquantized_gemm = _multiply_in_float32
+        super().__init__(*args, **kwargs)
+
+
+def _multiply_in_float32(layer: Any, remove_weight: bool) -> None:
+    """Most CPUs have no fast bfloat16 product."""
+    weight = layer.weight.float()
+    layer.cpu_linear = lambda x, _, bias: functional.linear(
+        x.float(), weight, None if bias is None else bias.float()
+    ).to(x.dtype)
+
+
+def _requests_of_tokens(query_start_loc: torch.Tensor) -> torch.Tensor:
+    return torch.repeat_interleave(query_start_loc.diff().long())
+
+
+def _compute_slot_mapping(
+    table: Any, num_reqs: int, query_start_loc: torch.Tensor, positions: torch.Tensor
+) -> None:
+    requests = _requests_of_tokens(query_start_loc[: num_reqs + 1])
+    positions = positions[: len(requests)]
+    blocks = table.block_table.gpu[requests, positions // table.block_size]
+    table.slot_mapping.gpu[: len(requests)] = (
+        blocks * table.block_size + positions % table.block_size
+    )
+
+
+class TorchAttention(CPUAttentionBackendImpl):
+    """Causal attention over a cache of [blocks, KV heads, block size, key and value]."""
+
+    def do_kv_cache_update(
+        self,
+        layer: Any,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        cache: torch.Tensor,
+        slots: torch.Tensor,
+    ) -> None:
+        if cache.numel():
+            block_size = cache.shape[2]
+            cache[slots // block_size, :, slots % block_size] = torch.cat([key, value], -1)[
+                : len(slots)
+            ]
+
+    def forward(
+        self,
+        layer: Any,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        kv_cache: torch.Tensor,
+        attn_metadata: Any,
+        output: torch.Tensor,
+        **_: Any,
+    ) -> torch.Tensor:
+        if attn_metadata is None:
+            return output.zero_()
+        starts, block_size = attn_metadata.query_start_loc, kv_cache.shape[2]
+        requests = _requests_of_tokens(starts)
+        tokens = len(requests)
+        positions = torch.arange(tokens) - starts[requests + 1] + attn_metadata.seq_lens[requests]
+        past = torch.arange(attn_metadata.max_seq_len)
+        blocks = attn_metadata.block_table[requests][:, past // block_size]
+        keys, values = kv_cache[blocks, :, past % block_size].transpose(1, 2).float().chunk(2, -1)
+        attended = functional.scaled_dot_product_attention(
+            query[:tokens, :, None].float(),
+            keys,
+            values,
+            attn_mask=(past <= positions[:, None])[:, None, None],
+            scale=self.scale,
+            enable_gqa=True,
+        )
+        output[:tokens] = attended.view_as(output[:tokens])
+        return output
+
+
+class TorchAttentionBackend(CPUAttentionBackend):
+    @staticmethod
+    def get_impl_cls() -> type[TorchAttention]:
+        return TorchAttention

@@ -1,0 +1,48 @@
+"""What a Serve replica asks of its confined engine."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from farm.schema.results import Count, Measured, Name
+
+
+@dataclass(frozen=True)
+class StartEngine:
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Generate:
+    """All at once."""
+
+    prompts: list[list[int]]
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    load: Generate
+
+
+@dataclass(frozen=True)
+class Score:
+    """Each as a prompt, and then its first token again at each of so many decoding steps."""
+
+    sequences: list[list[int]]
+    steps: int
+    crowd: Generate  # They are scored one at a time, and then together in the midst of this.
+
+
+class Generated(Measured):
+    tokens: Count
+    ttft_s: list[float]
+    tpot_s: list[float]
+
+
+class Traced(Measured):
+    kernels: dict[Name, tuple[Count, float]]  # Calls and microseconds.
+    runs: Count  # Of the plugin's kernel, eager or replayed.
+
+
+class Scored(Measured):
+    log_probabilities: list[float | None]  # Null where not finite.

@@ -1,0 +1,78 @@
+"""vLLM's `worker_extension_cls`, imported in the worker before the model is built."""
+
+import itertools
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+from vllm.model_executor.model_loader import dummy_loader
+
+from farm.schema.results import MAX_NAME
+from serving.engine.run_counter import RunCounter
+
+_FP8_GAIN = 256  # Or most of an FP8 matrix would be denormal.
+_TRACE_BYTES = 2**23
+_seeds = itertools.count()
+_runs = RunCounter(torch.cuda.CUDAGraph)
+
+
+@torch.no_grad()
+def _seed(weight: torch.Tensor, name: str = "") -> None:
+    """vLLM's dummy weights are so small that a wrong kernel would change no output."""
+    if weight.is_meta or not weight.is_floating_point() or weight.dim() == 0:
+        return
+    if "weight_scale" in name:
+        mean, spread = 1 / _FP8_GAIN, 0.1 / _FP8_GAIN
+    elif "bias" in name:  # A router's would otherwise send every token to the same experts.
+        mean, spread = 0, 0.01
+    else:
+        mean, spread = (1, 0.1) if weight.dim() == 1 else (0, weight.shape[-1] ** -0.5)
+    generator = torch.Generator(weight.device).manual_seed(next(_seeds))
+    for part in weight.data if weight.dim() > 2 else [weight.data]:  # An expert at a time.
+        drawn = torch.empty_like(part, dtype=torch.float32)
+        drawn.normal_(mean, spread, generator=generator)
+        part.copy_(drawn.mul_(_FP8_GAIN) if weight.itemsize == 1 else drawn)
+
+
+def _seed_layer(layer: torch.nn.Module, *_: Any) -> None:
+    for name, weight in layer.named_parameters(recurse=False):
+        _seed(weight, name)
+
+
+dummy_loader.initialize_dummy_weights = _seed_layer
+dummy_loader.initialize_single_dummy_weight = _seed  # For a layer that is quantised as it loads.
+
+
+class Tracer:
+    """A replayed CUDA graph runs no Python, so only the device's own trace proves a kernel ran.
+
+    On a GPU it is not torch's, which changes the names by which L3 knows C++ kernels.
+    """
+
+    device: torch.device
+
+    def start_trace(self) -> None:
+        self._runs_before = _runs.total()
+        if self.device.type == "cuda":
+            from farm.runner.device_clock import Recorder  # Only a traced engine loads CUPTI.
+
+            self._recorder = Recorder(_TRACE_BYTES, copies=False)
+        else:
+            self._profile = profile(activities=[ProfilerActivity.CPU])
+            self._profile.start()
+
+    def stop_trace(self) -> dict[str, Any]:
+        """The fields of a `Traced`. On a CPU, its kernels are the outermost ops."""
+        if self.device.type == "cuda":
+            spans = [(s.name, (s.end_ns - s.start_ns) / 1000) for s in self._recorder.drain()]
+            self._recorder.close()
+        else:
+            self._profile.stop()
+            outermost = (event for event in self._profile.events() if event.cpu_parent is None)
+            spans = [(event.name, event.time_range.elapsed_us()) for event in outermost]
+        times = defaultdict(list)
+        for name, time_us in spans:
+            times[name[:MAX_NAME]].append(time_us)
+        kernels = {name: (len(each), sum(each)) for name, each in times.items()}
+        return {"kernels": kernels, "runs": _runs.total() - self._runs_before}

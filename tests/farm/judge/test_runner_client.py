@@ -1,0 +1,46 @@
+from contextlib import ExitStack
+from unittest.mock import MagicMock
+
+import pytest
+
+from farm.judge import runner_client
+from farm.judge.runner_client import Side
+from farm.runner.protocol import Calls, Forget
+from farm.schema.errors import Halt
+
+
+@pytest.fixture
+def candidate(monkeypatch):
+    monkeypatch.setattr(runner_client, "runner_for", MagicMock())
+    monkeypatch.setattr(Side, "_suspicions", lambda *_: [])
+    monkeypatch.setattr(runner_client, "Arena", MagicMock(return_value=MagicMock(size=0)))
+    monkeypatch.setattr(runner_client, "size_for", lambda _: 0)
+    job = MagicMock(device="cuda")
+    job.facts.cases = [MagicMock(inputs=[], outputs=[])]
+    job.options.last_level, job.limits.gpu_memory_gib = "L2", 1
+    return Side(job, "candidate", ExitStack(), None)
+
+
+def test_the_records_of_untimed_calls_are_dropped_once_and_before_a_timed_call(candidate):
+    candidate.runner.ask.return_value.calls = []
+    untimed, timed = Calls([], timed=False), Calls([])
+    for request in (untimed, untimed, timed, timed):
+        candidate._ask(request, 0, None)
+    sent = [call.args[0] for call in candidate.runner.ask.call_args_list]
+    assert sent == [untimed, untimed, Forget(), timed, timed]
+
+
+def test_a_runner_is_weighed_after_its_first_call_and_each_half_second(candidate, monkeypatch):
+    held = MagicMock(return_value=0)
+    monkeypatch.setattr(runner_client, "held_bytes", held)
+    candidate.runner.round_trip_s = 0.25
+
+    def call():
+        with candidate._inspecting([], []):
+            return held.call_count
+
+    assert [call() for _ in range(4)] == [1, 1, 2, 2]
+    held.return_value = 2**31
+    with pytest.raises(Halt) as halt:
+        call()
+    assert halt.value.failure.error_class == "memory"

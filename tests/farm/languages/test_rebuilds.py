@@ -1,0 +1,39 @@
+"""Kernels built again from their PTX."""
+
+import pytest
+
+from farm.languages.nvidia import delays, rebuilds
+
+PTX = """
+.version 8.8
+.target sm_90a
+.address_size 64
+.visible .entry meet(.param .u64 unused) .maxntid 64, 1, 1
+{
+  .shared .align 8 .b64 stage;
+  .reg .pred done;
+  mbarrier.init.shared.b64 [stage], 64;
+  bar.sync 0;
+  bar.warp.sync -1;
+  barrier.cta.sync.aligned 1, 64;
+  mbarrier.arrive.shared.b64 _, [stage];
+wait:
+  mbarrier.try_wait.parity.shared.b64 done, [stage], 0;
+  @!done bra wait;
+  ret;
+}
+"""
+
+
+def test_a_warp_sleeps_at_its_start_and_after_each_wait_for_other_warps():
+    before, after = PTX.splitlines(), delays.with_delays(PTX).splitlines()
+    assert all(map(str.startswith, after, before))
+    sleepers = [line.split()[0] for line in after if "nanosleep" in line]
+    waits = ["bar.sync", "barrier.cta.sync.aligned", "mbarrier.try_wait.parity.shared.b64"]
+    assert sleepers == ["{", *waits]
+
+
+@pytest.mark.parametrize("ptx", [PTX, PTX + "\0"])
+@pytest.mark.parametrize("how", ["delayed", "unoptimised"])
+def test_it_still_assembles(ptx, how):
+    assert rebuilds.binary(ptx, "sm_90", how).startswith(b"\x7fELF")
