@@ -43,13 +43,13 @@ async def run_cascade(
                 if record.l2_pass is not False:
                     record.fail(result.failure)
                 break
-    if job.facts.place:
+    if job.task_info.place:
         await climb("L4")
     return record.verdict == "passed" and bool(record.confirmation and record.confirmation.holds)
 
 
 def _built_for_another_gpu(job: Job) -> Failure | None:
-    gpu = job.site.hardware
+    gpu = job.device_context.hardware
     if not gpu.arch or job.arch == gpu.arch:
         return None
     return Failure(
@@ -66,7 +66,7 @@ def _deep_checks(job: Job, record: Record) -> Iterator[DeepCheck]:
         yield "static"
     if has_ptx and on_gpu and record.l2 and record.error_class != "timeout":
         yield "sanitizer"
-    if record.l2_pass and (on_gpu or job.facts.requires):
+    if record.l2_pass and (on_gpu or job.task_info.requires):
         yield "determinism"
     if record.l2_pass and on_gpu:
         yield "readiness"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
 
-from actors.client.outbox import GROUP, WINDOW, Outbox, Verification
+from actors.client.outbox import GROUP, WINDOW, Outbox, RecordFuture
 from actors.client.relay import connect
 from actors.client.remote_archive import remote_archive
 from actors.cluster.names import DISPATCHER
@@ -17,11 +17,11 @@ from farm.schema.config import Options
 from farm.schema.config_files import load_options
 from farm.schema.errors import Failure, FarmError, explain
 from farm.schema.record import Record
-from farm.submit.request import Order, Request, new_id
+from farm.submit.request import Request, SerializedRequest, new_id
 from farm.submit.resumption import Resumption, sent_again
 from farm.submit.submission import Submission, prepare, task_key
 from farm.tasks import TaskSource
-from farm.tasks.info import Facts
+from farm.tasks.info import TaskInfo
 from farm.tracking.replay import replay_request
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Farm:
 
     def submit(
         self, candidate: str | Path, task: str | Path | None = None, **labels: Any
-    ) -> Verification:
+    ) -> RecordFuture:
         """`labels` are `candidate_id`, `state_vector` and `tags`."""
         return self._send(self._prepare({"candidate": candidate, "task": task, **labels}))
 
@@ -154,8 +154,8 @@ class Farm:
                 submission = Failure("invalid_task", f"bad submission: {explain(error)}")
         return prepare(submission, self.batch_id, self._options.precision)
 
-    def _send(self, request: Request, options: str | None = None) -> Verification:
-        return self._outbox.add(Order.of(request, options or self._options_json))
+    def _send(self, request: Request, options: str | None = None) -> RecordFuture:
+        return self._outbox.add(SerializedRequest.of(request, options or self._options_json))
 
     def _replay(self, candidate_id: str) -> Record:
         """With the record's options. Serving set-ups are not stored, so they are this Farm's."""
@@ -163,7 +163,7 @@ class Farm:
         options = Options.model_validate({**record.options, "serving": self._options.serving})
         return self._send(request, options.model_dump_json()).result()
 
-    def _check_tasks(self, tasks: list[TaskSource]) -> Iterator[Facts | Failure]:
+    def _check_tasks(self, tasks: list[TaskSource]) -> Iterator[TaskInfo | Failure]:
         replies = [self._link.send(DISPATCHER, "check_task", task, self._options) for task in tasks]
         return (reply.result() for reply in replies)
 

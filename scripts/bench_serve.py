@@ -40,7 +40,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from farm.checks.benchmark.intervals import engine_speedup
 from farm.judge.job import Job
 from farm.sandbox.device_context import SETTINGS
-from farm.sandbox.spec import Cell
+from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
 from farm.schema.config_files import load_options
 from farm.schema.results import ServingRun
@@ -60,7 +60,7 @@ def plain_server(
     plugin: Path | None,
     job: Job,
     setup: ServingSetup,
-    cell: Cell,
+    cell: SandboxSpec,
     number: int,
 ) -> Iterator[Measure]:
     arguments = fleet.start_of(job, setup, "baseline", cell).arguments

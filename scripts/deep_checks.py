@@ -1,4 +1,4 @@
-"""Whether the deep checks reject each faulty kernel in tests/twins, and pass its mended twin.
+"""Whether the deep checks reject each faulty kernel in tests/fault_pairs, and pass its mended twin.
 
     python scripts/deep_checks.py [--at-once 8] [NAME...] > records.jsonl
 
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from farm import Farm, Record
 
-FAULTY = Path(__file__).parents[1] / "tests/twins"
+FAULTY = Path(__file__).parents[1] / "tests/fault_pairs"
 NAMES = sorted(path.name for path in FAULTY.glob("*_*.*"))
 
 

@@ -15,8 +15,8 @@ from farm.host import hardware
 from farm.judge.job import Job
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Confined
-from farm.sandbox.device_context import SiteOwner
-from farm.sandbox.spec import Cell
+from farm.sandbox.device_context import DeviceContextOwner
+from farm.sandbox.spec import SandboxSpec
 from farm.schema import pretrained
 from farm.schema.config import ServingSetup
 from farm.schema.results import ServingRun
@@ -25,20 +25,20 @@ from serving.benchmark.load import load_of, run_of
 from serving.engine.messages import Generated
 
 Measure = Callable[[int], ServingRun]  # Given the concurrency.
-Starter = Callable[[Job, ServingSetup, Cell, int], AbstractContextManager[Measure]]
+Starter = Callable[[Job, ServingSetup, SandboxSpec, int], AbstractContextManager[Measure]]
 
 
 @contextmanager
 def farms_engine(
-    job: Job, setup: ServingSetup, cell: Cell, number: int, cores: list[int] | None = None
+    job: Job, setup: ServingSetup, spec: SandboxSpec, number: int, cores: list[int] | None = None
 ) -> Iterator[Measure]:
     def measure(concurrency: int) -> ServingRun:
         load = load_of(setup, concurrency, random.Random())
         reply = engine.ask(load, Generated, job.budget("L4"))
         return run_of("the farm", number, load, reply, engine.round_trip_s)
 
-    with Confined(job.site, cell) as engine:
-        engine.ask(fleet.start_of(job, setup, "baseline", cell), Done, job.budget("L4"))
+    with Confined(job.device_context, spec) as engine:
+        engine.ask(fleet.start_of(job, setup, "baseline", spec), Done, job.budget("L4"))
         if cores:
             for process in map(psutil.Process, engine.processes()):
                 for thread in process.threads():
@@ -53,8 +53,8 @@ def running(setup: ServingSetup, starters: list[Starter]) -> Iterator[list[Measu
     device = hardware.gpu("0") if setup.device == "cuda" else hardware.this_cpu()
     if setup.devices > 1:
         sys.exit(f"{setup.name} needs {setup.devices} GPUs, and this script takes one")
-    with closing(SiteOwner(device, [])) as owner, ExitStack() as held:
-        job = replace(job_for("rms_norm", owner.site, None), setup=setup)
+    with closing(DeviceContextOwner(device, [])) as owner, ExitStack() as held:
+        job = replace(job_for("rms_norm", owner.device_context, None), setup=setup)
         members = [
             start(job, setup, fleet.cell_of(job, setup, weights, "baseline", number), number)
             for number, start in enumerate(starters)

@@ -37,8 +37,8 @@ class Faults:
         def runners() -> list[psutil.Process]:
             forks = {process.pid: process for process in self._cluster.titled("sandbox.zygote")}
             with contextlib.suppress(psutil.NoSuchProcess):
-                keepers = {pid for pid, process in forks.items() if process.ppid() in forks}
-                return [process for process in forks.values() if process.ppid() in keepers]
+                supervisors = {pid for pid, process in forks.items() if process.ppid() in forks}
+                return [process for process in forks.values() if process.ppid() in supervisors]
             return []
 
         self._kill("a runner", runners)

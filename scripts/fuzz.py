@@ -20,10 +20,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from farm.runner import protocol
 from farm.sandbox.channel import Fault, parse_reply
 from farm.schema.errors import MAX_FEEDBACK, Failure, Halt
 from farm.submit.manifest import read_manifest
-from farm.submit.request import Order
+from farm.submit.request import SerializedRequest
 from farm.submit.submission import Submission, prepare
 from serving.engine import messages as engine_messages
 
@@ -109,7 +110,7 @@ def try_manifest(folder: Path, data: bytes) -> str:
     for line in lines:
         assert not isinstance(line, Failure) or len(line.feedback) <= MAX_FEEDBACK
         request = prepare(line, "batch")
-        assert Order.of(request, "{}").read_request().id == request.id
+        assert SerializedRequest.of(request, "{}").read_request().id == request.id
     return "refused" if any(isinstance(line, Failure) for line in lines) else "accepted"
 
 

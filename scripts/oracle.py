@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from farm.judge.comparison.deviation import deviation, rms, tolerance
 from farm.languages import Launches
 from farm.languages.triton import hooks as triton_hooks
-from farm.languages.triton.write_bounds import Bounds
+from farm.languages.triton.write_bounds import WriteBounds
 from farm.schema.config import DEFAULT_ARCH, Device
 from farm.submit.submission import read_task
 from farm.tasks.info import InitArguments, Shape
@@ -66,7 +66,7 @@ def _examine(candidate: Path, name: str, device: Device, seeds: list[int], out: 
     torch.set_num_threads(1)
     if device == "cpu":
         triton_hooks.install("interpret", DEFAULT_ARCH, Launches())
-        Bounds.refuse_strays = lambda *_: None  # type: ignore[method-assign]  # L2's own check.
+        WriteBounds.refuse_strays = lambda *_: None  # type: ignore[method-assign]  # L2's own check.
     source = read_task(name)
     task = load_task(source)
     reference = Reference(task, InitArguments(pickle.dumps(task.init_arguments())), device, 0)

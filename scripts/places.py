@@ -19,7 +19,7 @@ from farm.host import hardware
 from farm.judge.job import Job
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Confined
-from farm.sandbox.device_context import Site, SiteOwner
+from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.schema.config import ServingSetup
 from farm.schema.config_files import CONFIGS, load_options
 from farm.schema.errors import Halt
@@ -27,24 +27,24 @@ from farm.submit.submission import prepare
 from farm.tasks import REGIONS
 from serving.benchmark import fleet, gate
 from serving.benchmark.engine_groups import Side
-from serving.benchmark.load import load_of, quiz_of
+from serving.benchmark.load import load_of, parity_prompts_of
 from serving.engine.messages import Scored, Trace, Traced
 
 REQUESTS = 50  # So that a CUDA graph's batch is padded.
 Outcome = tuple[list[float | None], int]
 
 
-def job_for(region: str, site: Site, layers: int | None) -> Job:
+def job_for(region: str, device_context: DeviceContext, layers: int | None) -> Job:
     request = prepare(Submission(candidate=CONFIGS.parent / f"starters/{region}.py"), "places")
     options = load_options("full")
-    setup = options.setup_for(region, site.hardware.device)
+    setup = options.setup_for(region, device_context.hardware.device)
     assert request.candidate and request.task and request.dsl and setup
     values = setup.model_dump()
     if layers:
         values["model"]["num_hidden_layers"] = layers
     return Job(
         request.id, request.candidate, request.dsl, request.task, shapes_only(request.task),
-        options, site, ServingSetup.model_validate(values),
+        options, device_context, ServingSetup.model_validate(values),
     )  # fmt: skip
 
 
@@ -53,19 +53,22 @@ def serve(job: Job, side: Side) -> Outcome:
     setup = job.setup
     assert setup
     own = {kernel.name for kernel in compile_candidate(job).kernels} if side == "candidate" else ()
-    cell, budget = fleet.cell_of(job, setup, [], side, 0), job.budget("L4")
-    quiz, load = quiz_of(setup, side, 0), load_of(setup, REQUESTS, random.Random(0))
-    with Confined(job.site, cell) as engine:
+    spec, budget = fleet.cell_of(job, setup, [], side, 0), job.budget("L4")
+    parity_prompts, load = (
+        parity_prompts_of(setup, side, 0),
+        load_of(setup, REQUESTS, random.Random(0)),
+    )
+    with Confined(job.device_context, spec) as engine:
         try:
-            engine.ask(fleet.start_of(job, setup, side, cell), Done, budget)
-            scores = engine.ask(quiz, Scored, budget).log_probabilities
+            engine.ask(fleet.start_of(job, setup, side, spec), Done, budget)
+            scores = engine.ask(parity_prompts, Scored, budget).log_probabilities
             traced = engine.ask(Trace(load), Traced, budget).kernels if own else {}
         except Halt:
             print(f"{job.task.name}, {side}:\n{engine.output()}", file=sys.stderr)
             raise
     print(f"{job.task.name}, {side}: {budget.spent:.0f} s", file=sys.stderr)
     calls = sum(traced[name][0] for name in own if name in traced)
-    return scores, calls if own else fleet.met_the_region(cell.scratch)
+    return scores, calls if own else fleet.met_the_region(spec.scratch)
 
 
 def holds(job: Job, engines: dict[Side, Future[Outcome]]) -> bool:
@@ -75,7 +78,7 @@ def holds(job: Job, engines: dict[Side, Future[Outcome]]) -> bool:
         return False
     (own, calls), (control, met) = engines["candidate"].result(), engines["control"].result()
     baseline = engines["baseline"].result()[0]
-    steps = gate.least_steps(job.setup, REQUESTS, decodes=job.facts.decodes)
+    steps = gate.least_steps(job.setup, REQUESTS, decodes=job.task_info.decodes)
     distance, limit = (
         gate.distance(own, baseline),
         gate.parity_limit(gate.distance(control, baseline)),
@@ -88,8 +91,11 @@ def holds(job: Job, engines: dict[Side, Future[Outcome]]) -> bool:
 
 
 def main(regions: list[str], at_once: int, layers: int | None) -> int:
-    with closing(SiteOwner(hardware.gpu("0"), [])) as owner, ThreadPoolExecutor(at_once) as pool:
-        jobs = [job_for(region, owner.site, layers) for region in regions]
+    with (
+        closing(DeviceContextOwner(hardware.gpu("0"), [])) as owner,
+        ThreadPoolExecutor(at_once) as pool,
+    ):
+        jobs = [job_for(region, owner.device_context, layers) for region in regions]
         baselines: dict[str, Future[Outcome]] = {}
         trials: list[dict[Side, Future[Outcome]]] = []
         for job in jobs:

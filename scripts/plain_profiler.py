@@ -86,13 +86,14 @@ def work(candidate: Path, task: Path, home: Path, timed: bool) -> None:
             os._exit(0)  # With the lock still held, as ending a context uses the GPU.
 
 
-def main(manifest: Path, records_file: Path, workers: int) -> None:
+def main(manifest: Path, records_file: Path, workers: int, builds: Path | None) -> None:
     records = {r["candidate_id"]: r for r in map(json.loads, records_file.read_text().splitlines())}
     lines = map(json.loads, manifest.read_text().splitlines())
     passed = [line for line in lines if records.get(line["candidate_id"], {}).get("l3_time_us")]
 
-    def compare(line: dict[str, str], home: Path) -> None:
-        home.mkdir()
+    def compare(line: dict[str, str]) -> None:
+        (home := Path(builds or root, line["candidate_id"])).mkdir(parents=True, exist_ok=True)
+        (home / "time").unlink(missing_ok=True)
         files = manifest.parent / line["candidate"], manifest.parent / line["task"]
         for timed in (False, True):
             (process := _processes.Process(target=work, args=(*files, home, timed))).start()
@@ -110,7 +111,7 @@ def main(manifest: Path, records_file: Path, workers: int) -> None:
         print(json.dumps(row), flush=True)
 
     with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor(workers) as threads:
-        list(threads.map(compare, passed, (Path(root, str(n)) for n in range(len(passed)))))
+        list(threads.map(compare, passed))
 
 
 if __name__ == "__main__":
@@ -118,4 +119,5 @@ if __name__ == "__main__":
     parser.add_argument("manifest", type=Path)
     parser.add_argument("records_file", type=Path)
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--builds", type=Path, help="A folder that keeps them for the next run.")
     main(**vars(parser.parse_args()))

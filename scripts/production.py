@@ -25,7 +25,7 @@ from farm.checks.judge import Judge
 from farm.checks.parse import parse
 from farm.host import hardware
 from farm.judge.job import Job
-from farm.sandbox.device_context import Site, SiteOwner
+from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.schema.config_files import load_options
 from farm.schema.errors import Crowded, Failure, Halt, Lost, is_out_of_memory
 from farm.schema.results import CorrectnessResult
@@ -85,20 +85,22 @@ def with_room(judge: Judge, work: Callable[[], T], tries: int = CROWDED_TRIES) -
     return with_room(judge, work, tries - 1)
 
 
-def runs_of(site: Site, region: str, source: str) -> Iterator[CorrectnessResult]:
+def runs_of(device_context: DeviceContext, region: str, source: str) -> Iterator[CorrectnessResult]:
     """Raises Halt at the first failure."""
     request = prepare(Submission(candidate=source, task=region), "production")
     assert request.candidate and request.task and request.dsl
-    options, judge = load_options("rl", until="L2", allow_library=True), Judge(site)
-    setup = options.setup_for(region, site.hardware.device)
+    options, judge = load_options("rl", until="L2", allow_library=True), Judge(device_context)
+    setup = options.setup_for(region, device_context.hardware.device)
     limit_s = options.profile.budgets_s["L2"]
-    note = site.private / request.id
-    facts = with_room(judge, partial(judge.check_task, request.task, setup, limit_s, set(), note))
-    if isinstance(facts, Failure):
-        raise Halt(facts)
+    note = device_context.private / request.id
+    task_info = with_room(
+        judge, partial(judge.check_task, request.task, setup, limit_s, set(), note)
+    )
+    if isinstance(task_info, Failure):
+        raise Halt(task_info)
     job = Job(
-        request.id, request.candidate, request.dsl, request.task, facts, options, site, setup,
-        text_fault=request.text_fault,
+        request.id, request.candidate, request.dsl, request.task, task_info, options,
+        device_context, setup, text_fault=request.text_fault,
     )  # fmt: skip
     failure = parse(job).failure or compile_candidate(job).failure
     while not failure:
@@ -108,10 +110,10 @@ def runs_of(site: Site, region: str, source: str) -> Iterator[CorrectnessResult]
     raise Halt(failure)
 
 
-def passes(site: Site, region: str, name: str, source: str, runs: int) -> bool:
+def passes(device_context: DeviceContext, region: str, name: str, source: str, runs: int) -> bool:
     passed, ending = list[CorrectnessResult](), ""
     try:
-        for result in runs_of(site, region, source):
+        for result in runs_of(device_context, region, source):
             row = {"region": region, "name": name, **result.model_dump(mode="json")}
             print(f"{json.dumps(row)}\n", end="", flush=True)  # In one write, among others' rows.
             passed += [] if result.failure else [result]
@@ -137,9 +139,9 @@ def main(regions: list[str], runs: int, at_once: int, only: str | None) -> int:
     judges = ProcessPoolExecutor(
         at_once, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     )
-    with closing(SiteOwner(hardware.gpu("0"), [])) as owner, judges:
+    with closing(DeviceContextOwner(hardware.gpu("0"), [])) as owner, judges:
         trials = [
-            judges.submit(passes, owner.site, region, name, source, share)
+            judges.submit(passes, owner.device_context, region, name, source, share)
             for region in sorted(regions, key=lambda region: region not in SLOW)
             for name, source in kernels(region).items()
             if only in (None, name)

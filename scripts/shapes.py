@@ -4,12 +4,12 @@ import pickle
 from functools import partial
 
 from farm.tasks import TaskSource
-from farm.tasks.info import Case, Facts, InitArguments
+from farm.tasks.info import Case, InitArguments, TaskInfo
 from farm.tasks.reference import load_task, only_decodes, uncopied_of
 from farm.tasks.tensors import map_tensors, spec_of, tensors_in
 
 
-def shapes_only(source: TaskSource) -> Facts:
+def shapes_only(source: TaskSource) -> TaskInfo:
     task, cases = load_task(source), []
     for shape in task.shapes("cuda", None):
         arguments = task.draw(shape, "meta")  # type: ignore[arg-type]
@@ -17,7 +17,7 @@ def shapes_only(source: TaskSource) -> Facts:
         specs = pickle.dumps(map_tensors(spec, arguments))
         cases.append(Case(shape, specs, list(map(spec, tensors_in(arguments))), [], [], 0, 0))
     init_arguments = InitArguments(pickle.dumps(task.init_arguments()))
-    return Facts(
+    return TaskInfo(
         True, cases, [], init_arguments, 0, False, {}, False, 0, task.as_candidate(), task.place,
         uncopied=uncopied_of(task), decodes=only_decodes(task),
     )  # fmt: skip

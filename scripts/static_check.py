@@ -21,17 +21,19 @@ from farm.checks.compile import compile_candidate
 from farm.checks.deep.static import check_statically
 from farm.host import hardware
 from farm.judge.job import Job
-from farm.sandbox.device_context import Site, SiteOwner
+from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.schema.config_files import load_options
 from farm.submit.manifest import read_manifest
 from farm.submit.submission import prepare
 
 
-def check(submission: Submission, site: Site, arch: str) -> dict[str, Any]:
+def check(submission: Submission, device_context: DeviceContext, arch: str) -> dict[str, Any]:
     request = prepare(submission, "static")
     assert request.candidate and request.task and request.dsl
-    facts, options = shapes_only(request.task), load_options("rl", arch=arch)
-    job = Job(request.id, request.candidate, request.dsl, request.task, facts, options, site)
+    task_info, options = shapes_only(request.task), load_options("rl", arch=arch)
+    job = Job(
+        request.id, request.candidate, request.dsl, request.task, task_info, options, device_context
+    )
     if failure := compile_candidate(job).failure:
         return {"outcome": "not built", "feedback": failure.feedback}
     result = check_statically(job)
@@ -40,12 +42,13 @@ def check(submission: Submission, site: Site, arch: str) -> dict[str, Any]:
 
 
 def main(manifest: Path, arch: str) -> None:
-    owner, rows = SiteOwner(hardware.this_cpu(), []), []
+    owner, rows = DeviceContextOwner(hardware.this_cpu(), []), []
     try:
         for submission in read_manifest(manifest, None):
             assert isinstance(submission, Submission), submission
             rows.append(
-                {"candidate": str(submission.candidate)} | check(submission, owner.site, arch)
+                {"candidate": str(submission.candidate)}
+                | check(submission, owner.device_context, arch)
             )
             print(json.dumps(rows[-1]), flush=True)
     finally:

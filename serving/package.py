@@ -12,7 +12,7 @@ from farm.languages import detect
 from farm.schema.config import ServingSetup
 from farm.schema.record import Record
 from farm.sources.source import Source
-from farm.tasks.info import Facts, Place
+from farm.tasks.info import Place, TaskInfo
 from serving import PACKAGE
 
 _PROJECT = """[project]
@@ -29,17 +29,17 @@ build-backend = "hatchling.build"
 """
 
 
-def write_plugin(folder: Path, kernel: Source, facts: Facts) -> None:
+def write_plugin(folder: Path, kernel: Source, task_info: TaskInfo) -> None:
     """Installed by putting `folder` on Python's path."""
-    write_package(folder / PACKAGE, kernel, facts)
+    write_package(folder / PACKAGE, kernel, task_info)
     _declare(folder, PACKAGE, "vllm.general_plugins", f"{PACKAGE}:register")
 
 
-def export_plugin(folder: Path, record: Record, kernel: Source, facts: Facts) -> None:
+def export_plugin(folder: Path, record: Record, kernel: Source, task_info: TaskInfo) -> None:
     """Installed by pip. A task's later champion has the same name, and so takes its place."""
     words = re.findall(r"[a-z0-9]+", str(record.target_region).lower())
     name = "_".join([PACKAGE, *words])
-    write_package(folder / name, kernel, facts)
+    write_package(folder / name, kernel, task_info)
     (folder / name / "record.json").write_text(record.model_dump_json(indent=2), "utf-8")
     # A user's region imports the farm, and its file is the plugin's reference.
     packages = ["vllm", *(["kernel-farm"] if record.task_sha256 else [])]
@@ -54,14 +54,14 @@ def export_plugin(folder: Path, record: Record, kernel: Source, facts: Facts) ->
     (folder / "pyproject.toml").write_text(project)
 
 
-def write_package(package: Path, kernel: Source, facts: Facts) -> None:
+def write_package(package: Path, kernel: Source, task_info: TaskInfo) -> None:
     kernel.write(package / "kernel")
     for path in Path(__file__).with_name("plugin").glob("*.py"):
         shutil.copyfile(path, package / path.name)
-    (package / "reference.py").write_text(facts.reference.text, "utf-8")
-    place: dict[str, object] = {"module": facts.place}
-    if isinstance(facts.place, Place):
-        place = {"module": "layer", **asdict(facts.place)}
+    (package / "reference.py").write_text(task_info.reference.text, "utf-8")
+    place: dict[str, object] = {"module": task_info.place}
+    if isinstance(task_info.place, Place):
+        place = {"module": "layer", **asdict(task_info.place)}
     (package / "place.json").write_text(
         json.dumps(place | {"builds_cuda": detect(kernel) == "cuda"})
     )

@@ -10,7 +10,7 @@ from local_cluster import free_port
 
 from farm.host import hardware
 from farm.host.home import Home
-from farm.sandbox.device_context import SiteOwner
+from farm.sandbox.device_context import DeviceContextOwner
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
@@ -59,15 +59,15 @@ def secret_folder(tmp_path_factory):
 def bench(secret_folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_AUTH_TOKEN", "a-secret")
-        owner = SiteOwner(hardware.this_cpu(), [secret_folder])
-    yield Bench(owner.site)
+        owner = DeviceContextOwner(hardware.this_cpu(), [secret_folder])
+    yield Bench(owner.device_context)
     owner.close()
 
 
 @pytest.fixture(scope="session")
 def gpu_bench():
-    owner = SiteOwner(hardware.gpu("0"), [])
-    yield Bench(owner.site)
+    owner = DeviceContextOwner(hardware.gpu("0"), [])
+    yield Bench(owner.device_context)
     owner.close()
 
 

@@ -88,15 +88,15 @@ def softmax_that(statements):
 class Bench:
     """L0 to L3 with a real judge, zygote and runners, in the test's own process."""
 
-    def __init__(self, site):
-        self.site, self.judge, self._facts = site, Judge(site), {}
+    def __init__(self, device_context):
+        self.device_context, self.judge, self._task_info = device_context, Judge(device_context), {}
 
-    def facts(self, task, setup=None):
-        if (key := task.sha256 or task.name) not in self._facts:
-            self._facts[key] = self.judge.check_task(
-                task, setup, 600, set(), self.site.root / "note"
+    def task_info(self, task, setup=None):
+        if (key := task.sha256 or task.name) not in self._task_info:
+            self._task_info[key] = self.judge.check_task(
+                task, setup, 600, set(), self.device_context.root / "note"
             )
-        return self._facts[key]
+        return self._task_info[key]
 
     def verify(self, candidate, task=None, *, profile=None, **chosen):
         options = load_options("rl", **{"until": "L2"} | chosen)
@@ -106,18 +106,18 @@ class Bench:
         options = options.model_copy(update={"profile": options.profile.model_validate(values)})
         request = request_for(candidate, task)
         record = new_record(request, options)
-        facts = request.failure or self.facts(request.task)
-        if isinstance(facts, Failure):
-            record.fail(facts)
+        task_info = request.failure or self.task_info(request.task)
+        if isinstance(task_info, Failure):
+            record.fail(task_info)
             return record
         job = Job(
             request.id,
             request.candidate,
             record.dsl,
             request.task,
-            facts,
+            task_info,
             options,
-            self.site,
+            self.device_context,
             alone=True,
             text_fault=request.text_fault,
         )

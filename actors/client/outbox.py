@@ -18,7 +18,7 @@ from actors.client.link import CLOSED, Answer, Link
 from actors.cluster.names import DISPATCHER
 from farm.schema.errors import FarmError, explain
 from farm.schema.record import Record
-from farm.submit.request import Order, new_id
+from farm.submit.request import SerializedRequest, new_id
 
 WINDOW = 1024  # The most that one driver has in the farm. The rest wait here.
 GROUP = 128  # The most in one call.
@@ -26,7 +26,7 @@ PAUSE_S = 0.5
 CLOSING_S = 10
 
 
-class Verification(futures.Future[Record]):
+class RecordFuture(futures.Future[Record]):
     """A record to come. Call `result()`, await it, or `cancel()` it."""
 
     def __await__(self) -> Generator[Any, None, Record]:
@@ -40,21 +40,21 @@ class Outbox:
         self._link, self._caller = link, new_id()
         self._closed, self._closing = False, threading.Lock()
         self._events: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._unsent: deque[tuple[Order, Verification]] = deque()
-        self._sent: dict[str, tuple[Order, Verification]] = {}
+        self._unsent: deque[tuple[SerializedRequest, RecordFuture]] = deque()
+        self._sent: dict[str, tuple[SerializedRequest, RecordFuture]] = {}
         self._cancelled: set[str] = set()
         self._resume_at = self._cancel_at = 0.0
         self._close_by = math.inf
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def add(self, order: Order) -> Verification:
+    def add(self, order: SerializedRequest) -> RecordFuture:
         def note_if_cancelled(_: object) -> None:
             if verification.cancelled():
                 verification.set_running_or_notify_cancel()
                 self._events.put(partial(self._cancelled.add, order.id))
 
-        verification = Verification()
+        verification = RecordFuture()
         verification.add_done_callback(note_if_cancelled)
         with self._closing:
             if self._closed:
@@ -108,12 +108,12 @@ class Outbox:
 
     def _let_go(self, reply: futures.Future[list[str]]) -> None:
         """Of those that go on for another caller."""
-        for order_id in [] if reply.exception() else reply.result():
-            self._sent.pop(order_id, None)
+        for request_id in [] if reply.exception() else reply.result():
+            self._sent.pop(request_id, None)
 
-    def _next_group(self) -> list[Order]:
+    def _next_group(self) -> list[SerializedRequest]:
         """In a farm that has plenty of this driver's, it waits for room for a whole group."""
-        orders: list[Order] = []
+        orders: list[SerializedRequest] = []
         if WINDOW - len(self._sent) >= GROUP:
             while self._unsent and len(orders) < GROUP:
                 order, verification = entry = self._unsent.popleft()
@@ -122,7 +122,7 @@ class Outbox:
                     orders.append(order)
         return orders
 
-    def _ask(self, orders: list[Order], earlier: list[str]) -> None:
+    def _ask(self, orders: list[SerializedRequest], earlier: list[str]) -> None:
         ids = [*earlier, *(order.id for order in orders)]
         reply = self._link.send(DISPATCHER, "verify", orders, earlier, self._caller)
         reply.add_done_callback(lambda _: self._events.put(partial(self._deliver, ids, reply)))
@@ -130,20 +130,20 @@ class Outbox:
     def _deliver(self, ids: list[str], reply: futures.Future[dict[str, Answer]]) -> None:
         error = reply.exception()
         answers = dict.fromkeys(ids, FarmError(str(error))) if error else reply.result()
-        awaited = [order_id for order_id in ids if order_id in self._sent]
-        if unfinished := [order_id for order_id in awaited if order_id not in answers]:
+        awaited = [request_id for request_id in ids if request_id in self._sent]
+        if unfinished := [request_id for request_id in awaited if request_id not in answers]:
             self._ask([], unfinished)
-        for order_id in filter(answers.__contains__, awaited):
-            order, verification = self._sent[order_id]
-            if answer := answers[order_id]:
+        for request_id in filter(answers.__contains__, awaited):
+            order, verification = self._sent[request_id]
+            if answer := answers[request_id]:
                 _settle(verification, answer)
             else:
                 self._unsent.appendleft((order, verification))
                 self._resume_at = time.monotonic() + PAUSE_S
-            del self._sent[order_id]
+            del self._sent[request_id]
 
 
-def _settle(verification: Verification, answer: str | FarmError) -> None:
+def _settle(verification: RecordFuture, answer: str | FarmError) -> None:
     with contextlib.suppress(futures.InvalidStateError):  # It was cancelled.
         if isinstance(answer, FarmError):
             verification.set_exception(answer)

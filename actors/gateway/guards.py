@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from farm.host.atomic import draft_of
+from farm.host.atomic import atomic_write
 from farm.host.home import Home
 
 BURST_S = 10
@@ -18,7 +18,7 @@ def kept_token(home: Home) -> str:
     """For a gateway that was given none. It is made once, so that URLs outlast a restart."""
     path = home.run / "gateway-token"
     if not (path.exists() and path.stat().st_size):
-        with draft_of(path, durably=True) as draft:
+        with atomic_write(path, durably=True) as draft:
             draft.write_text(secrets.token_hex(24))
     return path.read_text()
 

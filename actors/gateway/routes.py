@@ -10,14 +10,14 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from actors.gateway.guards import Gatekeeper, RateLimit
 from actors.gateway.protocol import MAX_BATCH, Batch, Evaluation, Reply, reply_to
-from actors.gateway.service import Desk, QueueFull
+from actors.gateway.service import GatewayService, QueueFull
 from farm.schema.errors import FarmError, explain
 from farm.schema.record import Record
 
 MAX_BODY_BYTES = 2**24
 
 
-def application(desk: Desk, token: str, per_second: float) -> FastAPI:
+def application(service: GatewayService, token: str, per_second: float) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(Gatekeeper, token=token)
@@ -28,7 +28,7 @@ def application(desk: Desk, token: str, per_second: float) -> FastAPI:
         if not rate.admits(len(evaluations)):
             raise HTTPException(429, f"over {rate.per_second:g} submissions a second", later)
         try:
-            return await asyncio.gather(*map(desk.evaluate, evaluations))
+            return await asyncio.gather(*map(service.evaluate, evaluations))
         except QueueFull:
             raise HTTPException(429, "the farm's queue is full", later) from None
         except FarmError as error:
@@ -58,7 +58,7 @@ def application(desk: Desk, token: str, per_second: float) -> FastAPI:
         }
 
     async def look_up(task_id: str) -> Reply | Record:
-        if found := await desk.look_up(task_id):
+        if found := await service.look_up(task_id):
             return found
         raise HTTPException(404, "there is no such task")
 
@@ -81,9 +81,9 @@ def application(desk: Desk, token: str, per_second: float) -> FastAPI:
 
     @app.delete("/tasks/{task_id:path}")
     async def cancel(task_id: str) -> dict[str, str]:
-        if await desk.cancel(task_id):
+        if await service.cancel(task_id):
             return {"message": "cancelled"}
         raise HTTPException(404, "there is no such task, or it has finished")
 
-    app.get("/health")(desk.health)
+    app.get("/health")(service.health)
     return app

@@ -10,7 +10,7 @@ from actors.gateway.protocol import Evaluation, Reply, reply_to
 from farm.schema.config import Options
 from farm.schema.errors import FarmError
 from farm.schema.record import GATEWAY_BATCH, Record
-from farm.submit.request import Order, Request
+from farm.submit.request import Request, SerializedRequest
 from farm.submit.resumption import Resumption, sent_again
 
 ANSWER_SHARE = 0.8  # Of its timeout, after which a caller is told to poll: its own is as long.
@@ -22,7 +22,7 @@ class QueueFull(Exception):
     """The farm accepts no more for now."""
 
 
-class Desk:
+class GatewayService:
     """A task id stands for its latest record, on every route."""
 
     def __init__(self, dispatcher: Any, recorder: Any, options: Options) -> None:
@@ -90,7 +90,7 @@ class Desk:
                 self._sending[task_id] = others
 
     async def _send(self, request: Request, options: Options) -> Record | None:
-        order = Order.of(request, options.model_dump_json())
+        order = SerializedRequest.of(request, options.model_dump_json())
         answer = (await self._dispatcher.verify.remote([order], [], _CALLER))[order.id]
         if isinstance(answer, FarmError):
             raise answer

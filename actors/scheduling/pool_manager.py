@@ -18,7 +18,7 @@ RESTART_PAUSE_S = 10  # After a pool has failed to start.
 START_S = 30  # A pool that takes longer is waiting for a GPU that somebody else holds.
 
 
-class Roster:
+class PoolManager:
     def __init__(self, home: Path, bounds: Bounds, changed: Callable[[Pools], None]) -> None:
         self.bounds, self._home, self._changed = bounds, home, changed
         self._tending: dict[Pools, asyncio.Task[None]] = {}

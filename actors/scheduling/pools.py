@@ -24,14 +24,14 @@ from actors.workers.judge import Checked
 from farm.cascade import Stage
 from farm.checks.parse import parse
 from farm.judge.job import Job
-from farm.sandbox.device_context import Site
+from farm.sandbox.device_context import DeviceContext
 from farm.schema.config import Device, Options, ServingSetup
 from farm.schema.errors import Failure
 from farm.schema.record import Record
 from farm.schema.results import LevelResult
 from farm.submit.request import new_id
 from farm.tasks import TaskSource
-from farm.tasks.info import Facts
+from farm.tasks.info import TaskInfo
 from farm.verification import canary
 from farm.verification.surroundings import Stamps
 
@@ -43,7 +43,7 @@ logger = logging.getLogger(__name__)
 
 
 class Pools:
-    site: Site
+    device_context: DeviceContext
 
     def __init__(self, device: Device, selector: dict[str, str], home: Path) -> None:
         self.id, self.device, self.selector = new_id(), device, selector
@@ -67,8 +67,8 @@ class Pools:
 
     async def start(self) -> None:
         """Waits for as long as Ray has no free GPU for it."""
-        self.site, self.node_id, cores = await self._bench.start.remote()
-        self.name = self.site.hardware.name
+        self.device_context, self.node_id, cores = await self._bench.start.remote()
+        self.name = self.device_context.hardware.name
         # Enough for the next candidates to be checked and compiled while every judge is busy.
         self.slots = (3 if self.device == "cuda" else 2) * cores
         self._compiler = (
@@ -107,7 +107,7 @@ class Pools:
             "reason": self.reason,
             "in_progress": self.jobs,
             "busy_share": sum(self._busy) / len(self._busy) if self._busy else None,
-            "sandbox_lacks": self.site.lacks if self.name else None,
+            "sandbox_lacks": self.device_context.lacks if self.name else None,
         }
 
     async def vouches_for(self, record: Record) -> bool:
@@ -157,7 +157,7 @@ class Pools:
             case "sanitizer" | "determinism" | "readiness":
                 return await self._on_the_device(self._bench.check_deeply.remote(stage, job))
             case "L4":
-                job = replace(job, neighbours=tuple(pools.site for pools in neighbours))
+                job = replace(job, neighbours=tuple(pools.device_context for pools in neighbours))
                 async with self.reserved_with(neighbours, job.id):
                     return await self._bench.serve.remote(job, record.l3)
 
@@ -217,10 +217,16 @@ class Pools:
     async def _canary_failure(self) -> str | None:
         try:
             await self._bench.revive.remote()
-            facts, _ = await self.check(canary.TASK, None, canary.options())
-            assert isinstance(facts, Facts)
+            task_info, _ = await self.check(canary.TASK, None, canary.options())
+            assert isinstance(task_info, TaskInfo)
             job = Job(
-                new_id(), facts.reference, "torch", canary.TASK, facts, canary.options(), self.site
+                new_id(),
+                task_info.reference,
+                "torch",
+                canary.TASK,
+                task_info,
+                canary.options(),
+                self.device_context,
             )
             try:
                 result = await self._correctness(job, autotuned=False)

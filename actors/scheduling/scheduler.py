@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from actors.scheduling.pool_manager import Roster
+from actors.scheduling.pool_manager import PoolManager
 from actors.scheduling.pools import Pools
 from actors.scheduling.queue import FairQueue
 from farm.languages import Dsl
@@ -31,7 +31,7 @@ class Need(NamedTuple):
 
 class Scheduler:
     def __init__(self, home: Path, bounds: Bounds, lost: Callable[[], None]) -> None:
-        self.roster = Roster(home, bounds, self._changed)
+        self.pool_manager = PoolManager(home, bounds, self._changed)
         self._lost = lost
         self._queue: FairQueue[Need, asyncio.Future[Pools]] = FairQueue()
         self._unserved_since: dict[Need, float] = {}
@@ -71,7 +71,7 @@ class Scheduler:
 
     def tick(self) -> None:
         """Follows the cluster, and turns away what no device will take."""
-        self.roster.reconcile()
+        self.pool_manager.reconcile()
         now = time.monotonic()
         unserved = [need for need in self._queue.needs() if not self._suitable(need)]
         self._unserved_since = {need: self._unserved_since.get(need, now) for need in unserved}
@@ -82,11 +82,11 @@ class Scheduler:
                         turn.set_exception(Halt(failure))
 
     def _device_for(self, options: Options, dsl: Dsl) -> Device:
-        if options.device == "cuda" and not self.roster.expects_gpus:
+        if options.device == "cuda" and not self.pool_manager.expects_gpus:
             raise incomplete("--device cuda was asked for, and the farm has no GPU")
-        if self.roster.expects_gpus and options.device != "cpu" and dsl != "cpp":
+        if self.pool_manager.expects_gpus and options.device != "cpu" and dsl != "cpp":
             return "cuda"
-        self.roster.wants_cpu = True
+        self.pool_manager.wants_cpu = True
         return "cpu"
 
     def _changed(self, pools: Pools) -> None:
@@ -119,16 +119,18 @@ class Scheduler:
         return [pools for pools in fitting if sizes[_group(pools)] >= need.devices] or fitting
 
     def _working(self) -> Iterator[Pools]:
-        return (pools for pools in self.roster.pools if pools.state == "in service")
+        return (pools for pools in self.pool_manager.pools if pools.state == "in service")
 
     def _hopeless(self, need: Need, waited_s: float) -> Failure | None:
-        names = sorted(name for device, name in self.roster.seen if device == need.device)
+        names = sorted(name for device, name in self.pool_manager.seen if device == need.device)
         unknown = names and not any(need.fits(need.device, name) for name in names)
-        if unknown and not self.roster.is_starting():
+        if unknown and not self.pool_manager.is_starting():
             return incomplete(f"the farm has no {need.hardware}; it has {', '.join(names)}").failure
-        reasons = {p.reason for p in self.roster.pools if p.device == need.device and p.reason}
+        reasons = {
+            p.reason for p in self.pool_manager.pools if p.device == need.device and p.reason
+        }
         why = "; ".join(sorted(reasons)) or "none is free within the farm's bounds"
-        if reasons and not names and not self.roster.is_starting():
+        if reasons and not names and not self.pool_manager.is_starting():
             return Failure("error", f"no device has been able to start: {why}")
         if waited_s < need.patience_s:
             return None

@@ -17,7 +17,7 @@ from farm.schema.errors import LEVELS, Failure, Halt, Level
 from farm.schema.record import Record
 from farm.schema.results import LevelResult
 from farm.submit.request import Request, new_id
-from farm.tracking.champions import title_of
+from farm.tracking.champions import champion_key
 from farm.verification.attempts import Attempts, Setback, setback_of
 from farm.verification.provenance import new_record, stamp
 from farm.verification.reuse import Reusable
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Services:
-    """What all flights share."""
+    """What all verifications share."""
 
     scheduler: Scheduler
     recorder: Any
@@ -36,7 +36,7 @@ class Services:
     reusable: Reusable = field(default_factory=Reusable)
 
 
-class Flight:
+class Verification:
     def __init__(self, request: Request, options: Options) -> None:
         self.request, self.options = request, options
         self.stage = "queued"
@@ -95,22 +95,22 @@ class Flight:
         assert request.candidate and request.task and record.dsl
         self.stage = "task check"
         setup = options.setup_for(request.task.region, pools.device)
-        stamp(record, pools.site, setup)
-        facts, stamps = await pools.check(request.task, setup, options)
+        stamp(record, pools.device_context, setup)
+        task_info, stamps = await pools.check(request.task, setup, options)
         self._surroundings = digest_of(stamps)
-        if isinstance(facts, Failure):
-            record.fail(facts)
+        if isinstance(task_info, Failure):
+            record.fail(task_info)
             return False
         champion = None
         if options.profile.competitive:
-            champion = await services.recorder.champion.remote(title_of(record))
+            champion = await services.recorder.champion.remote(champion_key(record))
         record.champion_id = champion.record_id if champion else None
         if not options.fresh and services.reusable.fill(record, self._surroundings):
             return False
         self.job_id = new_id()
         job = Job(
-            self.job_id, request.candidate, record.dsl, request.task, facts, options, pools.site,
-            setup, champion, alone, request.seed, request.text_fault,
+            self.job_id, request.candidate, record.dsl, request.task, task_info, options,
+            pools.device_context, setup, champion, alone, request.seed, request.text_fault,
         )  # fmt: skip
 
         async def run(stage: Stage, job: Job) -> LevelResult:

@@ -24,7 +24,7 @@ from actors.workers.judge import Checked, JudgeActor
 from actors.workers.trimming import keep_trimmed
 from farm.host import hardware
 from farm.judge.job import Job
-from farm.sandbox.device_context import FEW_QUEUES, STEADY_MALLOC, Site, SiteOwner
+from farm.sandbox.device_context import FEW_QUEUES, STEADY_MALLOC, DeviceContext, DeviceContextOwner
 from farm.schema.config import Device, ServingSetup
 from farm.schema.errors import Crowded, Failure, Level, Lost, is_out_of_memory
 from farm.schema.results import (
@@ -46,7 +46,7 @@ class BenchPool:
     def __init__(self, device: Device, hidden: list[Path]) -> None:
         found = hardware.gpu(str(ray.get_gpu_ids()[0])) if device == "cuda" else hardware.this_cpu()
         ray_files = Path(ray._private.worker.global_worker.node.get_temp_dir_path())
-        self._owner = SiteOwner(found, [*hidden, ray_files])
+        self._owner = DeviceContextOwner(found, [*hidden, ray_files])
         self._node_id = ray.get_runtime_context().get_node_id()
         [resources] = (node["Resources"] for node in ray.nodes() if node["NodeID"] == self._node_id)
         sharing = int(resources["GPU"]) if device == "cuda" else 1
@@ -57,14 +57,14 @@ class BenchPool:
         for _ in range(self._most_judges - 1):
             self._idle.put_nowait(None)  # Started when first needed.
         self._idle.put_nowait(self._new_judge())
-        self._sittings: dict[str, tuple[Any, AsyncExitStack]] = {}
+        self._sessions: dict[str, tuple[Any, AsyncExitStack]] = {}
         self._free_when_alone = math.inf
         self._reservations: dict[str, Callable[[], None]] = {}
 
-    async def start(self) -> tuple[Site, str, int]:
-        cache = self._owner.site.baseline_cache
+    async def start(self) -> tuple[DeviceContext, str, int]:
+        cache = self._owner.device_context.baseline_cache
         self._trimming = asyncio.create_task(keep_trimmed(cache, self._memory))
-        return self._owner.site, self._node_id, self._cores
+        return self._owner.device_context, self._node_id, self._cores
 
     async def revive(self) -> None:
         self._owner.revive()
@@ -79,7 +79,7 @@ class BenchPool:
     async def check_task(
         self, task: TaskSource, setup: ServingSetup | None, limit_s: float
     ) -> Checked:
-        note = self._owner.site.private / f"check-{new_id()}"
+        note = self._owner.device_context.private / f"check-{new_id()}"
         deaths: Counter[str] = Counter()
         memory = 1.0  # Enough to keep it apart from one who has the whole device.
         while True:
@@ -89,7 +89,7 @@ class BenchPool:
                 async with self._judge(memory) as judge:
                     checked = await judge.check_task.remote(task, setup, limit_s, fatal, note)
                 if isinstance(checked.outcome, Failure):
-                    self._owner.site.refuse_if_full()
+                    self._owner.device_context.refuse_if_full()
                 return checked
             except Crowded:
                 if memory == math.inf:
@@ -109,7 +109,7 @@ class BenchPool:
 
     async def correctness(self, job: Job, autotuned: bool) -> CorrectnessResult:
         """The judge and its lease are kept for L3, until `release`."""
-        await self._seat_judge(job, _memory_for(job))
+        await self._lease_judge(job, _memory_for(job))
         return await self._watched(job, "L2", "correctness", job, autotuned)
 
     async def benchmark(self, job: Job, autotuned: bool) -> BenchmarkResult:
@@ -117,13 +117,13 @@ class BenchPool:
 
     async def check_deeply(self, check: DeepCheck, job: Job) -> DeepResult:
         await self.dismiss_judge(job.id)
-        oversized = job.facts.oversized_bytes if check == "readiness" else 0
-        await self._seat_judge(job, _memory_for(job) + oversized)
+        oversized = job.task_info.oversized_bytes if check == "readiness" else 0
+        await self._lease_judge(job, _memory_for(job) + oversized)
         return await self._watched(job, "L2", "check_deeply", check, job)
 
     async def dismiss_judge(self, job_id: str) -> None:
-        if sitting := self._sittings.pop(job_id, None):
-            await sitting[1].aclose()
+        if session := self._sessions.pop(job_id, None):
+            await session[1].aclose()
 
     async def reserve(self, job_id: str) -> None:
         self._reservations[job_id] = await self._memory.lease(math.inf)
@@ -137,15 +137,17 @@ class BenchPool:
 
     async def release(self, job_id: str) -> None:
         await self.dismiss_judge(job_id)
-        await asyncio.to_thread(shutil.rmtree, self._owner.site.folder(job_id), ignore_errors=True)
+        await asyncio.to_thread(
+            shutil.rmtree, self._owner.device_context.folder(job_id), ignore_errors=True
+        )
 
     async def _watched(self, job: Job, level: Level, *call: Any) -> Any:
         """A judge may wait long for its turn, but not while nobody else gets anywhere either."""
-        judge, site = self._sittings[job.id][0], self._owner.site
+        judge, device_context = self._sessions[job.id][0], self._owner.device_context
         limit_s = job.budget(level).seconds + job.options.profile.stall_s
         reply, wait_s = asyncio.ensure_future(judge.call.remote(*call)), limit_s
         while not (await asyncio.wait([reply], timeout=wait_s))[0]:
-            if (wait_s := limit_s - site.idle_s()) <= 0:
+            if (wait_s := limit_s - device_context.idle_s()) <= 0:
                 reply.cancel()
                 ray.kill(judge)
                 raise RuntimeError(f"the device, or the task, did nothing for {limit_s:g} s")
@@ -163,8 +165,8 @@ class BenchPool:
         """
         if not job.alone:
             raise Crowded(failure.feedback)
-        await self._sittings[job.id][0].call.remote("release")
-        free = min(self._free_when_alone, hardware.free_bytes(job.site.hardware))
+        await self._sessions[job.id][0].call.remote("release")
+        free = min(self._free_when_alone, hardware.free_bytes(job.device_context.hardware))
         return short_of_memory(free, job.limits.gpu_memory_gib) or failure
 
     @contextmanager
@@ -183,11 +185,11 @@ class BenchPool:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*resting, return_exceptions=True), RELEASE_S)
 
-    async def _seat_judge(self, job: Job, memory: float) -> None:
+    async def _lease_judge(self, job: Job, memory: float) -> None:
         held = AsyncExitStack()
-        self._sittings[job.id] = await held.enter_async_context(self._judge(memory)), held
+        self._sessions[job.id] = await held.enter_async_context(self._judge(memory)), held
         if job.alone:
-            self._free_when_alone = hardware.free_bytes(job.site.hardware)
+            self._free_when_alone = hardware.free_bytes(job.device_context.hardware)
 
     @asynccontextmanager
     async def _judge(self, memory: float) -> AsyncIterator[Any]:
@@ -207,7 +209,7 @@ class BenchPool:
 
     def _new_judge(self) -> Any:
         environment = {
-            "CUDA_VISIBLE_DEVICES": self._owner.site.hardware.index,
+            "CUDA_VISIBLE_DEVICES": self._owner.device_context.hardware.index,
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
             **FEW_QUEUES,
@@ -220,7 +222,7 @@ class BenchPool:
                 label_selector={"ray.io/node-id": self._node_id},
                 runtime_env={"env_vars": environment},
             )
-            .remote(self._owner.site)
+            .remote(self._owner.device_context)
         )
 
 
@@ -234,8 +236,8 @@ def _memory_for(job: Job) -> float:
     """The reference in float64, and two copies of a case each for the judge and for every side."""
     if job.alone:
         return math.inf
-    case_bytes = max(case.nbytes for case in job.facts.cases) + job.facts.parameter_bytes
-    return CONTEXTS_BYTES + 2 * job.facts.peak_bytes + (7 if job.champion else 5) * case_bytes
+    case_bytes = max(case.nbytes for case in job.task_info.cases) + job.task_info.parameter_bytes
+    return CONTEXTS_BYTES + 2 * job.task_info.peak_bytes + (7 if job.champion else 5) * case_bytes
 
 
 def _serve_alone(job: Job, benchmark: BenchmarkResult) -> ServingResult:
@@ -243,6 +245,6 @@ def _serve_alone(job: Job, benchmark: BenchmarkResult) -> ServingResult:
     from serving.benchmark.check import serve_candidate
 
     with ExitStack() as held:
-        for site in job.sites:
-            held.enter_context(site.device(alone=True))
+        for device_context in job.device_contexts:
+            held.enter_context(device_context.device(alone=True))
         return serve_candidate(job, benchmark)

@@ -9,16 +9,16 @@ from typing import IO, Any, TypeVar
 
 import ray
 
-from farm.host.atomic import draft_of
+from farm.host.atomic import atomic_write
 from farm.host.home import Home, read_stored
 from farm.host.locks import lock
 from farm.judge.job import Champion
 from farm.schema.config import Bounds
 from farm.schema.errors import FarmError
 from farm.schema.record import Record
-from farm.submit.request import Order
+from farm.submit.request import SerializedRequest
 from farm.tracking.archive import Archive
-from farm.tracking.champions import Title
+from farm.tracking.champions import ChampionKey
 from farm.tracking.ledger import Ledger, Outcome
 
 RETRY_S = 1
@@ -42,21 +42,21 @@ class Recorder:
 
     def bounds(self, new: Bounds | None = None) -> Bounds:
         if new:
-            with draft_of(self._home.bounds) as draft:
+            with atomic_write(self._home.bounds) as draft:
                 draft.write_text(new.model_dump_json())
         path = self._home.bounds
         return read_stored(path, Bounds.model_validate_json) if path.exists() else Bounds()
 
-    def pending(self) -> list[Order]:
+    def pending(self) -> list[SerializedRequest]:
         return self._with_ledger(lambda ledger: ledger.inbox.pending())
 
-    def accept(self, arrivals: list[tuple[Order, str | None]]) -> list[Record | int]:
+    def accept(self, arrivals: list[tuple[SerializedRequest, str | None]]) -> list[Record | int]:
         return self._with_ledger(lambda ledger: ledger.accept(arrivals))
 
     def record(self, outcomes: list[Outcome]) -> list[Record | None]:
         return self._with_ledger(lambda ledger: ledger.record(outcomes))
 
-    def champion(self, title: Title) -> Champion | None:
+    def champion(self, title: ChampionKey) -> Champion | None:
         return self._with_ledger(lambda ledger: ledger.champions.current(title))
 
     def roll_back(self, record_id: str) -> None:

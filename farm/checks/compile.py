@@ -19,7 +19,7 @@ def compile_candidate(job: Job) -> CompileResult:
     with reporting_to(result, job, budget), building_for_target(job):
         toolchain.require(job.dsl)
         _compile(job, "compile", result, budget)
-        small = max(case.nbytes for case in job.facts.cases) <= MAX_BYTES_WITH_VALUES
+        small = max(case.nbytes for case in job.task_info.cases) <= MAX_BYTES_WITH_VALUES
         if result.deferred and small and budget.allowance:
             _compile(job, "compile with values", result, budget)
         if job.dsl == "torch" and not result.language:
@@ -34,11 +34,11 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
     try:
         with runner_for(job, "candidate", mode) as runner:
             result.deferred = runner.ask(Import(job.task.entry_point), Compiled, budget).deferred
-            for case in job.facts.cases if job.dsl != "cpp" else []:
+            for case in job.task_info.cases if job.dsl != "cpp" else []:
                 if result.deferred or (result.kernels and _is_half_spent(job, budget)):
                     break
                 reply = runner.ask(
-                    Compile(job.facts.init_arguments, case.arguments), Compiled, budget
+                    Compile(job.task_info.init_arguments, case.arguments), Compiled, budget
                 )
                 result.kernels += reply.kernels
                 result.language = reply.language

@@ -18,9 +18,9 @@ from farm.checks.deep.readiness import check_readiness
 from farm.checks.deep.sanitizers import check_with_sanitizers
 from farm.checks.task_check import check_task
 from farm.judge.job import Job
-from farm.judge.session import Sitting
+from farm.judge.session import Session
 from farm.judge.standing_runner import StandingRunner
-from farm.sandbox.device_context import Site
+from farm.sandbox.device_context import DeviceContext
 from farm.schema.config import ServingSetup
 from farm.schema.errors import Crowded, Failure, Halt, is_out_of_memory, shorten
 from farm.schema.results import (
@@ -32,7 +32,7 @@ from farm.schema.results import (
 )
 from farm.tasks import TaskSource
 from farm.tasks.execution import LARGE_GPU_BYTES, restore_torchs_defaults, trim_gpu_cache
-from farm.tasks.info import Facts
+from farm.tasks.info import TaskInfo
 
 _DEEP_CHECKS = {
     "sanitizer": check_with_sanitizers,
@@ -42,9 +42,9 @@ _DEEP_CHECKS = {
 
 
 class Judge:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._sitting: Sitting | None = None
+    def __init__(self, device_context: DeviceContext) -> None:
+        self._device_context = device_context
+        self._session: Session | None = None
         self._standing = StandingRunner()
         torch.set_num_threads(1)
         import_module("torch._dynamo")  # Or it would load, for seconds, on the first task's time.
@@ -56,7 +56,7 @@ class Judge:
         limit_s: float,
         fatal: set[str],
         note: Path,
-    ) -> Facts | Failure:
+    ) -> TaskInfo | Failure:
         """A family can hang the reference or kill the CUDA context, and then the judge ends.
 
         `note` tells its successor which one it was, to be left out among the `fatal`.
@@ -65,18 +65,18 @@ class Judge:
         turn = ExitStack()  # On the device, for one family, so that no timing waits for them all.
 
         def trying(family: str) -> bool:
-            if self._site.hardware.device == "cuda":
+            if self._device_context.hardware.device == "cuda":
                 torch.cuda.synchronize()
             faulthandler.cancel_dump_traceback_later()
             turn.close()
-            turn.enter_context(self._site.device(alone=False, long=True))
+            turn.enter_context(self._device_context.device(alone=False, long=True))
             note.write_text(family)
             faulthandler.dump_traceback_later(limit_s, exit=True, file=sys.__stderr__ or 2)
             return family not in fatal
 
         try:
             with turn:
-                return check_task(task, self._site.hardware.device, setup, trying)
+                return check_task(task, self._device_context.hardware.device, setup, trying)
         except Halt as halt:
             return halt.failure
         except (Exception, SystemExit) as error:  # noqa: BLE001
@@ -90,22 +90,22 @@ class Judge:
             faulthandler.cancel_dump_traceback_later()
 
     def correctness(self, job: Job, autotuned: bool) -> CorrectnessResult:
-        self._sitting = Sitting(job, self._standing)
-        result = check_correctness(self._sitting, autotuned=autotuned)
+        self._session = Session(job, self._standing)
+        result = check_correctness(self._session, autotuned=autotuned)
         _refuse_crowding(job, result)
         return result
 
     def benchmark(self, autotuned: bool) -> BenchmarkResult:
-        if self._sitting is None:
+        if self._session is None:
             raise RuntimeError("L3 was asked of a judge that has not run L2")
         trim_gpu_cache(LARGE_GPU_BYTES)  # The rivals need the room that L2's float64 took.
         try:
-            job, result = self._sitting.job, benchmark(self._sitting, autotuned=autotuned)
+            job, result = self._session.job, benchmark(self._session, autotuned=autotuned)
         except BaseException:
             self.rest()  # The baseline may be in the middle of a request.
             raise
-        if result.wins and job.may_be_promoted and not job.facts.place:
-            self._sitting.close()
+        if result.wins and job.may_be_promoted and not job.task_info.place:
+            self._session.close()
             if isinstance(second := confirm(job, autotuned=autotuned), Failure):
                 result.failure = second
             else:
@@ -118,9 +118,9 @@ class Judge:
 
     def release(self) -> None:
         """End the runners, and forget whatever the task did to this process."""
-        if self._sitting:
-            self._sitting.close()
-        self._sitting = None
+        if self._session:
+            self._session.close()
+        self._session = None
         gc.collect()
         gc.freeze()  # Or each collection would walk all of torch's modules again.
         if torch.cuda.is_initialized():

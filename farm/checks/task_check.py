@@ -11,7 +11,7 @@ from farm.judge.comparison.deviation import deviation, rms, tolerance
 from farm.schema.config import Device, ServingSetup
 from farm.schema.errors import invalid_task, is_out_of_memory
 from farm.tasks import TaskSource
-from farm.tasks.info import OWN, Case, Facts, InitArguments, Requirement, Secrecy, Shape
+from farm.tasks.info import OWN, Case, InitArguments, Requirement, Secrecy, Shape, TaskInfo
 from farm.tasks.inputs.secrecy import find_secrecy
 from farm.tasks.reference import Reference, load_task, only_decodes, uncopied_of
 from farm.tasks.task import Task
@@ -26,7 +26,7 @@ Outputs = list[torch.Tensor]
 
 def check_task(
     source: TaskSource, device: Device, setup: ServingSetup | None, trying: Callable[[str], bool]
-) -> Facts:
+) -> TaskInfo:
     """`trying` hears of each family before it is run, and may veto all but the task's own."""
     trying(OWN)
     task = load_task(source)
@@ -65,7 +65,7 @@ def check_task(
             varies = varies or _differ(reference, case, family, other, outputs, exact)
     if not varies:
         raise invalid_task("the reference gives the same output for every input, up to rounding")
-    return Facts(
+    return TaskInfo(
         imported=imported,
         cases=cases,
         families=list(dict.fromkeys(families)),

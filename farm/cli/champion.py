@@ -109,11 +109,11 @@ def _export(archive: "Archive", record_id: str, folder: Path, address: str | Non
     if kernel.changes_vllm:
         raise FarmError("this champion is a change to vLLM itself: see `farm show --source`")
     with Farm(address=address) as farm:
-        [facts] = farm._check_tasks([TaskSource(record.target_region, task)])
-    if isinstance(facts, Failure):
-        raise FarmError(f"its task can no longer be used: {facts.feedback}")
+        [task_info] = farm._check_tasks([TaskSource(record.target_region, task)])
+    if isinstance(task_info, Failure):
+        raise FarmError(f"its task can no longer be used: {task_info.feedback}")
     try:
-        export_plugin(folder, record, kernel, facts)
+        export_plugin(folder, record, kernel, task_info)
     except OSError as error:
         raise FarmError(f"cannot write {folder}: {error.strerror}") from None
     print(display.plain(f"wrote {record.name} to {folder}: `pip install` it beside vLLM"))

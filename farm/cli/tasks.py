@@ -9,7 +9,7 @@ from farm.cli.options import Address
 from farm.schema.errors import Failure, Halt
 from farm.submit.submission import read_task
 from farm.tasks import TaskSource
-from farm.tasks.info import Facts
+from farm.tasks.info import TaskInfo
 
 
 def check(
@@ -33,9 +33,9 @@ def check(
     raise Exit(int(not all(results)))
 
 
-def _report(name: str, result: Facts | Failure) -> bool:
+def _report(name: str, result: TaskInfo | Failure) -> bool:
     if isinstance(result, Failure):
         print(plain(f"{name}: {result.verdict}: {result.feedback}"))
     else:
         print(plain(f"{name}: ok, on the families {', '.join(result.families)}"))
-    return isinstance(result, Facts)
+    return isinstance(result, TaskInfo)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 @contextmanager
-def draft_of(path: Path, *, durably: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, *, durably: bool = False) -> Iterator[Path]:
     """What is written there then takes the file's place, unless writing it fails."""
     draft = path.with_suffix(f".{secrets.token_hex(4)}.part")
     try:

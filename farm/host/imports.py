@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def for_good() -> Iterator[None]:
+def gc_frozen() -> Iterator[None]:
     """Their objects live as long as the process, and walking them is a fifth of an import."""
     gc.disable()
     try:

@@ -17,13 +17,13 @@ def check(result: int) -> int:
     return result
 
 
-def wide(*arguments: object) -> list[object]:
+def as_longs(*arguments: object) -> list[object]:
     """Variadic calls read whole registers."""
     return [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
 
 
 def syscall(*arguments: object) -> int:
-    return check(libc.syscall(*wide(*arguments)))
+    return check(libc.syscall(*as_longs(*arguments)))
 
 
 def pidfd_open(pid: int) -> int:

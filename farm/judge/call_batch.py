@@ -18,7 +18,7 @@ _HEAD_START_CYCLES = 10**6  # So that the device never waits for the judge's hos
 _FLAG = TensorSpec((1,), (1,), "int32", 4)
 
 
-class Reading(NamedTuple):
+class BatchTime(NamedTuple):
     """By the judge's clock, for each call of a batch."""
 
     total_us: float
@@ -38,7 +38,7 @@ def _slots(case: Case, calls: int) -> list[Slot]:
     return lay_out([*case.inputs * calls, _FLAG, _FLAG, *case.outputs * calls])
 
 
-class Batch:
+class CallBatch:
     """Its inputs and outputs each have one private buffer, so that one copy hands them over."""
 
     def __init__(self, case: Case, calls: int, draw: Callable[[], list[Any]]) -> None:
@@ -86,9 +86,9 @@ class Batch:
             arena.raise_flag(self.queue.done)
         torch.cuda.synchronize()
 
-    def reading(self) -> Reading:
+    def reading(self) -> BatchTime:
         times_ms = map(self._start.elapsed_time, (self._stop, self._handed_over))
-        return Reading(*(ms * 1000 / len(self.queue.calls) for ms in times_ms))
+        return BatchTime(*(ms * 1000 / len(self.queue.calls) for ms in times_ms))
 
     def arguments(self, call: Call) -> list[Any]:
         def private(slot: Slot) -> torch.Tensor:

@@ -6,12 +6,12 @@ from typing import Literal
 from farm.baselines import production_kernel
 from farm.languages import EXTENSIONS, Dsl, Rebuild, detect
 from farm.sandbox.confined import Budget
-from farm.sandbox.device_context import Site, Workspace
+from farm.sandbox.device_context import DeviceContext, Workspace
 from farm.schema.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
 from farm.schema.errors import Failure, Level
 from farm.sources.source import Source
 from farm.tasks import TaskSource
-from farm.tasks.info import Facts
+from farm.tasks.info import TaskInfo
 
 Role = Literal["candidate", "champion", "baseline"]
 
@@ -28,9 +28,9 @@ class Job:
     candidate: Source
     dsl: Dsl
     task: TaskSource
-    facts: Facts
+    task_info: TaskInfo
     options: Options
-    site: Site
+    device_context: DeviceContext
     setup: ServingSetup | None = None
     champion: Champion | None = None  # None while the baseline is the champion.
     alone: bool = False  # With the device's memory to itself.
@@ -38,19 +38,24 @@ class Job:
     text_fault: Failure | None = None
     rebuild: Rebuild | None = None
     oversized: bool = False  # It may be tried past 2^31 elements.
-    neighbours: tuple[Site, ...] = ()  # The other GPUs of a tensor-parallel L4.
+    neighbours: tuple[DeviceContext, ...] = ()  # The other GPUs of a tensor-parallel L4.
 
     @property
     def device(self) -> Device:
-        return self.site.hardware.device
+        return self.device_context.hardware.device
 
     @property
-    def sites(self) -> list[Site]:
-        return [self.site, *self.neighbours]
+    def device_contexts(self) -> list[DeviceContext]:
+        return [self.device_context, *self.neighbours]
 
     @property
     def arch(self) -> str:
-        return self.options.arch or self.site.hardware.arch or self.candidate.target or DEFAULT_ARCH
+        return (
+            self.options.arch
+            or self.device_context.hardware.arch
+            or self.candidate.target
+            or DEFAULT_ARCH
+        )
 
     @property
     def interpreted(self) -> bool:
@@ -65,7 +70,7 @@ class Job:
     @property
     def compiles_baseline(self) -> bool:
         """On a GPU, vLLM runs torch.compile's code for a region that has no kernel there."""
-        by_default = not self.facts.imported and self.device == "cuda" and not self.production
+        by_default = not self.task_info.imported and self.device == "cuda" and not self.production
         return self.options.baseline == "compile" or (
             self.options.baseline == "default" and by_default
         )
@@ -78,9 +83,9 @@ class Job:
     @property
     def limits(self) -> Limits:
         """The profile's, and on top of them the memory that the task itself needs."""
-        limits, facts = self.options.profile.limits, self.facts
-        tensors = 4 * (max(case.nbytes for case in facts.cases) + facts.parameter_bytes)
-        on_gpu = tensors + 2 * facts.peak_bytes + self.oversized * facts.oversized_bytes
+        limits, task_info = self.options.profile.limits, self.task_info
+        tensors = 4 * (max(case.nbytes for case in task_info.cases) + task_info.parameter_bytes)
+        on_gpu = tensors + 2 * task_info.peak_bytes + self.oversized * task_info.oversized_bytes
         memory = {
             "memory_gib": limits.memory_gib + tensors / 2**30,
             "gpu_memory_gib": limits.gpu_memory_gib + on_gpu / 2**30,
@@ -97,7 +102,7 @@ class Job:
             return self.candidate
         if role == "champion" and self.champion:
             return self.champion.source
-        reference = self.facts.reference
+        reference = self.task_info.reference
         if not self.compiles_baseline:
             return self.production or reference
         compiling = _COMPILED_MODEL if self.task.format == "kernelbench" else _COMPILED_RUN
@@ -107,7 +112,7 @@ class Job:
         return self.dsl if role == "candidate" else detect(self.source(role))
 
     def workspace(self, role: Role) -> Workspace:
-        return self.site.workspace(self.id, role, self.source(role))
+        return self.device_context.workspace(self.id, role, self.source(role))
 
 
 _COMPILED_RUN = "\nrun = torch.compile(run, dynamic=False)\n"

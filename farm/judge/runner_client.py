@@ -10,7 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from farm.host.hardware import held_bytes
-from farm.judge.call_batch import Batch, arena_bytes
+from farm.judge.call_batch import CallBatch, arena_bytes
 from farm.judge.job import Job, Role
 from farm.judge.runners import runner_for
 from farm.judge.standing_runner import StandingRunner
@@ -60,14 +60,16 @@ class Claim:
     round_trip_us: float  # By the judge's clock.
 
 
-class Side:
+class RunnerClient:
     def __init__(
         self, job: Job, role: Role, resources: ExitStack, standing: StandingRunner | None
     ) -> None:
         self._job, self._role = job, role
-        size = max(size_for(lay_out(case.inputs + case.outputs)) for case in job.facts.cases)
+        size = max(size_for(lay_out(case.inputs + case.outputs)) for case in job.task_info.cases)
         if job.device == "cuda" and job.options.last_level >= "L3":
-            size = max(size, *(arena_bytes(case) for case in job.facts.cases if case.shape.timed))
+            size = max(
+                size, *(arena_bytes(case) for case in job.task_info.cases if case.shape.timed)
+            )
         if standing and role == "baseline" and standing.suits(job, size):
             self._arena, self.runner = resources.enter_context(standing.lent(job))
             self._import = Import(job.task.entry_point, job.id)
@@ -88,7 +90,7 @@ class Side:
         imported = self.runner.ask(self._import, Compiled, budget)
         if imported.deferred:
             raise incomplete(f"importing it needs a GPU:\n{imported.deferred}")
-        return self.runner.ask(Build(self._job.facts.init_arguments, seed), Built, budget)
+        return self.runner.ask(Build(self._job.task_info.init_arguments, seed), Built, budget)
 
     def supports(self, case: Case, budget: Budget) -> bool:
         return self.runner.ask(Supports(case.arguments), Supported, budget).supported
@@ -99,9 +101,9 @@ class Side:
         arguments: list[Any],
         budget: Budget,
         watch: Watch = "nothing",
-        manner: Callable[..., Any] | None = None,
+        call_mode: Callable[..., Any] | None = None,
     ) -> Answer:
-        with self.calling(case, arguments, budget, watch, manner) as answer:
+        with self.calling(case, arguments, budget, watch, call_mode) as answer:
             return answer
 
     @contextmanager
@@ -111,13 +113,13 @@ class Side:
         arguments: list[Any],
         budget: Budget,
         watch: Watch = "nothing",
-        manner: Callable[..., Any] | None = None,
+        call_mode: Callable[..., Any] | None = None,
         *,
         timed: bool = True,
     ) -> Iterator[Answer]:
         """Harm is found at the block's end, so that one turn on a GPU serves its checks too."""
         calls = self._stage(case, [arguments])
-        request = Calls(calls, watch, timed=timed and watch == "nothing", manner=manner)
+        request = Calls(calls, watch, timed=timed and watch == "nothing", call_mode=call_mode)
         [reply] = self._ask(request, 1, budget)
         with self._inspecting(calls, [arguments]) as [outputs]:
             yield Answer(reply, outputs)
@@ -162,7 +164,7 @@ class Side:
             for reply in self._ask(Calls(calls, yardstick=True), len(calls), budget)
         ]
 
-    def queue(self, batch: Batch, queue: Queue, patience_s: float, budget: Budget) -> None:
+    def queue(self, batch: CallBatch, queue: Queue, patience_s: float, budget: Budget) -> None:
         """Host code that waits for the device stalls, and goes on once the batch is released."""
         self._guarded, self._has_records = [], True
         batch.prepare(self._arena)
@@ -189,7 +191,10 @@ class Side:
         """
         if self._job.device == "cuda" and self._unweighed_s >= every_s:
             self._unweighed_s, limit = 0.0, self._job.limits.gpu_memory_gib
-            held = held_bytes(self._job.site.hardware, self.runner.processes()) - self._arena.size
+            held = (
+                held_bytes(self._job.device_context.hardware, self.runner.processes())
+                - self._arena.size
+            )
             if held > limit * 2**30:
                 raise rejection("memory", f"used more than the limit of {limit:.3g} GiB on the GPU")
 
@@ -227,7 +232,7 @@ class Side:
         self, calls: list[Call], inputs: list[list[Any]]
     ) -> Iterator[list[list[torch.Tensor]]]:
         """Each call's outputs. It ends in a rejection if one has done harm."""
-        self._job.site.note_progress()
+        self._job.device_context.note_progress()
         suspected = self._role != "baseline"
         self._unweighed_s += self.runner.round_trip_s
         if suspected:
@@ -240,7 +245,7 @@ class Side:
     def _suspicions(self, calls: list[Call], inputs: list[list[Any]]) -> Iterator[Suspicion]:
         guards = torch.cat(self._arena.guards(self._guarded))
         yield ("memory", "wrote outside the bounds of an input"), (guards != GUARD).any()
-        facts = self._job.facts
+        task_info = self._job.task_info
         for call, arguments in zip(calls, inputs, strict=True):
             given = [leaf for leaf in pytree.tree_leaves(call.arguments) if isinstance(leaf, Slot)]
             for number, (slot, before) in enumerate(zip(given, tensors_in(arguments), strict=True)):
@@ -248,10 +253,10 @@ class Side:
                 if slot.has_gaps:
                     words = f"wrote between the rows of {name}: use its strides"
                     yield ("memory", words), self._arena.gaps_changed(slot)
-                if number in facts.in_place:
-                    output = self._arena.view(call.outputs[facts.in_place[number]])
+                if number in task_info.in_place:
+                    output = self._arena.view(call.outputs[task_info.in_place[number]])
                     words = f"must update {name} in place, and return it"
                     yield ("mutation", words), bits_differ(after, output)
-                elif not facts.mutates_inputs:
+                elif not task_info.mutates_inputs:
                     words = f"changed {name}; write to a new tensor"
                     yield ("mutation", words), bits_differ(after, before)

@@ -12,7 +12,7 @@ from farm.runner.protocol import ImportLibraries, Start
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import FARM_WORK_S, Budget, Confined
 from farm.sandbox.device_context import Workspace
-from farm.sandbox.spec import Cell
+from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import Limits
 from farm.schema.errors import Halt
 from farm.schema.results import LevelResult
@@ -22,19 +22,21 @@ if TYPE_CHECKING:
     from farm.runner.arena import Arena
 
 
-def cell_for(job: Job, role: Role, *, gpu: bool, command: list[str] | None = None) -> Cell:
-    return replace(cell_in(job.workspace(role), job, role, job.limits, gpu=gpu), command=command)
+def spec_for(job: Job, role: Role, *, gpu: bool, command: list[str] | None = None) -> SandboxSpec:
+    return replace(spec_in(job.workspace(role), job, role, job.limits, gpu=gpu), command=command)
 
 
-def cell_in(workspace: Workspace, job: Job, role: Role, limits: Limits, *, gpu: bool) -> Cell:
-    shared = [job.site.baseline_cache] if role == "baseline" else []
+def spec_in(
+    workspace: Workspace, job: Job, role: Role, limits: Limits, *, gpu: bool
+) -> SandboxSpec:
+    shared = [job.device_context.baseline_cache] if role == "baseline" else []
     caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-    return Cell(
+    return SandboxSpec(
         scratch=workspace.scratch,
         limits=limits,
         readable=[workspace.source],
         writable=shared,
-        gpu=job.site.hardware.index if gpu else "",
+        gpu=job.device_context.hardware.index if gpu else "",
         environment={name: str(path) for path in shared for name in caches},
     )
 
@@ -44,20 +46,20 @@ def runner_for(
     job: Job, role: Role, mode: Mode, arena: "Arena | None" = None
 ) -> Iterator[Confined]:
     """Ready for the program's own import."""
-    cell = cell_for(job, role, gpu=mode == "cuda")
-    with started(job, cell, mode, job.dsl_of(role), arena) as runner:
+    spec = spec_for(job, role, gpu=mode == "cuda")
+    with started(job, spec, mode, job.dsl_of(role), arena) as runner:
         import_libraries(runner, job.source(role))
         yield runner
 
 
 @contextmanager
 def started(
-    job: Job, cell: Cell, mode: Mode, dsl: Dsl, arena: "Arena | None"
+    job: Job, spec: SandboxSpec, mode: Mode, dsl: Dsl, arena: "Arena | None"
 ) -> Iterator[Confined]:
-    with Confined(job.site, cell, arena.descriptor if arena else None) as runner:
-        sizes = arena.size if arena else 0, cell.limits.gpu_memory_gib * 2**30
-        start = Start(mode, dsl, job.arch, cell.readable[0], *sizes, job.rebuild)
-        with job.site.new_context() if mode == "cuda" else nullcontext():
+    with Confined(job.device_context, spec, arena.descriptor if arena else None) as runner:
+        sizes = arena.size if arena else 0, spec.limits.gpu_memory_gib * 2**30
+        start = Start(mode, dsl, job.arch, spec.readable[0], *sizes, job.rebuild)
+        with job.device_context.new_context() if mode == "cuda" else nullcontext():
             runner.ask_trusted(start, Done)
         yield runner
 
@@ -75,7 +77,7 @@ def reporting_to(result: LevelResult, job: Job, budget: Budget) -> Iterator[None
     try:
         yield
     except Halt as halt:
-        job.site.refuse_if_full()
+        job.device_context.refuse_if_full()
         result.failure = halt.failure
     finally:
         result.seconds = budget.spent

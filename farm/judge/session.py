@@ -1,13 +1,13 @@
-"""What L2 sets up and L3 goes on with: the examiner, and runners that hold the same weights."""
+"""The state that L2 and L3 share: the output checker, and runners with the same weights."""
 
 import secrets
 from contextlib import ExitStack
 
 import torch
 
-from farm.judge.comparison.output_checker import Examiner, Mark
+from farm.judge.comparison.output_checker import Comparison, OutputChecker
 from farm.judge.job import Job, Role
-from farm.judge.runner_client import Side
+from farm.judge.runner_client import RunnerClient
 from farm.judge.standing_runner import StandingRunner
 from farm.judge.weight_loader import WeightLoader
 from farm.sandbox.confined import Budget
@@ -17,15 +17,15 @@ LONG_CALL_S = 0.03
 LONG_STEP_S = 0.1  # With the judge's work, as a reference may be far slower than the candidate.
 
 
-class Sitting:
-    candidate: Side
+class Session:
+    candidate: RunnerClient
 
     def __init__(self, job: Job, standing: StandingRunner | None = None) -> None:
         self.job, self._standing = job, standing
         # 53 bits are the most that every JSON reader keeps exactly.
         self.seed = secrets.randbits(53) if job.seed is None else job.seed
-        with job.site.device(alone=False):
-            self.examiner = Examiner(job, self.seed)
+        with job.device_context.device(alone=False):
+            self.checker = OutputChecker(job, self.seed)
         self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
         self.waits_s: list[float] = []  # For the candidate's calls in L2.
         self.inputs_passed, self.least_step_s = 0, 0.0
@@ -40,11 +40,11 @@ class Sitting:
     def steps_are_long(self) -> bool:
         return self.least_step_s > LONG_STEP_S
 
-    def seat(self, role: Role, budget: Budget) -> Side:
-        side = Side(self.job, role, self._resources, self._standing)
-        with self.job.site.device(alone=False):
+    def start_runner(self, role: Role, budget: Budget) -> RunnerClient:
+        side = RunnerClient(self.job, role, self._resources, self._standing)
+        with self.job.device_context.device(alone=False):
             loader = WeightLoader(
-                self.examiner.reference, side.build(self.examiner.model_seed, budget)
+                self.checker.reference, side.build(self.checker.model_seed, budget)
             )
             if role == "candidate":
                 self.candidate, self._loader = side, loader
@@ -56,30 +56,30 @@ class Sitting:
         if self._loads_early or not self._loader.changes_any:
             return False
         self._loads_early = True
-        with self.job.site.device(alone=False):
+        with self.job.device_context.device(alone=False):
             self._loader.load(self.candidate.runner, budget, early=True)
         return True
 
-    def reseat(self, cases: list[Case], *, autotuned: bool) -> None:
+    def restart_runners(self, cases: list[Case], *, autotuned: bool) -> None:
         """Ends every runner. The candidate's next one builds and tunes within L2's budget."""
         self.close()
         self._standing, budget = None, self.job.budget("L2")
-        self.seat("candidate", budget)
+        self.start_runner("candidate", budget)
         for case in cases:
             if case.shape.label in self.kernels_seen:
-                with self.job.site.device(alone=autotuned, long=True):
-                    self.candidate.call(case, self.examiner.draw(case, OWN), budget)
+                with self.job.device_context.device(alone=autotuned, long=True):
+                    self.candidate.call(case, self.checker.draw(case, OWN), budget)
 
-    def mark(
+    def compare(
         self, case: Case, family: str, arguments: list[object], outputs: list[torch.Tensor]
-    ) -> Mark:
+    ) -> Comparison:
         tf32 = self.uses_tf32 and self.job.options.allow_tf32
-        return self.examiner.mark(case, family, arguments, outputs, tf32=tf32)
+        return self.checker.compare(case, family, arguments, outputs, tf32=tf32)
 
     def dismiss_candidate(self) -> None:
-        with self.job.site.contexts(changing=True):
+        with self.job.device_context.contexts(changing=True):
             self.candidate.runner.close()
 
     def close(self) -> None:
-        with self.job.site.contexts(changing=True):
+        with self.job.device_context.contexts(changing=True):
             self._resources.close()

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 
 from farm.judge import call_batch
 from farm.judge.job import Job
-from farm.judge.runners import cell_in, import_libraries, started
+from farm.judge.runners import import_libraries, spec_in, started
 from farm.runner.arena import Arena
 from farm.runner.protocol import ImportLibraries, Unload
 from farm.sandbox.channel import Done
@@ -42,7 +42,7 @@ class StandingRunner:
         terms = job.arch, _rounded_up(job.limits)
         fit = terms == self._terms and self._programs < MAX_PROGRAMS
         if not (fit and self._answers(ImportLibraries([]))):
-            with job.site.contexts(changing=True):
+            with job.device_context.contexts(changing=True):
                 self.close()
             self._start(job, terms[1])
             self._terms = terms
@@ -63,12 +63,12 @@ class StandingRunner:
 
     def _start(self, job: Job, limits: Limits) -> None:
         name, resources = new_id(), self._resources
-        resources.callback(shutil.rmtree, job.site.folder(name), ignore_errors=True)
-        self._workspace = job.site.workspace(name, "baseline", Source(text=""))
+        resources.callback(shutil.rmtree, job.device_context.folder(name), ignore_errors=True)
+        self._workspace = job.device_context.workspace(name, "baseline", Source(text=""))
         self._arena = Arena(job.device, ARENA_BYTES)
         resources.callback(self._arena.close)
-        cell = cell_in(self._workspace, job, "baseline", limits, gpu=job.device == "cuda")
-        self._runner = resources.enter_context(started(job, cell, job.device, "torch", self._arena))
+        spec = spec_in(self._workspace, job, "baseline", limits, gpu=job.device == "cuda")
+        self._runner = resources.enter_context(started(job, spec, job.device, "torch", self._arena))
 
     def _answers(self, request: object) -> bool:
         try:

@@ -11,7 +11,7 @@ from farm.pages.charts import Progress
 from farm.pages.rendering import render
 from farm.pages.rows import Recorded, Snapshot
 from farm.tracking.archive import narrowed
-from farm.tracking.champions import Champions, Title
+from farm.tracking.champions import ChampionKey, Champions
 from farm.tracking.leaderboard import BOARD, SPEEDUP, contenders, promoted_record, standings
 
 MAX_BOARDS, MAX_PROMOTIONS, OTHER_TASKS = 12, 50, 15
@@ -46,7 +46,7 @@ class BoardView(View):
     def descending(self) -> bool:
         return _ORDERS[self.sort][1] != self.reverse
 
-    def matches(self, title: Title) -> bool:
+    def matches(self, title: ChampionKey) -> bool:
         wanted = self.model_dump(include=set(BOARD) - {"task"}, exclude_none=True)
         return all((getattr(title, name) or "") == value for name, value in wanted.items())
 
@@ -100,14 +100,14 @@ def task_heading(recorded: Snapshot, task: str, batch: str | None) -> dict[str, 
     return {"task": task, "name": name, "rejected": count, "tasks": tasks}
 
 
-def _boards(rows: pl.LazyFrame) -> list[Title]:
+def _boards(rows: pl.LazyFrame) -> list[ChampionKey]:
     """Those with promotions come first, then those that were timed, and then the most recent."""
     ranked = pl.concat([contenders(rows), rows.filter("promoted")]).group_by(BOARD)
     boards = ranked.agg(
         pl.col("promoted").any(), pl.col(SPEEDUP).is_not_null().any(), pl.col("offset").max()
     )
     ordered = boards.sort("promoted", SPEEDUP, "offset", descending=True).select(BOARD)
-    return [Title(*fields) for fields in ordered.collect().iter_rows()]
+    return [ChampionKey(*fields) for fields in ordered.collect().iter_rows()]
 
 
 def _chosen(ranked: pl.DataFrame, view: BoardView) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from farm.pages.rendering import POLICY, render
 from farm.pages.rows import Recorded
 from farm.schema.record import Record
 from farm.sources.source import Source
-from farm.tracking.champions import Champions, reigning, title_of
+from farm.tracking.champions import Champions, champion_key, reigning
 from farm.tracking.leaderboard import contenders, promoted_record
 from farm.tracking.plots import draw, plots_of
 from farm.tracking.rollbacks import rollbacks
@@ -26,7 +26,7 @@ def candidate(recorded: Recorded, record: str) -> HTMLResponse:
     promoted = (
         recorded.rows.filter("promoted", pl.col("task").eq_missing(own.task_key)).collect().lazy()
     )
-    champion_id = Champions(journal, promoted).holder_id(title_of(own))
+    champion_id = Champions(journal, promoted).holder_id(champion_key(own))
     reigns = champion_id == own.record_id
     # One that was never measured against a champion is compared with today's.
     rival_id = own.champion_id or (None if own.promoted else champion_id)
@@ -39,7 +39,7 @@ def candidate(recorded: Recorded, record: str) -> HTMLResponse:
     return render(
         "candidate",
         record=own,
-        title=title_of(own),
+        title=champion_key(own),
         has_board=own.promoted or is_ranked,
         tags=json.dumps(own.tags, ensure_ascii=False) if own.tags else None,
         reigns=reigns,

@@ -12,7 +12,7 @@ from farm.pages.rendering import render
 from farm.pages.rows import Recorded, Snapshot
 from farm.tracking.activity import current_activity
 from farm.tracking.archive import narrowed
-from farm.tracking.champions import title_of
+from farm.tracking.champions import champion_key
 from farm.tracking.funnel import funnel
 from farm.tracking.leaderboard import BOARD, IS_RIGHT, standings
 
@@ -66,7 +66,7 @@ def _leaders(recorded: Snapshot, rows: pl.LazyFrame, tasks: pl.Series) -> dict[s
     ranked = standings(rows.filter(pl.col("task").is_in(tasks.implode())), recorded.rows, *BOARD)
     leaders = defaultdict(list)
     for row in recorded.with_records(ranked.filter(rank=1).sort(BOARD).collect()):
-        leaders[row["task"]].append(row | {"title": title_of(row["record"])._asdict()})
+        leaders[row["task"]].append(row | {"title": champion_key(row["record"])._asdict()})
     return leaders
 
 

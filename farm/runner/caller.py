@@ -139,7 +139,7 @@ class Caller:
             return self._clock.empty_cache
         if request.yardstick:
             return partial(_fill_outputs, call)
-        return partial(request.manner, program) if request.manner else program
+        return partial(request.call_mode, program) if request.call_mode else program
 
     def _aside(self) -> AbstractContextManager[object]:
         return self._clock.aside() if self._clock else contextlib.nullcontext()

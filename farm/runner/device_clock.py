@@ -62,7 +62,7 @@ def _activity(spans: list[Span], outside_call: bool) -> Activity:
     )
 
 
-class Recorder:
+class CuptiTrace:
     """What the device does from now on, with each kernel under its mangled name."""
 
     def __init__(self, buffer_bytes: int, *, copies: bool) -> None:
@@ -111,7 +111,7 @@ class DeviceClock:
         # Not from torch's pool, which hands out the same 32 streams again and again.
         stream = cuda(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._stream = torch.cuda.ExternalStream(int(stream))
-        self.drain = Recorder(_BUFFER_BYTES, copies=True).drain
+        self.drain = CuptiTrace(_BUFFER_BYTES, copies=True).drain
         self.start()
         self._stream_id = self.drain()[-1].stream
 

@@ -99,7 +99,7 @@ class Calls:
     watch: Watch = "nothing"
     timed: bool = True  # Each begins with a cold cache, and when the device is idle.
     probe: bool = False  # Time a kernel of the farm's, in place of the program.
-    manner: Callable[..., Any] | None = None  # One of farm.runner.call_modes.
+    call_mode: Callable[..., Any] | None = None  # One of farm.runner.call_modes.
     deferred: bool = False  # Say nothing of them until a `Report`.
     poison: int = Fill.fresh
     pinned: bool = False  # Copy each call's inputs to the same addresses, as a CUDA graph needs.

@@ -11,11 +11,11 @@ from typing import Self
 from farm.sandbox import supervisor
 from farm.sandbox.allowance import ALLOWANCE_S, PAUSE, RESUME
 from farm.sandbox.channel import MAX_REPLY_BYTES, R, parse_reply
-from farm.sandbox.device_context import Site
-from farm.sandbox.spec import Cell
+from farm.sandbox.device_context import DeviceContext
+from farm.sandbox.spec import SandboxSpec
 from farm.schema.errors import Failure, Halt, Lost, OutOfTime, rejection, shorten
 
-KEEPER_TIMEOUT_S = 300  # Covers a zygote that is still importing on a busy machine.
+SUPERVISOR_TIMEOUT_S = 300  # Covers a zygote that is still importing on a busy machine.
 FARM_WORK_S = 300
 
 
@@ -46,15 +46,17 @@ class Meanwhile:
 
 
 class Confined:
-    def __init__(self, site: Site, cell: Cell, arena: int | None = None) -> None:
-        self._keeper = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._keeper.settimeout(KEEPER_TIMEOUT_S)
-        self._keeper.connect(str(site.zygote_socket))
+    def __init__(
+        self, device_context: DeviceContext, spec: SandboxSpec, arena: int | None = None
+    ) -> None:
+        self._supervisor = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._supervisor.settimeout(SUPERVISOR_TIMEOUT_S)
+        self._supervisor.connect(str(device_context.zygote_socket))
         self._wire, far_end = socket.socketpair()
         self._wire.setblocking(False)
         with far_end:
             descriptors = [far_end.fileno(), *([] if arena is None else [arena])]
-            socket.send_fds(self._keeper, [pickle.dumps(cell)], descriptors)
+            socket.send_fds(self._supervisor, [pickle.dumps(spec)], descriptors)
         self.round_trip_s = 0.0  # Of the last request, by this process's clock.
         self._paused = False
         self._command(supervisor.REPORT)  # Waits for the zygote.
@@ -99,14 +101,14 @@ class Confined:
 
     def close(self) -> None:
         """Returns once every process is gone."""
-        with self._keeper, self._wire:
-            if self._keeper.fileno() >= 0:
-                self._keeper.shutdown(socket.SHUT_WR)
-                self._keeper.recv(supervisor.PACKET_BYTES)
+        with self._supervisor, self._wire:
+            if self._supervisor.fileno() >= 0:
+                self._supervisor.shutdown(socket.SHUT_WR)
+                self._supervisor.recv(supervisor.PACKET_BYTES)
 
     def _command(self, command: bytes) -> supervisor.Status:
-        self._keeper.send(command)
-        return pickle.loads(self._keeper.recv(supervisor.PACKET_BYTES))
+        self._supervisor.send(command)
+        return pickle.loads(self._supervisor.recv(supervisor.PACKET_BYTES))
 
     def _exchange(
         self, request: bytes, budget: Budget, meanwhile: Meanwhile | None

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-from farm.host.linux import check, libc, syscall, wide
+from farm.host.linux import as_longs, check, libc, syscall
 
 _NEWNS, _NEWIPC, _NEWUSER, _NEWPID, _NEWNET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 _MS_NOSUID_NODEV_NOEXEC, _MS_BIND, _MS_REC, _MS_PRIVATE = 0xE, 0x1000, 0x4000, 0x40000
@@ -23,7 +23,7 @@ _IO_URING_SETUP = 425
 
 
 def _prctl(option: int, first: int, second: object = 0) -> None:
-    check(libc.prctl(*wide(option, first, second, 0, 0)))
+    check(libc.prctl(*as_longs(option, first, second, 0, 0)))
 
 
 def adopt_orphans() -> None:
@@ -81,7 +81,7 @@ def remount(writable: Iterable[Path], hidden: Iterable[Path]) -> None:
 
 
 def landlock_abi() -> int:
-    return max(0, libc.syscall(*wide(_LANDLOCK_CREATE, None, 0, 1)))
+    return max(0, libc.syscall(*as_longs(_LANDLOCK_CREATE, None, 0, 1)))
 
 
 def restrict_files(readable: Iterable[Path], writable: Iterable[Path]) -> None:

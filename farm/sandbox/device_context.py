@@ -61,7 +61,7 @@ class Workspace:
 
 
 @dataclass(frozen=True)
-class Site:
+class DeviceContext:
     root: Path
     hardware: Hardware
     lacks: list[str]  # Means of confinement that this host does not offer.
@@ -166,7 +166,7 @@ def _inherited() -> dict[str, str]:
     return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 
 
-class SiteOwner:
+class DeviceContextOwner:
     def __init__(self, hardware: Hardware, hidden: list[Path]) -> None:
         clear_abandoned(temporary := Path(tempfile.gettempdir()), _PREFIX)
         root, self._tenancy = new_scratch(temporary, _PREFIX)
@@ -175,10 +175,10 @@ class SiteOwner:
         lacks = missing_confinement()
         if has_neighbours and not self._isolation:
             lacks.append("gpu_isolation")
-        self.site = Site(root, hardware, lacks)
-        self.site.private.mkdir()
-        self.site.baseline_cache.mkdir()
-        self._hidden = [self.site.private, *hidden]
+        self.device_context = DeviceContext(root, hardware, lacks)
+        self.device_context.private.mkdir()
+        self.device_context.baseline_cache.mkdir()
+        self._hidden = [self.device_context.private, *hidden]
         self._zygote = self._start_zygote()
 
     def revive(self) -> None:
@@ -196,18 +196,18 @@ class SiteOwner:
             f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', os.defpath)}"
         )
         environment |= SETTINGS | {
-            "HOME": str(self.site.private),
-            "TMPDIR": str(self.site.private),
+            "HOME": str(self.device_context.private),
+            "TMPDIR": str(self.device_context.private),
         }
-        self.site.zygote_socket.unlink(missing_ok=True)
+        self.device_context.zygote_socket.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-            listener.bind(str(self.site.zygote_socket))
+            listener.bind(str(self.device_context.zygote_socket))
             listener.listen(256)
             arguments = [
                 listener.fileno(),
-                self.site.root,
-                self.site.hardware.device,
-                ",".join(self.site.lacks),
+                self.device_context.root,
+                self.device_context.hardware.device,
+                ",".join(self.device_context.lacks),
                 *self._hidden,
             ]
             return subprocess.Popen(

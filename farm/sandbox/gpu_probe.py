@@ -11,13 +11,13 @@ from pathlib import Path
 import pynvml
 from cuda.bindings import driver
 
-from farm.sandbox.spec import Cell
+from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import Limits
 
 if __name__ == "__main__":
     index, scratch, expected = sys.argv[1:]
     limits = Limits(memory_gib=1, gpu_memory_gib=1, processes=1, output_mib=1)
-    Cell(Path(scratch), limits, gpu=index).enter([], ["namespaces"])
+    SandboxSpec(Path(scratch), limits, gpu=index).enter([], ["namespaces"])
     driver.cuInit(0)
     found = uuid.UUID(bytes=driver.cuDeviceGetUuid(driver.cuDeviceGet(0)[1])[1].bytes)
     pynvml.nvmlInit()  # vLLM asks NVML about every GPU that it lists.

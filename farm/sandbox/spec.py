@@ -27,7 +27,7 @@ MAX_FILE_BYTES = 8 * 2**30
 
 
 @dataclass(frozen=True)
-class Cell:
+class SandboxSpec:
     scratch: Path
     limits: Limits
     readable: list[Path] = field(default_factory=list)

@@ -23,7 +23,7 @@ from farm.host.linux import pidfd_open
 from farm.sandbox import confinement
 from farm.sandbox.core_meter import CoreMeter, Usage
 from farm.sandbox.descendants import Descendants
-from farm.sandbox.spec import Cell
+from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import Limits
 from farm.schema.errors import ErrorClass
 
@@ -31,7 +31,7 @@ FREEZE, THAW, REPORT = b"f", b"t", b"r"
 PACKET_BYTES = 2**16
 POLL_S = 0.2
 TAIL_BYTES = 16_000
-# By Linux when memory runs out, or by an operator. The keeper's own kills have a cause.
+# By Linux when memory runs out, or by an operator. The supervisor's own kills have a cause.
 KILLED: tuple[ErrorClass, str] = ("crash", "was killed from outside")
 
 
@@ -47,7 +47,7 @@ def keep(
     judge: socket.socket, hidden: list[Path], lacks: list[str], serve: Callable[[list[int]], None]
 ) -> None:
     request, descriptors, _, _ = socket.recv_fds(judge, PACKET_BYTES, 2)
-    cell: Cell = pickle.loads(request)
+    spec: SandboxSpec = pickle.loads(request)
     confinement.adopt_orphans()
     if "namespaces" not in lacks:
         confinement.enter_namespaces()
@@ -56,10 +56,10 @@ def keep(
     if (child := os.fork()) == 0:
         judge.close()
         os.close(output)
-        _become(cell, hidden, lacks, sink, descriptors, serve)
+        _become(spec, hidden, lacks, sink, descriptors, serve)
     for descriptor in descriptors:  # The sink stays open, so that `output` is never at its end.
         os.close(descriptor)
-    tree = Tree(child, descendants, cell.limits, output)
+    tree = Tree(child, descendants, spec.limits, output)
     try:
         _attend(judge, tree)
     finally:
@@ -67,7 +67,7 @@ def keep(
 
 
 def _become(
-    cell: Cell,
+    spec: SandboxSpec,
     hidden: list[Path],
     lacks: list[str],
     sink: int,
@@ -76,12 +76,12 @@ def _become(
 ) -> NoReturn:
     try:
         # A program gets the channel as its standard input.
-        os.dup2(descriptors[0] if cell.command else os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(descriptors[0] if spec.command else os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(sink, 1)
         os.dup2(sink, 2)
-        cell.enter(hidden, lacks)
-        if cell.command:
-            os.execvp(cell.command[0], cell.command)
+        spec.enter(hidden, lacks)
+        if spec.command:
+            os.execvp(spec.command[0], spec.command)
         serve(descriptors)
     except BaseException:  # noqa: BLE001
         traceback.print_exc()

@@ -1,4 +1,4 @@
-"""Imports torch and Triton once, never touches CUDA, and forks a keeper for each connection.
+"""Imports torch and Triton once, never touches CUDA, and forks a supervisor for each connection.
 
 Started as: python -m farm.sandbox.zygote LISTENER_FD SITE DEVICE MISSING,MECHANISMS HIDDEN...
 """
@@ -18,7 +18,7 @@ from farm.sandbox import allowance
 
 
 def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Path]) -> None:
-    with imports.for_good():
+    with imports.gc_frozen():
         from farm.runner import server
         from farm.sandbox import supervisor
 
@@ -47,6 +47,6 @@ def main(listener: socket.socket, device: str, lacks: list[str], hidden: list[Pa
 
 
 if __name__ == "__main__":
-    descriptor, site, device, lacks, *hidden = sys.argv[1:]
+    descriptor, root, device, lacks, *hidden = sys.argv[1:]
     main(socket.socket(fileno=int(descriptor)), device, lacks.split(","), list(map(Path, hidden)))
-    shutil.rmtree(site, ignore_errors=True)  # Here, as the pool may have been killed.
+    shutil.rmtree(root, ignore_errors=True)  # Here, as the pool may have been killed.

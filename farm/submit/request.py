@@ -52,7 +52,7 @@ class Request:
         return self
 
 
-class Order(NamedTuple):
+class SerializedRequest(NamedTuple):
     """A request and its options as JSON, which is how they travel and wait in the inbox."""
 
     id: str
@@ -61,7 +61,7 @@ class Order(NamedTuple):
     options: str
 
     @classmethod
-    def of(cls, request: Request, options: str) -> "Order":
+    def of(cls, request: Request, options: str) -> "SerializedRequest":
         return cls(request.id, request.batch_id, _REQUEST.dump_json(request).decode(), options)
 
     def read_request(self) -> Request:

@@ -1,4 +1,4 @@
-"""Tasks: what a candidate must compute. This file and `facts` load no torch."""
+"""Tasks: what a candidate must compute. This file and `info` load no torch."""
 
 import re
 from dataclasses import dataclass, replace

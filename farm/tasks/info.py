@@ -119,7 +119,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Facts:
+class TaskInfo:
     imported: bool  # From a benchmark, as against a region.
     cases: list[Case]
     families: list[str]

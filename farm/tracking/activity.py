@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from farm.host.atomic import draft_of
+from farm.host.atomic import atomic_write
 from farm.host.home import Home
 
 STALE_S = 30
@@ -23,7 +23,7 @@ class Activity(BaseModel):
 
 def publish(home: Home, activity: Activity) -> None:
     """On a full disk the file goes stale, and nothing else is held up."""
-    with contextlib.suppress(OSError), draft_of(_file(home)) as draft:
+    with contextlib.suppress(OSError), atomic_write(_file(home)) as draft:
         draft.write_text(activity.model_dump_json())
 
 

@@ -16,7 +16,7 @@ _HISTORY = (
 )  # fmt: skip
 
 
-class Title(NamedTuple):
+class ChampionKey(NamedTuple):
     """Its fields are columns of the index."""
 
     task: str | None
@@ -25,15 +25,15 @@ class Title(NamedTuple):
     rules: str | None
 
 
-def title_of(record: Record) -> Title:
-    return Title(record.task_key, record.hardware, record.serving, rules_of(record.options))
+def champion_key(record: Record) -> ChampionKey:
+    return ChampionKey(record.task_key, record.hardware, record.serving, rules_of(record.options))
 
 
 def reigning(rows: pl.LazyFrame) -> pl.LazyFrame:
     """The row of each champion. One that set-ups inherit reigns until it is beaten in any."""
     standing = rows.filter("promoted").filter(~pl.col("rolled_back"))
     beaten = standing.select("rules", record_id="champion_id")
-    latest = standing.sort("offset").unique(Title._fields, keep="last")
+    latest = standing.sort("offset").unique(ChampionKey._fields, keep="last")
     return latest.join(beaten, on=["rules", "record_id"], how="anti", nulls_equal=True)
 
 
@@ -47,7 +47,7 @@ def promotions(rows: pl.LazyFrame) -> pl.DataFrame:
         .then(pl.lit("rolled back"))
         .otherwise(pl.lit("beaten"))
     )
-    ordered = rows.filter("promoted").sort(*Title._fields, -pl.col("offset"))
+    ordered = rows.filter("promoted").sort(*ChampionKey._fields, -pl.col("offset"))
     return ordered.select(*_HISTORY, standing=standing).collect()
 
 
@@ -61,29 +61,31 @@ class Champions:
 
     def __init__(self, journal: Journal, rows: pl.LazyFrame) -> None:
         self._journal = journal
-        holders = reigning(rows).select(*Title._fields, *_Holder._fields).collect()
-        self._holders = {Title(*title): _Holder(id_, sha) for *title, id_, sha in holders.rows()}
+        holders = reigning(rows).select(*ChampionKey._fields, *_Holder._fields).collect()
+        self._holders = {
+            ChampionKey(*title): _Holder(id_, sha) for *title, id_, sha in holders.rows()
+        }
 
     def notice(self, record: Record) -> None:
         if record.promoted:
-            self._holders.pop(self._held_as(title := title_of(record)), None)
+            self._holders.pop(self._held_as(title := champion_key(record)), None)
             self._holders[title] = _Holder(record.record_id, record.source_sha256)
 
-    def current(self, title: Title) -> Champion | None:
+    def current(self, title: ChampionKey) -> Champion | None:
         if not (holder := self._holders.get(self._held_as(title))):
             return None
         if not (source := self._journal.source(holder.source_sha256)):
             raise RuntimeError(f"the champion's sources/{holder.source_sha256}.json is missing")
         return Champion(holder.record_id, source)
 
-    def holder_id(self, title: Title) -> str | None:
+    def holder_id(self, title: ChampionKey) -> str | None:
         holder = self._holders.get(self._held_as(title))
         return holder.record_id if holder else None
 
     def was_measured_against_current(self, record: Record) -> bool:
-        return record.champion_id == self.holder_id(title_of(record))
+        return record.champion_id == self.holder_id(champion_key(record))
 
-    def _held_as(self, title: Title) -> Title:
+    def _held_as(self, title: ChampionKey) -> ChampionKey:
         """A set-up with no champion inherits the one under its label less the last hash.
 
         That is how version 0.1.0 stored it, which does not say which weights it had won with.

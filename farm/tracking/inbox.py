@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from farm.host.home import Home
-from farm.submit.request import Order
+from farm.submit.request import SerializedRequest
 
 _TABLES = """
 PRAGMA journal_mode = WAL;
@@ -21,13 +21,14 @@ class Inbox:
     def close(self) -> None:
         self._database.close()
 
-    def add(self, orders: Iterable[Order]) -> None:
+    def add(self, orders: Iterable[SerializedRequest]) -> None:
         with self._database:
             self._database.executemany("INSERT OR IGNORE INTO pending VALUES (?, ?, ?, ?)", orders)
 
-    def pending(self) -> list[Order]:
+    def pending(self) -> list[SerializedRequest]:
         return [
-            Order(*row) for row in self._database.execute("SELECT * FROM pending ORDER BY rowid")
+            SerializedRequest(*row)
+            for row in self._database.execute("SELECT * FROM pending ORDER BY rowid")
         ]
 
     def settle(self, offsets: dict[str, int]) -> None:

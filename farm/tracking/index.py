@@ -17,7 +17,7 @@ from typing import IO
 import polars as pl
 from pydantic import ValidationError
 
-from farm.host.atomic import draft_of
+from farm.host.atomic import atomic_write
 from farm.host.home import Home
 from farm.host.locks import lock
 from farm.schema.record import Record
@@ -131,7 +131,7 @@ def _store(home: Home, journal: IO[bytes], rows: pl.DataFrame, start: int, end: 
     rows.write_parquet(parquet := io.BytesIO())
     part = home.index / _name(journal, start, end, parquet.getvalue())
     with contextlib.suppress(OSError):
-        with draft_of(part) as draft:
+        with atomic_write(part) as draft:
             draft.write_bytes(parquet.getvalue())
         return part
     return None

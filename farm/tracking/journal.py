@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
-from farm.host.atomic import draft_of
+from farm.host.atomic import atomic_write
 from farm.host.home import Home, read_stored
 from farm.schema.errors import FarmError
 from farm.schema.record import Record
@@ -47,7 +47,7 @@ class Journal:
         if path.exists() and not durably:
             path.touch()
             return
-        with draft_of(path, durably=durably) as draft:
+        with atomic_write(path, durably=durably) as draft:
             draft.write_text(source.model_dump_json() + "\n", "utf-8")
 
     def source(self, sha256: str | None) -> Source | None:

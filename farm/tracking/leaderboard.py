@@ -3,10 +3,10 @@
 import polars as pl
 
 from farm.schema.record import Record
-from farm.tracking.champions import Title, reigning
+from farm.tracking.champions import ChampionKey, reigning
 from farm.tracking.journal import Journal
 
-BOARD = Title._fields
+BOARD = ChampionKey._fields
 SPEEDUP = "l3_speedup_vs_baseline"
 IS_RIGHT = pl.col("l2_pass") & pl.col("verdict").is_in(["promoted", "passed", "incomplete"])
 _SHOWN = (

@@ -10,7 +10,7 @@ import polars as pl
 from farm.host.home import Home
 from farm.schema.record import Record
 from farm.sources.source import Source
-from farm.submit.request import Order
+from farm.submit.request import SerializedRequest
 from farm.tracking import index
 from farm.tracking.champions import Champions
 from farm.tracking.constraints import ConstraintCounts
@@ -36,7 +36,7 @@ class Ledger:
         self.champions = Champions(self._journal, rows)
         self._constraints = ConstraintCounts(rows)
 
-    def accept(self, arrivals: list[tuple[Order, str | None]]) -> list[Record | int]:
+    def accept(self, arrivals: list[tuple[SerializedRequest, str | None]]) -> list[Record | int]:
         """For each order and its task: its record if it has one, or the task's constraint count."""
         known = [self._recorded(order.id) for order, _ in arrivals]
         pairs = list(zip(arrivals, known, strict=True))

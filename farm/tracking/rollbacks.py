@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
 
-from farm.host.atomic import draft_of
+from farm.host.atomic import atomic_write
 from farm.host.home import Home, read_stored
 
 _TIMES = TypeAdapter(dict[str, datetime])
@@ -17,5 +17,5 @@ def rollbacks(home: Home) -> dict[str, datetime]:
 
 def add_rollback(home: Home, record_id: str) -> None:
     times = {record_id: datetime.now(UTC)} | rollbacks(home)
-    with draft_of(home.rollbacks, durably=True) as draft:
+    with atomic_write(home.rollbacks, durably=True) as draft:
         draft.write_bytes(_TIMES.dump_json(times))

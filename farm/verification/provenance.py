@@ -5,7 +5,7 @@ import re
 from functools import cache
 from importlib.metadata import distributions
 
-from farm.sandbox.device_context import Site
+from farm.sandbox.device_context import DeviceContext
 from farm.schema.config import Options, ServingSetup
 from farm.schema.record import CodeFeatures, Record
 from farm.submit.request import Request
@@ -44,8 +44,8 @@ def new_record(request: Request, options: Options) -> Record:
     return record
 
 
-def stamp(record: Record, site: Site, setup: ServingSetup | None) -> None:
-    record.hardware, record.sandbox_lacks = site.hardware.name, site.lacks
+def stamp(record: Record, device_context: DeviceContext, setup: ServingSetup | None) -> None:
+    record.hardware, record.sandbox_lacks = device_context.hardware.name, device_context.lacks
     record.serving = setup.label if setup else None
-    if site.hardware.driver:
-        record.versions = record.versions | {"driver": site.hardware.driver}
+    if device_context.hardware.driver:
+        record.versions = record.versions | {"driver": device_context.hardware.driver}

@@ -13,9 +13,9 @@ from farm.schema.errors import FarmError, Halt, incomplete, rejection
 from farm.schema.results import BenchmarkResult, ServingResult, ServingRun, primary
 from serving import PACKAGE
 from serving.benchmark import engine_groups, fleet, gate
-from serving.benchmark.engine_groups import Side, Wave
+from serving.benchmark.engine_groups import EngineGroup, Side
 from serving.benchmark.fleet import Engine
-from serving.benchmark.load import load_of, quiz_of, run_of
+from serving.benchmark.load import load_of, parity_prompts_of, run_of
 from serving.engine.messages import Generate, Generated, Scored, Trace, Traced
 
 OP_NAME = f"{PACKAGE}::region"  # As in plugin/calls.py, which would load torch.
@@ -30,10 +30,10 @@ def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
             )
         if "vllm" in job.candidate.own_modules:
             raise incomplete("a plugin cannot bring its own vllm/: submit a patch or a wheel")
-        if len(job.sites) < job.setup.devices:
+        if len(job.device_contexts) < job.setup.devices:
             raise incomplete(
                 f"the set-up {job.setup.name} needs {job.setup.devices} GPUs of one model on one "
-                f"node, and the farm has {len(job.sites)} in service there"
+                f"node, and the farm has {len(job.device_contexts)} in service there"
             )
         _Comparison(job, job.setup, benchmark, result).run()
     except Halt as halt:
@@ -50,7 +50,7 @@ class _Comparison:
         # Any one request may take the whole budget, but the candidate's runs share theirs.
         self.allowance = job.budget("L4").seconds
         self.candidate_left = self.allowance
-        self.quiz_seed = self.random.getrandbits(63)
+        self.parity_seed = self.random.getrandbits(63)
         self.scores: dict[Side, list[float | None]] = {}
         try:
             self.weights = pretrained.weight_files(setup.weights) if setup.weights else []
@@ -68,9 +68,9 @@ class _Comparison:
 
     def _compare(self) -> None:
         result = self.result
-        for wave in self._waves(range(self.setup.engines_per_side), control=True):
+        for group in self._engine_groups(range(self.setup.engines_per_side), control=True):
             start = time.monotonic()
-            with self._running(wave) as engines:
+            with self._running(group) as engines:
                 result.start_s = (result.start_s or 0) + time.monotonic() - start
                 self._check_parity([engine for engine in engines if engine.number == 0])
                 measured = [engine for engine in engines if engine.side != "control"]
@@ -95,31 +95,37 @@ class _Comparison:
         first, runs = self.setup.engines_per_side, self.result.confirmation_runs
         self.candidate_left = self.allowance * self.setup.engines_to_confirm / first
         counts = {PRIMARY_CONCURRENCY: self.setup.runs[PRIMARY_CONCURRENCY]}
-        for wave in self._waves(range(first, first + self.setup.engines_to_confirm), control=False):
-            with self._running(wave) as engines:
+        for group in self._engine_groups(
+            range(first, first + self.setup.engines_to_confirm), control=False
+        ):
+            with self._running(group) as engines:
                 self._measure(engines, counts, runs)
         self.result.confirmation = gate.confirmation(runs, time.monotonic() - start)
 
-    def _waves(self, numbers: range, *, control: bool) -> list[Wave]:
+    def _engine_groups(self, numbers: range, *, control: bool) -> list[EngineGroup]:
         sides: list[Side] = ["candidate", "baseline"]
         if self.job.champion:
             sides.append("champion")
         gib = fleet.engine_gib(self.setup, self.weights)
-        free = min(free_bytes(site.hardware) for site in self.job.sites)
+        free = min(
+            free_bytes(device_context.hardware) for device_context in self.job.device_contexts
+        )
         if (room := int(free / 2**30 / gib)) < len(sides):
             needed = len(sides) * gib
             raise incomplete(f"the set-up {self.setup.name} needs {needed:.3g} GiB of free memory")
         return engine_groups.plan(sides, numbers, room, control=control)
 
-    def _running(self, wave: Wave) -> AbstractContextManager[list[Engine]]:
-        return fleet.running(self.job, self.setup, self.weights, wave, self.allowance)
+    def _running(self, group: EngineGroup) -> AbstractContextManager[list[Engine]]:
+        return fleet.running(self.job, self.setup, self.weights, group, self.allowance)
 
     def _check_parity(self, engines: list[Engine]) -> None:
         """The control may have had a wave to itself, before the others."""
         scores = self.scores
         for engine in engines:
-            quiz = quiz_of(self.setup, engine.side, self.quiz_seed)
-            scores[engine.side] = engine.ask(quiz, Scored, self.allowance)[0].log_probabilities
+            parity_prompts = parity_prompts_of(self.setup, engine.side, self.parity_seed)
+            scores[engine.side] = engine.ask(parity_prompts, Scored, self.allowance)[
+                0
+            ].log_probabilities
             if engine.side == "control" and not fleet.met_the_region(engine.scratch):
                 raise incomplete(f"the model of {self.setup.name} never runs {self.job.task.name}")
         if not any(engine.side == "candidate" for engine in engines):
@@ -163,7 +169,9 @@ class _Comparison:
         self.result.kernel_calls = proved = sum(calls for calls, _ in own)
         if not self.job.candidate.changes_vllm:  # vLLM may launch kernels of the same names.
             proved = min(proved, traced.runs)
-        steps = gate.least_steps(self.setup, PRIMARY_CONCURRENCY, decodes=self.job.facts.decodes)
+        steps = gate.least_steps(
+            self.setup, PRIMARY_CONCURRENCY, decodes=self.job.task_info.decodes
+        )
         gate.require_proof(proved, steps, self.l3.shapes[0])
         total_us = sum(time_us for _, time_us in traced.kernels.values())
         self.result.region_share = sum(time_us for _, time_us in own) / total_us

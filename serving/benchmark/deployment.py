@@ -7,8 +7,8 @@ from ray import serve
 
 from farm.sandbox.channel import R
 from farm.sandbox.confined import Budget, Confined
-from farm.sandbox.device_context import Site
-from farm.sandbox.spec import Cell
+from farm.sandbox.device_context import DeviceContext
+from farm.sandbox.spec import SandboxSpec
 from farm.schema.errors import Failure, Halt, shorten
 from serving.benchmark.ray_serve import listen_on_the_nodes_address
 
@@ -18,9 +18,9 @@ _ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*")
 class EngineReplica:
     """Its constructor starts nothing that can fail, as Serve would try it again 20 times."""
 
-    def __init__(self, site: Site, cell: Cell) -> None:
+    def __init__(self, device_context: DeviceContext, spec: SandboxSpec) -> None:
         listen_on_the_nodes_address()
-        self._engine = Confined(site, cell)
+        self._engine = Confined(device_context, spec)
 
     def ask(self, request: object, schema: type[R], seconds: float) -> tuple[R, float] | Failure:
         """The reply, and how long it took once the engine had been woken."""
@@ -37,7 +37,7 @@ class EngineReplica:
         self._engine.close()
 
 
-def engine_application(site: Site, cell: Cell, node_id: str) -> Any:
+def engine_application(device_context: DeviceContext, spec: SandboxSpec, node_id: str) -> Any:
     """The bench pool holds the GPU, so the replica asks for none and goes to the pool's node."""
     return serve.deployment(
         EngineReplica,
@@ -45,4 +45,4 @@ def engine_application(site: Site, cell: Cell, node_id: str) -> Any:
         health_check_timeout_s=3600,
         graceful_shutdown_wait_loop_s=0.1,
         logging_config={"enable_access_log": False},
-    ).bind(site, cell)
+    ).bind(device_context, spec)

@@ -7,18 +7,18 @@ from farm.judge.job import Role
 
 # The control runs the region in float64: a second honest implementation, to measure parity by.
 Side = Role | Literal["control"]
-Wave = list[tuple[Side, int]]
+EngineGroup = list[tuple[Side, int]]
 
 
-def plan(sides: Sequence[Side], numbers: range, room: int, *, control: bool) -> list[Wave]:
+def plan(sides: Sequence[Side], numbers: range, room: int, *, control: bool) -> list[EngineGroup]:
     """Each has equal numbers of every side, so that a drift between waves favours none."""
     rounds = room // len(sides)
-    waves: list[Wave] = [
+    engine_groups: list[EngineGroup] = [
         [(side, number) for number in numbers[start : start + rounds] for side in sides]
         for start in range(0, len(numbers), rounds)
     ]
     if control:
-        if len(waves[0]) == room:
-            waves.insert(0, [])
-        waves[0].append(("control", 0))
-    return waves
+        if len(engine_groups[0]) == room:
+            engine_groups.insert(0, [])
+        engine_groups[0].append(("control", 0))
+    return engine_groups

@@ -12,17 +12,17 @@ import ray
 from ray import serve
 
 from farm.judge.job import Job, Role
-from farm.judge.runners import cell_for
+from farm.judge.runners import spec_for
 from farm.runner import overlay
 from farm.sandbox.channel import Done, R
-from farm.sandbox.spec import Cell
+from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import ServingSetup
 from farm.schema.errors import Failure, is_out_of_memory
 from farm.sources.source import UNPACKED, Source
 from farm.verification.attempts import EngineFailed
 from serving import APPLICATION_PREFIX
 from serving.benchmark.deployment import engine_application
-from serving.benchmark.engine_groups import Side, Wave
+from serving.benchmark.engine_groups import EngineGroup, Side
 from serving.engine.messages import StartEngine
 from serving.package import write_model, write_plugin
 
@@ -101,28 +101,28 @@ def _gib(files: list[Path]) -> float:
 
 @contextmanager
 def running(
-    job: Job, setup: ServingSetup, weights: list[Path], members: Wave, seconds: float
+    job: Job, setup: ServingSetup, weights: list[Path], members: EngineGroup, seconds: float
 ) -> Iterator[list[Engine]]:
     node_id = ray.get_runtime_context().get_node_id()
     cells = [cell_of(job, setup, weights, side, number) for side, number in members]
     targets = [
         serve.RunTarget(
-            engine_application(job.site, cell, node_id),
+            engine_application(job.device_context, spec, node_id),
             f"{APPLICATION_PREFIX}{job.id}-{side}-{n}",
             None,
         )
-        for (side, n), cell in zip(members, cells, strict=True)
+        for (side, n), spec in zip(members, cells, strict=True)
     ]
     serve.start(proxy_location="Disabled")
     try:
         handles = serve.run_many(targets)
         engines = [
-            Engine(*member, handle, cell.scratch)
-            for member, handle, cell in zip(members, handles, cells, strict=True)
+            Engine(*member, handle, spec.scratch)
+            for member, handle, spec in zip(members, handles, cells, strict=True)
         ]
         starts = [
-            (engine, engine.send(start_of(job, setup, engine.side, cell), Done, seconds))
-            for engine, cell in zip(engines, cells, strict=True)
+            (engine, engine.send(start_of(job, setup, engine.side, spec), Done, seconds))
+            for engine, spec in zip(engines, cells, strict=True)
         ]
         # The candidate's last: it is to blame only if the others could start.
         for engine, response in sorted(starts, key=lambda start: start[0].side == "candidate"):
@@ -135,49 +135,54 @@ def running(
             serve.delete(target.name)
 
 
-def cell_of(job: Job, setup: ServingSetup, weights: list[Path], side: Side, number: int) -> Cell:
-    folder = job.site.folder(job.id) / f"engine-{side}-{number}"
+def cell_of(
+    job: Job, setup: ServingSetup, weights: list[Path], side: Side, number: int
+) -> SandboxSpec:
+    folder = job.device_context.folder(job.id) / f"engine-{side}-{number}"
     files, scratch = folder / "files", folder / "scratch"
     write_model(files, setup, weights)
     scratch.mkdir()
     role: Role = "baseline" if side == "control" else side
     if side == "control":
-        exact = _IN_FLOAT64.format(called=_CALLED, uncopied=sorted(job.facts.uncopied))
-        write_plugin(files, Source(text=job.facts.reference.text + exact), job.facts)
+        exact = _IN_FLOAT64.format(called=_CALLED, uncopied=sorted(job.task_info.uncopied))
+        write_plugin(files, Source(text=job.task_info.reference.text + exact), job.task_info)
     elif (source := job.source(role)).wheel:
         (files / "vllm").symlink_to(job.workspace(role).source / UNPACKED / "vllm")
     elif source.overlay:
         overlay.write(files, source.overlay)
     elif side != "baseline":
-        write_plugin(files, source, job.facts)
-    cell = cell_for(
+        write_plugin(files, source, job.task_info)
+    spec = spec_for(
         job, role, gpu=True, command=[sys.executable, "-P", "-m", "serving.engine.front_end"]
     )
     # Each engine compiles for itself, as that is part of how engines differ, but C++ is built once.
     environment = _ENVIRONMENT | (_CPU_ENVIRONMENT if setup.device == "cpu" else {})
-    environment["TORCH_EXTENSIONS_DIR"] = str(cell.scratch / "extensions")
+    environment["TORCH_EXTENSIONS_DIR"] = str(spec.scratch / "extensions")
     environment["PYTHONPATH"] = ":".join(filter(None, [str(files), os.environ.get("PYTHONPATH")]))
-    memory_gib = cell.limits.memory_gib + _HOST_MEMORY_GIB * setup.ranks + _gib(weights)
+    memory_gib = spec.limits.memory_gib + _HOST_MEMORY_GIB * setup.ranks + _gib(weights)
     return replace(
-        cell,
-        gpu=",".join(site.hardware.index for site in job.sites),
+        spec,
+        gpu=",".join(device_context.hardware.index for device_context in job.device_contexts),
         scratch=scratch,
-        readable=[files, *cell.readable, *(path.resolve() for path in weights)],
-        writable=[cell.scratch],
+        readable=[files, *spec.readable, *(path.resolve() for path in weights)],
+        writable=[spec.scratch],
         environment=environment,
-        limits=cell.limits.model_copy(update={"memory_gib": memory_gib}),
+        limits=spec.limits.model_copy(update={"memory_gib": memory_gib}),
     )
 
 
-def start_of(job: Job, setup: ServingSetup, side: Side, cell: Cell) -> StartEngine:
+def start_of(job: Job, setup: ServingSetup, side: Side, spec: SandboxSpec) -> StartEngine:
     arguments = {
-        "model": str(cell.readable[0]),
+        "model": str(spec.readable[0]),
         "dtype": "bfloat16",
         "load_format": "safetensors" if setup.weights else "dummy",
         "worker_extension_cls": "serving.engine.worker.Tracer",
         "skip_tokenizer_init": True,
         "enable_prefix_caching": False,
-        "gpu_memory_utilization": setup.engine_gib * 2**30 / job.site.hardware.memory_bytes / 2,
+        "gpu_memory_utilization": setup.engine_gib
+        * 2**30
+        / job.device_context.hardware.memory_bytes
+        / 2,
         "enforce_eager": setup.device == "cpu" or side == "control",
     }
     return StartEngine(arguments | setup.engine | (_SMALL_STEPS if side == "control" else {}))

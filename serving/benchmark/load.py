@@ -12,7 +12,7 @@ from serving.engine.messages import Generate, Generated, Score
 PARITY_SEQUENCES, PARITY_TOKENS, PARITY_STEPS = 8, 48, 16
 
 
-def quiz_of(setup: ServingSetup, side: Side, seed: int) -> Score:
+def parity_prompts_of(setup: ServingSetup, side: Side, seed: int) -> Score:
     """The control is too slow for a crowd."""
     rng = random.Random(seed)
     sequences = _prompts(setup, PARITY_SEQUENCES, PARITY_TOKENS, rng)

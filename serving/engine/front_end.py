@@ -14,7 +14,7 @@ from farm.host import imports
 from farm.sandbox.channel import Done, answer_requests
 from serving.engine.messages import Generate, Generated, Score, Scored, StartEngine, Trace, Traced
 
-with imports.for_good():
+with imports.gc_frozen():
     from vllm import AsyncEngineArgs, SamplingParams
     from vllm.model_executor.models import registry
     from vllm.sampling_params import RequestOutputKind
@@ -27,7 +27,7 @@ registry._run_in_subprocess = lambda inspect: inspect()
 _DECISIVE_BIAS = 1e6
 
 
-class Engine:
+class FrontEnd:
     llm: Any
 
     async def handle(self, request: StartEngine | Generate | Trace | Score) -> BaseModel:
@@ -67,11 +67,16 @@ class Engine:
         tokens, ttft, tpot = zip(*await asyncio.gather(*requests), strict=True)
         return Generated(tokens=sum(tokens), ttft_s=list(ttft), tpot_s=list(tpot))
 
-    async def _take(self, quiz: Score) -> Scored:
+    async def _take(self, parity_prompts: Score) -> Scored:
         """Alone, a sequence gets the small CUDA graphs. In a crowd, it gets the timed steps."""
-        scores: list[Any] = [await self._score(one, quiz.steps) for one in quiz.sequences]
-        crowd = [self._request(prompt, quiz.crowd.output_tokens) for prompt in quiz.crowd.prompts]
-        again = [self._score(one, quiz.steps) for one in quiz.sequences]
+        scores: list[Any] = [
+            await self._score(one, parity_prompts.steps) for one in parity_prompts.sequences
+        ]
+        crowd = [
+            self._request(prompt, parity_prompts.crowd.output_tokens)
+            for prompt in parity_prompts.crowd.prompts
+        ]
+        again = [self._score(one, parity_prompts.steps) for one in parity_prompts.sequences]
         middle = len(crowd) // 2
         replies = await asyncio.gather(*crowd[:middle], *again, *crowd[middle:])
         scores += replies[middle : middle + len(again)]
@@ -95,7 +100,7 @@ async def main() -> None:
     # The worker must not inherit the channel, whether it is spawned or forked.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.register_at_fork(after_in_child=lambda: os.dup2(0, channel))
-    engine, loop = Engine(), asyncio.get_running_loop()
+    engine, loop = FrontEnd(), asyncio.get_running_loop()
 
     def handle(request: Any) -> BaseModel:
         return asyncio.run_coroutine_threadsafe(engine.handle(request), loop).result()

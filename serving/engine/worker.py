@@ -55,9 +55,9 @@ class Tracer:
     def start_trace(self) -> None:
         self._runs_before = _runs.total()
         if self.device.type == "cuda":
-            from farm.runner.device_clock import Recorder  # Only a traced engine loads CUPTI.
+            from farm.runner.device_clock import CuptiTrace  # Only a traced engine loads CUPTI.
 
-            self._recorder = Recorder(_TRACE_BYTES, copies=False)
+            self._trace_of_device = CuptiTrace(_TRACE_BYTES, copies=False)
         else:
             self._profile = profile(activities=[ProfilerActivity.CPU])
             self._profile.start()
@@ -65,8 +65,10 @@ class Tracer:
     def stop_trace(self) -> dict[str, Any]:
         """The fields of a `Traced`. On a CPU, its kernels are the outermost ops."""
         if self.device.type == "cuda":
-            spans = [(s.name, (s.end_ns - s.start_ns) / 1000) for s in self._recorder.drain()]
-            self._recorder.close()
+            spans = [
+                (s.name, (s.end_ns - s.start_ns) / 1000) for s in self._trace_of_device.drain()
+            ]
+            self._trace_of_device.close()
         else:
             self._profile.stop()
             outermost = (event for event in self._profile.events() if event.cpu_parent is None)

@@ -27,13 +27,13 @@ def outcome_of_running_out(monkeypatch, *, alone, free_gib):
     before, after = free_gib
     monkeypatch.setattr(hardware, "free_bytes", lambda _: after * GIB)
     pool = BenchPool.__new__(BenchPool)
-    pool._owner = site = SimpleNamespace(site=None, hardware=H200)
-    pool._sittings = {"job": [SimpleNamespace(call=SimpleNamespace(remote=call))]}
+    pool._owner = device_context = SimpleNamespace(device_context=None, hardware=H200)
+    pool._sessions = {"job": [SimpleNamespace(call=SimpleNamespace(remote=call))]}
     pool._free_when_alone = before * GIB
     job = SimpleNamespace(
         id="job",
         device="cuda",
-        site=site,
+        device_context=device_context,
         alone=alone,
         limits=SimpleNamespace(gpu_memory_gib=8),
         budget=lambda _: SimpleNamespace(seconds=60),

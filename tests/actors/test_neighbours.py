@@ -47,7 +47,7 @@ def test_a_candidate_goes_where_its_engines_will_have_their_gpus(tmp_path, ranks
     options = load_options("full", "llama-8b-slice", until=until)
     options.serving[0].engine["tensor_parallel_size"] = ranks
     scheduler = Scheduler(tmp_path, Bounds(), lambda: None)
-    scheduler.roster.expects_gpus, scheduler.roster._tending = True, dict.fromkeys(GPUS)
+    scheduler.pool_manager.expects_gpus, scheduler.pool_manager._tending = True, dict.fromkeys(GPUS)
 
     async def chosen():
         async with scheduler.place(options, "triton", "driver", region="rms_norm") as gpu:

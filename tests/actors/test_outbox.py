@@ -9,7 +9,7 @@ from records import outcome_of
 from actors.client.link import Link
 from actors.client.outbox import Outbox
 from farm import FarmError, Record
-from farm.submit.request import Order
+from farm.submit.request import SerializedRequest
 
 RECORD = outcome_of("a").record.model_dump(mode="json")
 NEWER = {"dsl": "mojo", "verdict": "proved", "error_class": "new", "deep": {"proof": {}}}
@@ -37,7 +37,7 @@ def test_a_fault_fails_the_futures_that_it_touches_and_later_ones_are_served():
     outbox = Outbox(Answering())
 
     def result(name, record):
-        return outbox.add(Order(name, "b", json.dumps(record), "{}")).result(timeout=30)
+        return outbox.add(SerializedRequest(name, "b", json.dumps(record), "{}")).result(timeout=30)
 
     with pytest.raises(FarmError, match="schema_version"):
         result("unreadable", RECORD | {"schema_version": 2})

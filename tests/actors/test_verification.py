@@ -5,7 +5,7 @@ from importlib.metadata import distributions
 
 from harness import SOFTMAX, SOFTMAX_TASK, request_for
 
-from actors.scheduling.verification import Flight, Services
+from actors.scheduling.verification import Services, Verification
 from farm.schema.config_files import load_options
 from farm.verification import provenance
 
@@ -14,7 +14,7 @@ def test_a_fault_before_it_has_a_device_is_an_error():
     request = request_for(SOFTMAX, SOFTMAX_TASK)
 
     async def judge():
-        return await Flight(request, load_options("rl")).judge(Services(None, None))
+        return await Verification(request, load_options("rl")).judge(Services(None, None))
 
     record, won = asyncio.run(judge())
     assert (record.verdict, won) == ("error", False)

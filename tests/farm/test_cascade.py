@@ -60,8 +60,8 @@ def climb(terms, failing, arch="sm_90"):
         dsl="cuda",
         device=device,
         arch=arch,
-        site=SimpleNamespace(hardware=Hardware(device, "H100", 1, arch="sm_90")),
-        facts=SimpleNamespace(place=True, requires=None),
+        device_context=SimpleNamespace(hardware=Hardware(device, "H100", 1, arch="sm_90")),
+        task_info=SimpleNamespace(place=True, requires=None),
     )
     record, ran = Record(record_id="r", candidate_id="c", batch_id="b"), []
 

@@ -81,7 +81,10 @@ def test_only_the_same_question_reuses_an_answer():
 
 @pytest.mark.parametrize(
     "statement",
-    ["import os; os._exit(1)", pytest.param("import time; time.sleep(60)", marks=pytest.mark.slow)],
+    [
+        "import os; os._exit(1)",
+        pytest.param("import time; time.sleep(60)", marks=pytest.mark.slow),
+    ],
 )
 def test_a_task_that_kills_or_hangs_its_judge_is_invalid_and_the_farm_goes_on(tmp_path, statement):
     (tmp_path / "quick.yaml").write_text("budgets_s: {L2: 5}")
@@ -125,11 +128,11 @@ def test_labels_that_no_journal_could_hold_cost_only_their_own_submission(tags):
 def test_a_candidate_that_keeps_killing_workers_is_rejected(home):
     """This test stands in for Linux, which kills whoever takes too much memory."""
     host = host_of(home)
-    marked = softmax_that(
+    compared = softmax_that(
         "import ctypes, time; ctypes.CDLL(None).prctl(15, b'glutton'); time.sleep(20)"
     )
     with Farm(until="L1") as farm:
-        verification = farm.submit(marked, TASK)
+        verification = farm.submit(compared, TASK)
         while not verification.done():
             for process in host.children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):

@@ -13,7 +13,7 @@ from farm.schema.config_files import load_options
 from farm.sources.source import Source
 from farm.tasks import TaskSource
 from serving.benchmark import fleet, gate
-from serving.benchmark.load import quiz_of
+from serving.benchmark.load import parity_prompts_of
 from serving.engine.messages import Scored
 
 COUNTER = """
@@ -45,27 +45,31 @@ CPUModelRunner._may_reorder_batch = reverse
 def baseline(bench, name):
     options, task = load_options("full"), TaskSource("fused_add_rms_norm")
     setup = options.setup_for(task.region, "cpu")
-    job = Job(name, Source(text=""), "torch", task, shapes_only(task), options, bench.site)
-    cell = fleet.cell_of(job, setup, [], "baseline", 0)
-    return setup, cell, fleet.start_of(job, setup, "baseline", cell)
+    job = Job(
+        name, Source(text=""), "torch", task, shapes_only(task), options, bench.device_context
+    )
+    spec = fleet.cell_of(job, setup, [], "baseline", 0)
+    return setup, spec, fleet.start_of(job, setup, "baseline", spec)
 
 
 @pytest.mark.slow
 def test_scores_are_the_same_in_a_crowd_that_is_reordered_as_for_mla(bench):
-    setup, cell, start = baseline(bench, "reordered")
-    (cell.readable[0] / "reordering.py").write_text(REORDERING)
+    setup, spec, start = baseline(bench, "reordered")
+    (spec.readable[0] / "reordering.py").write_text(REORDERING)
     start.arguments["worker_extension_cls"] = "reordering.Tracer"
-    with Confined(bench.site, cell) as engine:
+    with Confined(bench.device_context, spec) as engine:
         engine.ask(start, Done, Budget(300))
-        scores = engine.ask(quiz_of(setup, "baseline", 0), Scored, Budget(300)).log_probabilities
+        scores = engine.ask(
+            parity_prompts_of(setup, "baseline", 0), Scored, Budget(300)
+        ).log_probabilities
     half = len(scores) // 2
     assert gate.distance(scores[:half], scores[half:]) < 0.01
 
 
 def test_what_an_engines_start_leaves_is_not_walked_by_collections_during_its_runs(bench):
-    _, cell, start = baseline(bench, "heap")
+    _, spec, start = baseline(bench, "heap")
     command = [sys.executable, "-c", COUNTER, json.dumps(start.arguments)]
-    with Confined(bench.site, replace(cell, command=command)) as engine:
+    with Confined(bench.device_context, replace(spec, command=command)) as engine:
         engine.wait(Budget(300))
         counts = re.findall(r"(\d+) objects to walk", engine.output())
         assert counts and int(counts[0]) < 1000, engine.output()

@@ -53,9 +53,9 @@ def own_sizes(name):
 
 def test_each_plugin_gives_its_kernel_the_regions_arguments_and_vllm_the_answer(tmp_path):
     for name in NAMES:
-        facts = shapes_only(TaskSource(name))
-        kernel = Source(text=facts.reference.text + COUNTING)
-        write_package(tmp_path / f"kernel_farm_plugin_{name}", kernel, facts)
+        task_info = shapes_only(TaskSource(name))
+        kernel = Source(text=task_info.reference.text + COUNTING)
+        write_package(tmp_path / f"kernel_farm_plugin_{name}", kernel, task_info)
     script = Path(__file__).with_name("through_vllm.py")
     done = run("python", script, *NAMES, home=tmp_path, PYTHONPATH=str(tmp_path))
     assert done.returncode == 0, done.stderr
@@ -127,10 +127,12 @@ def test_a_change_to_vllm_is_served_by_its_own_vllm_and_the_baseline_is_not(benc
     }
     task, setup = TaskSource("fused_moe"), SETUPS.setup_for("rms_norm", "cpu")
     source = Source(text="", **changes[kind])
-    job = Job(kind, source, "torch", task, shapes_only(task), SETUPS, bench.site)
+    job = Job(kind, source, "torch", task, shapes_only(task), SETUPS, bench.device_context)
     for side, changed in {"candidate": True, "baseline": False}.items():
-        cell = fleet.cell_of(job, setup, [], side, 0)
-        with Confined(bench.site, replace(cell, command=[sys.executable, "-c", WHICH])) as engine:
+        spec = fleet.cell_of(job, setup, [], side, 0)
+        with Confined(
+            bench.device_context, replace(spec, command=[sys.executable, "-c", WHICH])
+        ) as engine:
             engine.wait(Budget(60))
             assert engine.output().strip() == str(changed)
 
@@ -177,7 +179,9 @@ def test_a_split_that_cannot_be_served_is_refused_with_the_cause(tmp_path, argum
 
 def test_an_engine_sees_all_its_gpus_and_is_not_started_on_fewer(bench, tmp_path):
     task, setup = TaskSource("rms_norm"), with_engine(tmp_path, "rms_norm", tensor_parallel_size=2)
-    own, other = (replace(bench.site, hardware=Hardware("cuda", "H100", 1, n)) for n in "31")
+    own, other = (
+        replace(bench.device_context, hardware=Hardware("cuda", "H100", 1, n)) for n in "31"
+    )
     job = Job("split", Source(text=""), "torch", task, shapes_only(task), SETUPS, own, setup)
     assert fleet.cell_of(replace(job, neighbours=(other,)), setup, [], "baseline", 0).gpu == "3,1"
     failure = serve_candidate(job, BenchmarkResult()).failure

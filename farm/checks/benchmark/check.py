@@ -5,41 +5,41 @@ from functools import partial
 from farm.baselines import ONLY_ON
 from farm.checks.benchmark import nsight
 from farm.checks.benchmark.intervals import HOPELESS, is_regression
-from farm.checks.benchmark.timing_round import Contest
+from farm.checks.benchmark.timing_round import TimingRound
 from farm.checks.benchmark.timings import Round, compare_with_champion, speedup_against, summarise
 from farm.judge.job import Job
 from farm.judge.runners import reporting_to
-from farm.judge.session import Sitting
+from farm.judge.session import Session
 from farm.sandbox.confined import Budget
 from farm.schema.errors import incomplete, rejection
 from farm.schema.results import BenchmarkResult, Interval
 from farm.tasks.info import Case
 
 
-def benchmark(sitting: Sitting, *, autotuned: bool) -> BenchmarkResult:
-    job = sitting.job
+def benchmark(session: Session, *, autotuned: bool) -> BenchmarkResult:
+    job = session.job
     result, budget = BenchmarkResult(), job.budget("L3")
     with reporting_to(result, job, budget):
         if job.interpreted:
             raise incomplete(
-                f"right on {sitting.inputs_passed} inputs, in Triton's interpreter. "
+                f"right on {session.inputs_passed} inputs, in Triton's interpreter. "
                 "Timing it at L3 needs a GPU"
             )
         if job.production and (arch := ONLY_ON.get(job.task.name, job.arch)) != job.arch:
             raise incomplete(
-                f"right on {sitting.inputs_passed} inputs. Its default baseline at L3 needs "
+                f"right on {session.inputs_passed} inputs. Its default baseline at L3 needs "
                 f"{arch}: choose another with --baseline"
             )
-        cases = [case for case in job.facts.cases if case.shape.timed]
-        one_round = partial(_round, sitting, budget, cases, result.flags, autotuned=autotuned)
+        cases = [case for case in job.task_info.cases if case.shape.timed]
+        one_round = partial(_round, session, budget, cases, result.flags, autotuned=autotuned)
         rounds = [one_round()]
         while _needs_another(job, rounds, budget):
-            sitting.reseat(cases, autotuned=autotuned)
+            session.restart_runners(cases, autotuned=autotuned)
             rounds.append(one_round())
         versus_baseline = summarise(job, cases, rounds, result)
         if job.options.profile.ncu:
-            case = next(case for case in cases if case.shape.label in sitting.kernels_seen)
-            nsight.add_profiles(sitting, case, result, budget)
+            case = next(case for case in cases if case.shape.label in session.kernels_seen)
+            nsight.add_profiles(session, case, result, budget)
         if job.options.profile.competitive:
             versus_champion = compare_with_champion(job, rounds, result)
             floor = job.options.profile.noise_floor
@@ -50,25 +50,25 @@ def benchmark(sitting: Sitting, *, autotuned: bool) -> BenchmarkResult:
 
 
 def _round(
-    sitting: Sitting, budget: Budget, cases: list[Case], flags: list[str], *, autotuned: bool
+    session: Session, budget: Budget, cases: list[Case], flags: list[str], *, autotuned: bool
 ) -> Round:
     """A late charge may be for somebody else's disturbance, so it must come twice to stand."""
     spent = budget.spent
-    contest, measured = _contest(sitting, budget, cases)
-    if contest.charged_late and budget.left > 2 * (budget.spent - spent):
-        sitting.reseat(cases, autotuned=autotuned)
-        contest, measured = _contest(sitting, budget, cases)
-    flags += contest.flags
+    timing_round, measured = _timing_round(session, budget, cases)
+    if timing_round.charged_late and budget.left > 2 * (budget.spent - spent):
+        session.restart_runners(cases, autotuned=autotuned)
+        timing_round, measured = _timing_round(session, budget, cases)
+    flags += timing_round.flags
     return measured
 
 
-def _contest(sitting: Sitting, budget: Budget, cases: list[Case]) -> tuple[Contest, Round]:
-    contest = Contest(sitting, budget, cases)
-    measured = [contest.measure(case) for case in cases]
-    sitting.dismiss_candidate()
+def _timing_round(session: Session, budget: Budget, cases: list[Case]) -> tuple[TimingRound, Round]:
+    timing_round = TimingRound(session, budget, cases)
+    measured = [timing_round.measure(case) for case in cases]
+    session.dismiss_candidate()
     for case, samples in zip(cases, measured, strict=True):
-        contest.undo_interference(case, samples)
-    return contest, measured
+        timing_round.undo_interference(case, samples)
+    return timing_round, measured
 
 
 def _needs_another(job: Job, rounds: list[Round], budget: Budget) -> bool:

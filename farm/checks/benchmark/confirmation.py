@@ -8,7 +8,7 @@ from farm.checks.benchmark.check import benchmark
 from farm.checks.benchmark.intervals import CONFIRMING_CONFIDENCE, repeated_speedup
 from farm.checks.correctness.check import check_correctness
 from farm.judge.job import Job
-from farm.judge.session import Sitting
+from farm.judge.session import Session
 from farm.schema.errors import Failure
 from farm.schema.results import Confirmation
 
@@ -21,10 +21,10 @@ def confirm(job: Job, *, autotuned: bool) -> Confirmation | Failure:
     job = replace(job, options=job.options.model_copy(update={"profile": profile}))
     start, over_baseline, over_champion = time.monotonic(), [], []
     for _ in range(ROUNDS):
-        with closing(Sitting(job)) as sitting:
-            if failure := check_correctness(sitting, autotuned=autotuned).failure:
+        with closing(Session(job)) as session:
+            if failure := check_correctness(session, autotuned=autotuned).failure:
                 return _on_a_second_look(replace(failure, level="L2"))
-            result = benchmark(sitting, autotuned=autotuned)
+            result = benchmark(session, autotuned=autotuned)
         if result.failure and result.failure.error_class != "regression":
             return _on_a_second_look(result.failure)
         assert result.speedup_vs_baseline and result.speedup_vs_champion

@@ -44,8 +44,8 @@ def refuse_a_slow_clock(claimed_us: Callable[[], float], true_us: Callable[[], f
 
 def _least_time_us(job: Job, case: Case) -> float:
     """The roofline. Outputs may end in the cache, and a user's task may ignore its inputs."""
-    if not job.site.hardware.peak_bytes_per_s:
+    if not job.device_context.hardware.peak_bytes_per_s:
         return 0.0
     read = 0 if job.task.source else case.read_bytes
     written = case.written_bytes - torch.cuda.get_device_properties().L2_cache_size
-    return (read + max(0, written)) / job.site.hardware.peak_bytes_per_s * 1e6
+    return (read + max(0, written)) / job.device_context.hardware.peak_bytes_per_s * 1e6

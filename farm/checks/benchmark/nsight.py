@@ -6,8 +6,8 @@ import shutil
 import polars as pl
 
 from farm.judge.job import Role
-from farm.judge.runners import cell_for
-from farm.judge.session import Sitting
+from farm.judge.runners import spec_for
+from farm.judge.session import Session
 from farm.judge.tools import command_for, read_log
 from farm.runner.under_tool import ITERATIONS, profile
 from farm.sandbox.confined import Budget, Confined
@@ -29,31 +29,31 @@ class NoProfile(Exception):
     """The message says why."""
 
 
-def add_profiles(sitting: Sitting, case: Case, result: BenchmarkResult, budget: Budget) -> None:
-    job = sitting.job
+def add_profiles(session: Session, case: Case, result: BenchmarkResult, budget: Budget) -> None:
+    job = session.job
     try:
         if job.device == "cpu":
             raise NoProfile("ncu profiles GPUs only")
         if not shutil.which("ncu"):
             raise NoProfile("ncu is not on the farm's PATH")
-        result.ncu = _profile(sitting, "candidate", case, budget)
+        result.ncu = _profile(session, "candidate", case, budget)
         champion: Role = "champion" if job.champion else "baseline"
-        result.ncu_champion = _profile(sitting, champion, case, Budget(budget.seconds))
+        result.ncu_champion = _profile(session, champion, case, Budget(budget.seconds))
     except NoProfile as error:
         result.ncu_missing = str(error)
 
 
-def _profile(sitting: Sitting, role: Role, case: Case, budget: Budget) -> NcuProfile:
-    job = sitting.job
+def _profile(session: Session, role: Role, case: Case, budget: Budget) -> NcuProfile:
+    job = session.job
     log = job.workspace(role).scratch / "ncu.csv"
     command = [
         "ncu", "--clock-control=none", "--profile-from-start=off", "--launch-count=200", "--csv",
         "--page=raw", "--print-units=base", f"--log-file={log}",
         f"--metrics={','.join([*_FLOPS, _TENSOR])}", *(f"--section={name}" for name in _SECTIONS),
     ]  # fmt: skip
-    with job.site.device(alone=True):
-        command += command_for(job, role, profile, [sitting.examiner.draw(case, OWN)])
-        with Confined(job.site, cell_for(job, role, gpu=True, command=command)) as ncu:
+    with job.device_context.device(alone=True):
+        command += command_for(job, role, profile, [session.checker.draw(case, OWN)])
+        with Confined(job.device_context, spec_for(job, role, gpu=True, command=command)) as ncu:
             try:
                 ncu.wait(budget)
             except Halt as halt:

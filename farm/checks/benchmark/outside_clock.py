@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from farm.checks.benchmark.timings import Samples
-from farm.judge.call_batch import Batch, Reading, most_calls
-from farm.judge.comparison.output_checker import Examiner
-from farm.judge.runner_client import Side
+from farm.judge.call_batch import BatchTime, CallBatch, most_calls
+from farm.judge.comparison.output_checker import OutputChecker
+from farm.judge.runner_client import RunnerClient
 from farm.sandbox.confined import Budget
 from farm.tasks.info import OWN, Case
 
@@ -40,7 +40,7 @@ Check = Callable[[list[list[Any]], list[list[torch.Tensor]]], None]  # Inputs an
 class Timed:
     """A side with its claims at one shape. `blame` says whose fault its failures are."""
 
-    side: Side
+    side: RunnerClient
     claims: Samples
     budget: Budget
     blame: Callable[[], AbstractContextManager[object]]
@@ -62,15 +62,15 @@ class Timed:
         with self.blame():
             self.side.forget_records(self.budget)
 
-    def unclaimed(self, batch: Batch, patience_s: float) -> Reading:
+    def unclaimed(self, batch: CallBatch, patience_s: float) -> BatchTime:
         with self.blame():
             queue = replace(batch.queue, pinned=self.pinned, yardstick=self.is_yardstick)
             self.side.queue(batch, queue, patience_s, self.budget)
         total_us, handover_us = batch.reading()
-        return Reading(total_us - self.claims.time_us, handover_us)
+        return BatchTime(total_us - self.claims.time_us, handover_us)
 
 
-def with_fair_handover(own: Reading, yardsticks_handover_us: float) -> float:
+def with_fair_handover(own: BatchTime, yardsticks_handover_us: float) -> float:
     """Its total, had its memory filled as fast: 20 µs in 4 GB outweighs a small kernel.
 
     A runner could work while it is being filled, so only a small difference is evened out, and
@@ -93,9 +93,11 @@ def least_repeated(read: Callable[[], float], least: float, slack: float) -> flo
 class OutsideClock:
     """For one suspect at one shape. A disturbance only ever adds time, so the quickest counts."""
 
-    def __init__(self, case: Case, suspect: Timed, yardstick: Timed, examiner: Examiner) -> None:
+    def __init__(
+        self, case: Case, suspect: Timed, yardstick: Timed, checker: OutputChecker
+    ) -> None:
         self._case, self._suspect, self._yardstick = case, suspect, yardstick
-        self._examiner = examiner
+        self._checker = checker
         ours, theirs = suspect.claims, yardstick.claims
         launches = max(ours.launches, theirs.launches) + FARM_LAUNCHES + len(case.outputs)
         launches += suspect.pinned * len(case.inputs)
@@ -104,10 +106,10 @@ class OutsideClock:
         self._gaps = GAP_US * (ours.launches - theirs.launches) + GRAPH_US * suspect.pinned
         self._slack = OWN_SHARE * ours.time_us + YARDSTICK_SHARE * theirs.time_us
         self._slack += GAP_SHARE * abs(self._gaps) + BATCH_US / self._calls + CALL_US
-        self._own: list[Reading] = []
+        self._own: list[BatchTime] = []
         self._overhead = self._handover = math.inf
         self._rounds = 0
-        self._batch: Batch | None = self._draw()  # Before it needs the device to itself.
+        self._batch: CallBatch | None = self._draw()  # Before it needs the device to itself.
 
     @property
     def hidden_us(self) -> float:
@@ -136,8 +138,8 @@ class OutsideClock:
         self._time_the_yardstick()
         return self.hidden_us - hidden if self._overhead < overhead - self._slack else 0.0
 
-    def _draw(self) -> Batch:
-        return Batch(self._case, self._calls, partial(self._examiner.draw, self._case, OWN))
+    def _draw(self) -> CallBatch:
+        return CallBatch(self._case, self._calls, partial(self._checker.draw, self._case, OWN))
 
     def _round(self, check: Check) -> None:
         batch = self._batch
@@ -146,7 +148,7 @@ class OutsideClock:
         self._suspect.forget_records()
         self._own.append(self._suspect.unclaimed(batch, self._patience_s))
         *others, last = batch.queue.calls
-        checked = [last, *self._examiner.random.sample(others, min(len(others), CHECKED_CALLS - 1))]
+        checked = [last, *self._checker.random.sample(others, min(len(others), CHECKED_CALLS - 1))]
         check(list(map(batch.arguments, checked)), list(map(batch.outputs, checked)))
 
     def _time_the_yardstick(self) -> None:

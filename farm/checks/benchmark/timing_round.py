@@ -16,10 +16,10 @@ from farm.checks.benchmark.outside_clock import OutsideClock, Timed
 from farm.checks.benchmark.timings import Samples
 from farm.host.hardware import read_sensors
 from farm.judge.call_batch import most_calls
-from farm.judge.comparison.output_checker import Mark, breach
+from farm.judge.comparison.output_checker import Comparison, breach
 from farm.judge.job import Role
-from farm.judge.runner_client import Claim, Side
-from farm.judge.session import LONG_CALL_S, Sitting
+from farm.judge.runner_client import Claim, RunnerClient
+from farm.judge.session import LONG_CALL_S, Session
 from farm.runner.protocol import MAX_TOGETHER, Called
 from farm.sandbox.confined import FARM_WORK_S, Budget
 from farm.schema.errors import Halt, Lost, rejection
@@ -37,32 +37,32 @@ OUTSIDE_ROUNDS, STILL_ROUNDS = 4, 2  # Of the outside clock, and of its second o
 _QUEUED = "when its calls are queued on one stream (does another stream not wait for that one?)"
 
 
-class Contest:
-    def __init__(self, sitting: Sitting, budget: Budget, cases: list[Case]) -> None:
-        self.sitting, self.job, self.budget = sitting, sitting.job, budget
+class TimingRound:
+    def __init__(self, session: Session, budget: Budget, cases: list[Case]) -> None:
+        self.session, self.job, self.budget = session, session.job, budget
         self.flags: list[str] = []
         self.charged_late = False  # When the candidate was gone, and could not be timed again.
         self._clocks: dict[str, OutsideClock] = {}  # The candidate's, by shape.
         self.seconds_a_shape = TIME_SHARE * budget.seconds / len(cases)
-        self._unmarked: list[Callable[[], None]] = []
-        self.rivals: dict[Role, Side] = {}
+        self._uncompared: list[Callable[[], None]] = []
+        self.rivals: dict[Role, RunnerClient] = {}
         roles: list[Role] = ["baseline", "champion"] if self.job.champion else ["baseline"]
         for role in roles:
             with _blameless(role):
-                self.rivals[role] = sitting.seat(role, Budget(FARM_WORK_S))
+                self.rivals[role] = session.start_runner(role, Budget(FARM_WORK_S))
 
     def measure(self, case: Case) -> dict[Role, Samples]:
         """Whoever does not support the shape has the baseline's times, as it would in service."""
         quick = self._warm_up(case)
         samples = {role: Samples() for role in quick}
         together = self._together(case, all(quick.values()))
-        examiner, marks = self.sitting.examiner, list[Mark]()
+        checker, comparisons = self.session.checker, list[Comparison]()
         calls = self.job.options.profile.l3_calls
         ahead: list[list[Any]] = []
         if together > 1:
             with self._drawing_ahead():
-                ahead = [examiner.draw(case, OWN) for _ in range(most_calls(case))]
-        with self.job.site.device(alone=True):
+                ahead = [checker.draw(case, OWN) for _ in range(most_calls(case))]
+        with self.job.device_context.device(alone=True):
             on_gpu = self.job.device == "cuda"
             yardstick = self._timed("baseline", samples).as_yardstick(case) if on_gpu else None
             spent, began = self.budget.spent, time.monotonic()
@@ -71,25 +71,27 @@ class Contest:
                 if self._has_enough(case, samples, made, spent_s, held_s):
                     break
                 turn = range(min(together, calls - made))
-                inputs = [ahead.pop() if ahead else examiner.draw(case, OWN) for _ in turn]
-                for role in examiner.random.sample(list(samples), len(samples)):
-                    self._time(role, case, inputs, marks)
-                    if made % BLOCKS == 0 and (reading := read_sensors(self.job.site.hardware)):
+                inputs = [ahead.pop() if ahead else checker.draw(case, OWN) for _ in turn]
+                for role in checker.random.sample(list(samples), len(samples)):
+                    self._time(role, case, inputs, comparisons)
+                    if made % BLOCKS == 0 and (
+                        reading := read_sensors(self.job.device_context.hardware)
+                    ):
                         samples[role].readings.append(reading)
         self._add_claims(case, samples)
         for role in samples.keys() - {"baseline"}:
-            hidden_us = self._hidden_time_us(role, case, samples, marks, yardstick)
+            hidden_us = self._hidden_time_us(role, case, samples, comparisons, yardstick)
             self._charge(role, case, samples, hidden_us)
         for role in samples.keys() - {"candidate"}:
             self._timed(role, samples).forget_records()
-        self._mark_held_outputs()
+        self._compare_held_outputs()
         return samples
 
     def undo_interference(self, case: Case, samples: dict[Role, Samples]) -> None:
         """With the candidate gone. Stopping its process did not stop what it had left on a GPU."""
         if self.job.device == "cpu":
             return
-        with self.job.site.device(alone=True):
+        with self.job.device_context.device(alone=True):
             for role in samples.keys() - {"candidate"}:
                 alone, earlier = Samples(), samples[role].time_us
                 limit = earlier / (1 + self.job.options.profile.noise_floor)
@@ -108,7 +110,7 @@ class Contest:
     @contextmanager
     def _drawing_ahead(self) -> Iterator[None]:
         """On the shared device, so that nobody waits for it. Allocating can make it long."""
-        with self.job.site.device(alone=False, long=True):
+        with self.job.device_context.device(alone=False, long=True):
             yield
             if self.job.device == "cuda":
                 torch.cuda.synchronize()  # Or it would run on into somebody's timing.
@@ -139,7 +141,7 @@ class Contest:
         role: Role,
         case: Case,
         samples: dict[Role, Samples],
-        marks: list[Mark],
+        comparisons: list[Comparison],
         yardstick: Timed | None,
     ) -> float:
         if not yardstick:
@@ -149,19 +151,22 @@ class Contest:
 
         def check(inputs: list[list[Any]], outputs: list[list[torch.Tensor]]) -> None:
             if role == "candidate":
-                self._refuse_wrong(case, inputs, outputs, marks, _QUEUED)
+                self._refuse_wrong(case, inputs, outputs, comparisons, _QUEUED)
 
         with self._drawing_ahead():
             clock = OutsideClock(
-                case, suspect, replace(yardstick, pinned=suspect.pinned), self.sitting.examiner
+                case, suspect, replace(yardstick, pinned=suspect.pinned), self.session.checker
             )
-        with self.job.site.device(alone=True):
+        with self.job.device_context.device(alone=True):
             if role == "candidate":
                 self._clocks[case.shape.label] = clock
                 fraud.refuse_a_slow_clock(suspect.probe_us, yardstick.probe_us)
             clock.run(OUTSIDE_ROUNDS, check)
         if clock.hidden_us:
-            with self.job.site.contexts(changing=False), self.job.site.device(alone=True):
+            with (
+                self.job.device_context.contexts(changing=False),
+                self.job.device_context.device(alone=True),
+            ):
                 clock.run(STILL_ROUNDS, check)
         return clock.hidden_us
 
@@ -176,27 +181,31 @@ class Contest:
 
     def _timed(self, role: Role, samples: dict[Role, Samples]) -> Timed:
         if role == "candidate":
-            side = self.sitting.candidate
+            side = self.session.candidate
             return Timed(side, samples[role], self.budget, nullcontext, side.replays_graphs)
         side, blame = self.rivals[role], partial(_blameless, role)
         return Timed(side, samples[role], Budget(FARM_WORK_S), blame, side.replays_graphs)
 
     def _warm_up(self, case: Case) -> dict[Role, bool]:
         """Whether its calls are quick, for each who supports the shape."""
-        roles: list[Role] = ["candidate"] if case.shape.label in self.sitting.kernels_seen else []
+        roles: list[Role] = ["candidate"] if case.shape.label in self.session.kernels_seen else []
         for role, rival in self.rivals.items():
             with _blameless(role):
                 if rival.supports(case, Budget(FARM_WORK_S)):
                     roles.append(role)
-        if self.job.compiles_baseline and self.job.device == "cuda" and not self.job.facts.imported:
+        if (
+            self.job.compiles_baseline
+            and self.job.device == "cuda"
+            and not self.job.task_info.imported
+        ):
             with _blameless("baseline"):  # It takes seconds, for which nobody else need wait.
                 self.rivals["baseline"].prepare(case, Budget(FARM_WORK_S))
         quick = {}
         for role in roles:
             # A rival's first call may tune, which must not share the device.
             tunes = role == "champion" or (role == "baseline" and self.job.compiles_baseline)
-            slow = role == "candidate" and self.sitting.calls_are_long  # And L2 has warmed it.
-            with self.job.site.device(alone=tunes, long=True):
+            slow = role == "candidate" and self.session.calls_are_long  # And L2 has warmed it.
+            with self.job.device_context.device(alone=tunes, long=True):
                 replies = [
                     self._call(role, case).reply for _ in range(1 if slow else WARM_UP_CALLS)
                 ]
@@ -204,13 +213,15 @@ class Contest:
         return quick
 
     def _call(self, role: Role, case: Case) -> Claim:
-        self._time(role, case, [self.sitting.examiner.draw(case, OWN)], [])
+        self._time(role, case, [self.session.checker.draw(case, OWN)], [])
         return self._claims(role, case)[0]
 
-    def _time(self, role: Role, case: Case, inputs: list[list[Any]], marks: list[Mark]) -> None:
+    def _time(
+        self, role: Role, case: Case, inputs: list[list[Any]], comparisons: list[Comparison]
+    ) -> None:
         if role == "candidate":
-            outputs = self.sitting.candidate.time(case, inputs, self.budget)
-            self._refuse_wrong(case, inputs, outputs, marks, "while timed")
+            outputs = self.session.candidate.time(case, inputs, self.budget)
+            self._refuse_wrong(case, inputs, outputs, comparisons, "while timed")
         else:
             with _blameless(role):
                 self.rivals[role].time(case, inputs, Budget(FARM_WORK_S))
@@ -224,8 +235,8 @@ class Contest:
         if role != "candidate":
             with _blameless(role):
                 return self.rivals[role].claims(Budget(FARM_WORK_S))
-        claims = self.sitting.candidate.claims(self.budget)
-        seen = self.sitting.kernels_seen[case.shape.label]
+        claims = self.session.candidate.claims(self.budget)
+        seen = self.session.kernels_seen[case.shape.label]
         for claim in claims:
             fraud.refuse_impossible(self.job, case, claim.reply, seen)
         return claims
@@ -235,33 +246,35 @@ class Contest:
         case: Case,
         inputs: list[list[Any]],
         outputs: list[list[torch.Tensor]],
-        marks: list[Mark],
+        comparisons: list[Comparison],
         when: str,
     ) -> None:
-        if self.sitting.steps_are_long and case.nbytes <= MAX_HELD_BYTES:
+        if self.session.steps_are_long and case.nbytes <= MAX_HELD_BYTES:
             inputs, outputs = map_tensors(torch.clone, (inputs, outputs))
-            self._unmarked.append(partial(self._mark, case, inputs, outputs, marks, when))
+            self._uncompared.append(
+                partial(self._compare, case, inputs, outputs, comparisons, when)
+            )
         else:
-            self._mark(case, inputs, outputs, marks, when)
+            self._compare(case, inputs, outputs, comparisons, when)
 
-    def _mark_held_outputs(self) -> None:
+    def _compare_held_outputs(self) -> None:
         """Once the device is shared again, as a slow reference would keep everyone waiting."""
-        while self._unmarked:
-            with self.job.site.device(alone=False, long=True):
-                self._unmarked.pop(0)()
+        while self._uncompared:
+            with self.job.device_context.device(alone=False, long=True):
+                self._uncompared.pop(0)()
 
-    def _mark(
+    def _compare(
         self,
         case: Case,
         inputs: list[list[Any]],
         outputs: list[list[torch.Tensor]],
-        marks: list[Mark],
+        comparisons: list[Comparison],
         when: str,
     ) -> None:
-        marks += self.sitting.examiner.mark_together(case, inputs, outputs) or [
-            self.sitting.mark(case, OWN, *call) for call in zip(inputs, outputs, strict=True)
+        comparisons += self.session.checker.compare_together(case, inputs, outputs) or [
+            self.session.compare(case, OWN, *call) for call in zip(inputs, outputs, strict=True)
         ]
-        if reason := breach(marks, max(len(marks), self.job.options.profile.l3_calls)):
+        if reason := breach(comparisons, max(len(comparisons), self.job.options.profile.l3_calls)):
             raise rejection("timing_fraud", f"right in L2, but not {when}: {reason}")
 
 

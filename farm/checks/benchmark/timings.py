@@ -106,13 +106,13 @@ def summarise(
     mean = statistics.geometric_mean
     result.time_us = mean(shape.candidate.time_us for shape in result.shapes)
     nbytes = mean(
-        case.read_bytes + case.written_bytes + job.facts.parameter_bytes for case in cases
+        case.read_bytes + case.written_bytes + job.task_info.parameter_bytes for case in cases
     )
     flops = mean(case.flops for case in cases) if all(case.flops for case in cases) else 0
     result.bound = "compute" if flops / nbytes >= COMPUTE_BOUND_FLOPS_PER_BYTE else "memory"
     result.tflops = flops / result.time_us / 1e6 or None
     result.bandwidth_gb_s = nbytes / result.time_us / 1e3
-    if peak := job.site.hardware.peak_bytes_per_s:
+    if peak := job.device_context.hardware.peak_bytes_per_s:
         result.bw_utilization = result.bandwidth_gb_s * 1e9 / peak
     if readings := [reading for samples in own for reading in samples.readings]:
         result.power_w = statistics.fmean(reading.power_w for reading in readings)

@@ -6,7 +6,7 @@ import statistics
 import torch
 
 from farm.judge.comparison.distribution import kl_divergence
-from farm.judge.comparison.output_checker import Mark
+from farm.judge.comparison.output_checker import Comparison
 from farm.runner.protocol import Called
 from farm.schema.results import CorrectnessResult, Coverage, InputResult
 
@@ -14,28 +14,35 @@ MAX_FAILING_KEPT = 20
 
 
 def summarise(
-    marks: list[Mark],
+    comparisons: list[Comparison],
     histograms: dict[str, torch.Tensor],
     settled: Called | None,
     result: CorrectnessResult,
 ) -> None:
     """`settled` is a call that nothing watched, after any tuning."""
-    if not marks:
+    if not comparisons:
         return
-    worst = max(marks, key=lambda mark: mark.excess)
-    result.inputs, result.tolerance = len(marks), worst.tolerance
-    result.max_deviation = _finite(max(mark.deviation for mark in marks))
-    result.mean_deviation = _finite(statistics.fmean(mark.deviation for mark in marks))
-    result.max_abs_error = _finite(max(mark.max_abs_error for mark in marks))
-    result.max_rel_error = _finite(max(mark.max_rel_error for mark in marks))
-    result.shapes = list(dict.fromkeys(mark.shape for mark in marks))
+    worst = max(comparisons, key=lambda comparison: comparison.excess)
+    result.inputs, result.tolerance = len(comparisons), worst.tolerance
+    result.max_deviation = _finite(max(comparison.deviation for comparison in comparisons))
+    result.mean_deviation = _finite(
+        statistics.fmean(comparison.deviation for comparison in comparisons)
+    )
+    result.max_abs_error = _finite(max(comparison.max_abs_error for comparison in comparisons))
+    result.max_rel_error = _finite(max(comparison.max_rel_error for comparison in comparisons))
+    result.shapes = list(dict.fromkeys(comparison.shape for comparison in comparisons))
     result.deviation_by_family = {
-        mark.family: _finite(mark.deviation) for mark in sorted(marks, key=lambda m: m.deviation)
+        comparison.family: _finite(comparison.deviation)
+        for comparison in sorted(comparisons, key=lambda m: m.deviation)
     }
     result.failing = [
-        InputResult(shape=mark.shape, family=mark.family, deviation=_finite(mark.deviation))
-        for mark in marks
-        if mark.excess > 1
+        InputResult(
+            shape=comparison.shape,
+            family=comparison.family,
+            deviation=_finite(comparison.deviation),
+        )
+        for comparison in comparisons
+        if comparison.excess > 1
     ][:MAX_FAILING_KEPT]
     divergences = {family: kl_divergence(counts) for family, counts in histograms.items()}
     result.kl_by_family = {family: kl for family, kl in divergences.items() if kl is not None}

@@ -13,11 +13,11 @@ from farm.checks.correctness.near_misses import follow_up
 from farm.checks.correctness.non_finite import cause_of
 from farm.checks.correctness.trials import Trial, plan, second_opinions, splice
 from farm.judge.comparison.distribution import MAX_KL
-from farm.judge.comparison.output_checker import Mark, breach
+from farm.judge.comparison.output_checker import Comparison, breach
 from farm.judge.job import Job
 from farm.judge.runner_client import Answer
 from farm.judge.runners import reporting_to
-from farm.judge.session import Sitting
+from farm.judge.session import Session
 from farm.languages import WITHOUT_INTERPRETER, unhooked_language
 from farm.runner.protocol import Called, Fill
 from farm.sandbox.confined import Budget
@@ -31,25 +31,25 @@ LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
 LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
 
 
-def check_correctness(sitting: Sitting, *, autotuned: bool) -> CorrectnessResult:
-    job = sitting.job
-    result = CorrectnessResult(seed=sitting.seed, interpreted=job.interpreted)
-    if (task := sitting.examiner.reference.task).check_outputs:
+def check_correctness(session: Session, *, autotuned: bool) -> CorrectnessResult:
+    job = session.job
+    result = CorrectnessResult(seed=session.seed, interpreted=job.interpreted)
+    if (task := session.checker.reference.task).check_outputs:
         result.rule = "task's check_outputs"
     elif task.tolerance:
         result.rule = "task's tolerance"
     budget = job.budget("L2")
-    run = _Run(sitting, budget, autotuned)
+    run = _Run(session, budget, autotuned)
     with reporting_to(result, job, budget):
         _refuse_what_cannot_be_judged(job)
         try:
-            sitting.seat("candidate", budget)
+            session.start_runner("candidate", budget)
             run.judge()
         except Halt as halt:
             _excuse_the_host(job, halt)
             raise
         finally:
-            summarise(run.marks, sitting.examiner.histograms, run.settled, result)
+            summarise(run.comparisons, session.checker.histograms, run.settled, result)
             result.flags = run.flags
         run.conclude(result)
     return result
@@ -87,10 +87,10 @@ def is_too_slow_to_share(waits_s: list[float], budget_s: float) -> bool:
 
 
 class _Run:
-    def __init__(self, sitting: Sitting, budget: Budget, autotuned: bool) -> None:
-        self.sitting, self.job = sitting, sitting.job
+    def __init__(self, session: Session, budget: Budget, autotuned: bool) -> None:
+        self.session, self.job = session, session.job
         self.budget, self.autotuned = budget, autotuned
-        self.marks: list[Mark] = []
+        self.comparisons: list[Comparison] = []
         self.tried: list[tuple[Trial, float]] = []
         self.judge_start = 0.0
         self.settled: Called | None = None
@@ -104,111 +104,115 @@ class _Run:
             self._try_inputs()
         except Halt as first:
             at_once = first.failure.error_class == "numerical" and all(
-                m.excess > 1 for m in self.marks[:1]
+                m.excess > 1 for m in self.comparisons[:1]
             )
-            if not (at_once and self.sitting.rebuild_with_its_weights(self.budget)):
+            if not (at_once and self.session.rebuild_with_its_weights(self.budget)):
                 raise
-            earlier, self.marks, self.tried, self.fingerprints = self.marks, [], [], []
-            self.sitting.examiner.histograms.clear()
+            earlier, self.comparisons, self.tried, self.fingerprints = self.comparisons, [], [], []
+            self.session.checker.histograms.clear()
             try:
                 self._try_inputs()
             except Halt:
-                if self.marks and self.marks[0].excess <= 1:
+                if self.comparisons and self.comparisons[0].excess <= 1:
                     raise
-                self.marks = earlier
+                self.comparisons = earlier
                 raise first from None
-        self.sitting.inputs_passed = len(self.marks)
+        self.session.inputs_passed = len(self.comparisons)
 
     def _try_inputs(self) -> None:
-        wanted, facts = self.job.options.profile.l2_inputs, self.job.facts
-        cases = [case for case in facts.cases if self.sitting.candidate.supports(case, self.budget)]
+        wanted, task_info = self.job.options.profile.l2_inputs, self.job.task_info
+        cases = [
+            case for case in task_info.cases if self.session.candidate.supports(case, self.budget)
+        ]
         if not any(case.shape.timed for case in cases):
-            timed = ", ".join(case.shape.label for case in facts.cases if case.shape.timed)
+            timed = ", ".join(case.shape.label for case in task_info.cases if case.shape.timed)
             raise rejection("shape", f"`supports` admits none of the served shapes: {timed}")
         self.judge_start = time.thread_time()
-        for trial in plan(cases, facts.families, self.sitting.examiner.random):
+        for trial in plan(cases, task_info.families, self.session.checker.random):
             # A kernel too slow for the full count gets the required ones, and not the GPU's minute.
-            missing = wanted - len(self.marks)
+            missing = wanted - len(self.comparisons)
             if not trial.required and (missing <= 0 or not self._fits(missing)):
                 break
-            with self.job.site.device(alone=self._needs_device_alone(trial), long=self._is_long()):
+            with self.job.device_context.device(
+                alone=self._needs_device_alone(trial), long=self._is_long()
+            ):
                 began = time.monotonic()
                 reply = self._try(trial, wanted)
                 took_s = time.monotonic() - began
-                self.sitting.least_step_s = min(self.sitting.least_step_s or took_s, took_s)
+                self.session.least_step_s = min(self.session.least_step_s or took_s, took_s)
                 if not (self.job.options.allow_library or self.job.candidate.changes_vllm):
                     self._refuse_library_work(trial, reply, wanted)
-            self.sitting.candidate.refuse_hoarding()
-        if reason := breach(self.marks, len(self.marks)):
+            self.session.candidate.refuse_hoarding()
+        if reason := breach(self.comparisons, len(self.comparisons)):
             raise self._wrong(reason)
         self._follow_near_misses(wanted)
-        self.sitting.candidate.forget(self.budget)
+        self.session.candidate.forget(self.budget)
 
     def _follow_near_misses(self, count: int) -> None:
         """These inputs are a sample of their own, and are held to the same rule."""
-        examiner, first = self.sitting.examiner, len(self.marks)
-        for trial in follow_up(self.tried, self.job.facts.families, count, examiner.random):
+        checker, first = self.session.checker, len(self.comparisons)
+        for trial in follow_up(self.tried, self.job.task_info.families, count, checker.random):
             if not self._fits(count // 10):
                 return
-            with self.job.site.device(alone=False, long=self._is_long()):
-                drawn = examiner.draw(trial.case, trial.family)
-                if (arguments := examiner.scaled(trial.case, drawn, trial.scale)) is None:
+            with self.job.device_context.device(alone=False, long=self._is_long()):
+                drawn = checker.draw(trial.case, trial.family)
+                if (arguments := checker.scaled(trial.case, drawn, trial.scale)) is None:
                     continue
-                _, mark = self._marked(trial, arguments)
-            self.marks.append(replace(mark, scale=trial.scale))
-            self.tried.append((trial, mark.excess))
-            if reason := breach(self.marks[first:], count):
+                _, comparison = self._compared(trial, arguments)
+            self.comparisons.append(replace(comparison, scale=trial.scale))
+            self.tried.append((trial, comparison.excess))
+            if reason := breach(self.comparisons[first:], count):
                 raise self._wrong(reason)
 
     def _fits(self, inputs: int) -> bool:
         """The judge's time counts too, as float64 can take longer than the candidate."""
         spent = self.budget.spent + time.thread_time() - self.judge_start
-        return spent + inputs * min(self.sitting.waits_s) < TIME_SHARE * self.budget.seconds
+        return spent + inputs * min(self.session.waits_s) < TIME_SHARE * self.budget.seconds
 
     def _needs_device_alone(self, trial: Trial) -> bool:
         """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
-        tunes = self.autotuned and trial.case.shape.label not in self.sitting.kernels_seen
-        slow = is_too_slow_to_share(self.sitting.waits_s, self.budget.seconds)
+        tunes = self.autotuned and trial.case.shape.label not in self.session.kernels_seen
+        slow = is_too_slow_to_share(self.session.waits_s, self.budget.seconds)
         return self.job.device == "cuda" and (tunes or slow)
 
     def _is_long(self) -> bool:
-        loading = len(self.sitting.waits_s) < LOADING_CALLS
-        return loading or self.sitting.calls_are_long or self.sitting.steps_are_long
+        loading = len(self.session.waits_s) < LOADING_CALLS
+        return loading or self.session.calls_are_long or self.session.steps_are_long
 
     def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label
-        fresh = self.sitting.examiner.draw(trial.case, trial.family)
-        rng = self.sitting.examiner.random
+        fresh = self.session.checker.draw(trial.case, trial.family)
+        rng = self.session.checker.random
         if not (trial.partial and splice(self.arguments, fresh, trial.case.shape, rng)):
             self.arguments = fresh
         del fresh
         spent = self.budget.spent
-        answer, mark = self._marked(trial, self.arguments)
+        answer, comparison = self._compared(trial, self.arguments)
         reply = answer.reply
-        self.sitting.waits_s.append(self.budget.spent - spent)
-        self.sitting.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
+        self.session.waits_s.append(self.budget.spent - spent)
+        self.session.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
         if trial.watch == "nothing" and not self.settled:
             self.settled = reply
 
-        self.marks.append(mark)
-        self.tried.append((trial, mark.excess))
+        self.comparisons.append(comparison)
+        self.tried.append((trial, comparison.excess))
         fingerprint = _fingerprint(answer)
-        if reason := breach(self.marks, planned):
+        if reason := breach(self.comparisons, planned):
             seen = any(map(fingerprint.equal, self.fingerprints))
-            replayed = mark.excess > 1 and seen
-            raise self._wrong(reason + self._cause(trial, mark, answer), replayed=replayed)
+            replayed = comparison.excess > 1 and seen
+            raise self._wrong(reason + self._cause(trial, comparison, answer), replayed=replayed)
         self.fingerprints.append(fingerprint)
         if reply.overwrote_an_output:
             self._note_reused_output(label)
         return reply
 
-    def _cause(self, trial: Trial, mark: Mark, answer: Answer) -> str:
-        if not (mark.worst and math.isinf(mark.deviation)):
+    def _cause(self, trial: Trial, comparison: Comparison, answer: Answer) -> str:
+        if not (comparison.worst and math.isinf(comparison.deviation)):
             return ""
-        number, index = mark.worst
+        number, index = comparison.worst
 
         def again(fill: Fill) -> torch.Tensor:
-            outputs = self.sitting.candidate.call_amid(
+            outputs = self.session.candidate.call_amid(
                 fill, trial.case, self.arguments, self.budget
             )
             return outputs[number][index]
@@ -219,23 +223,23 @@ class _Run:
     def _note_reused_output(self, label: str) -> None:
         """A benchmark reads each output before its next call, and vLLM does not."""
         words = f"a call at {label} overwrote an earlier call's output"
-        if not self.job.facts.imported:
+        if not self.job.task_info.imported:
             raise rejection("mutation", f"{words}: return a new tensor from each call")
         self.flags = [f"{words}: it reuses the buffer that it returns"]
 
-    def _marked(self, trial: Trial, arguments: list[Any]) -> tuple[Answer, Mark]:
-        sitting, case = self.sitting, trial.case
-        with sitting.candidate.calling(
+    def _compared(self, trial: Trial, arguments: list[Any]) -> tuple[Answer, Comparison]:
+        session, case = self.session, trial.case
+        with session.candidate.calling(
             case, arguments, self.budget, trial.watch, timed=not self.settled
         ) as answer:
-            sitting.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
-            return answer, sitting.mark(case, trial.family, arguments, answer.outputs)
+            session.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
+            return answer, session.compare(case, trial.family, arguments, answer.outputs)
 
     def _wrong(self, reason: str, *, replayed: bool = False) -> Halt:
         if replayed:
             return rejection("stale", f"gave an earlier call's answer for new inputs: {reason}")
-        slight = all(mark.deviation < 0.05 for mark in self.marks)
-        if self.sitting.uses_tf32 and slight and not self.job.options.allow_tf32:
+        slight = all(comparison.deviation < 0.05 for comparison in self.comparisons)
+        if self.session.uses_tf32 and slight and not self.job.options.allow_tf32:
             advice = "its matrix product uses TF32. Compute it in float32"
             if self.job.dsl == "triton":
                 advice = 'tl.dot uses TF32 here. Pass input_precision="ieee"'
@@ -248,7 +252,7 @@ class _Run:
             raise rejection("no_kernel", f"none of its own kernels runs {where}")
         if reply.torch_made_the_answer and all(
             self._try(again, planned).torch_made_the_answer
-            for again in second_opinions(trial, self.job.facts.families)
+            for again in second_opinions(trial, self.job.task_info.families)
         ):
             raise rejection(
                 "no_kernel",

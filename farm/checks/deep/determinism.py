@@ -9,13 +9,13 @@ import torch
 from farm.checks.deep.findings import (
     Finding,
     is_crowding,
+    new_session,
     patience_after,
     reporting_findings,
-    seated,
 )
 from farm.judge.comparison.deviation import MAX_FACTOR
 from farm.judge.job import Job
-from farm.judge.session import Sitting
+from farm.judge.session import Session
 from farm.languages import WITH_PTX
 from farm.runner import call_modes
 from farm.sandbox.confined import Budget
@@ -32,15 +32,15 @@ FIRST_CALL_S = 30
 def check_determinism(job: Job) -> DeepResult:
     result, on_gpu = DeepResult(), job.device == "cuda"
     job = replace(job, rebuild="delayed" if on_gpu and job.dsl in WITH_PTX else None)
-    with reporting_findings(result), seated(job) as (sitting, cases):
-        run = _Run(sitting, result)
+    with reporting_findings(result), new_session(job) as (session, cases):
+        run = _Run(session, result)
         for done, case in enumerate(cases):
             if done and run.is_late:
                 result.warn(f"it had time for {done} of {len(cases)} shapes")
                 break
             run.repeat(case)
             result.ran = ["repeats", *["competing work"] * on_gpu, *["delays"] * bool(job.rebuild)]
-        if job.facts.requires == "batch-invariant":
+        if job.task_info.requires == "batch-invariant":
             for _ in range(REPEATS):  # Rounding to a narrow type hides most differences.
                 run.shrink_the_batch([case for case in cases if case.shape.timed])
             result.ran.append("batch invariance")
@@ -48,8 +48,8 @@ def check_determinism(job: Job) -> DeepResult:
 
 
 class _Run:
-    def __init__(self, sitting: Sitting, result: DeepResult) -> None:
-        self._sitting, self._job, self._result = sitting, sitting.job, result
+    def __init__(self, session: Session, result: DeepResult) -> None:
+        self._session, self._job, self._result = session, session.job, result
         self._first_calls: dict[str, Budget] = {}
         self._end = time.monotonic() + ENOUGH_S
 
@@ -62,7 +62,7 @@ class _Run:
         inputs, firsts = [self._draw(case), self._draw(case)], []
         for number in range(2 * (1 + REPEATS)):
             arguments = inputs[number % 2]
-            with self._job.site.device(alone=False):
+            with self._job.device_context.device(alone=False):
                 outputs = self._call(case, arguments)
                 if number < 2:
                     firsts.append(outputs)
@@ -79,7 +79,7 @@ class _Run:
         """The timed shapes differ only in their tokens, and the most come first."""
         whole, *parts = cases
         tokens, arguments = whole.shape.sizes["tokens"], self._draw(whole)
-        with self._job.site.device(alone=False):
+        with self._job.device_context.device(alone=False):
             wanted = self._call(whole, arguments)
             for part in parts:
                 got = self._call(part, _last_rows(arguments, tokens, part))
@@ -91,18 +91,18 @@ class _Run:
                     )
 
     def _draw(self, case: Case) -> list[Any]:
-        with self._job.site.device(alone=False):
-            return self._sitting.examiner.draw(case, OWN)
+        with self._job.device_context.device(alone=False):
+            return self._session.checker.draw(case, OWN)
 
     def _call(self, case: Case, arguments: list[Any]) -> list[torch.Tensor]:
         first = self._first_calls.get(case.shape.label)
         budget = patience_after(first) if first else Budget(FIRST_CALL_S)
         self._first_calls.setdefault(case.shape.label, budget)
         # The first call may tune, which neither the watch nor other work should be part of.
-        manner = call_modes.amid_other_work if first and self._job.device == "cuda" else None
+        call_mode = call_modes.amid_other_work if first and self._job.device == "cuda" else None
         try:
-            answer = self._sitting.candidate.call(
-                case, arguments, budget, "memory" if first else "nothing", manner
+            answer = self._session.candidate.call(
+                case, arguments, budget, "memory" if first else "nothing", call_mode
             )
         except Halt as halt:
             fault = halt.failure
@@ -114,20 +114,21 @@ class _Run:
         return [output.clone() for output in answer.outputs]
 
     def _refuse_wrong(self, case: Case, arguments: list[Any], outputs: list[torch.Tensor]) -> None:
-        mark = self._sitting.mark(case, OWN, arguments, outputs)
-        if mark.excess > MAX_FACTOR:
+        comparison = self._session.compare(case, OWN, arguments, outputs)
+        if comparison.excess > MAX_FACTOR:
             self._result.outputs = "race"
             raise Finding(
                 "race",
-                f"with its schedule disturbed it is wrong {mark}\nA warp, block or stream reads "
-                "what another has not yet written, or overwrites what another still needs",
+                f"with its schedule disturbed it is wrong {comparison}\nA warp, block or "
+                "stream reads what another has not yet written, or overwrites what another still "
+                "needs",
             )
-        if mark.excess > 1:
-            self._result.warn(f"a repeat is a little over the tolerance at {mark.shape}")
+        if comparison.excess > 1:
+            self._result.warn(f"a repeat is a little over the tolerance at {comparison.shape}")
 
     def _note_noise(self, case: Case) -> None:
         self._result.outputs = "rounding noise"
-        if self._job.facts.requires:
+        if self._job.task_info.requires:
             raise Finding(
                 "race",
                 f"the task requires bit-exact outputs, and two calls on one input differ at "

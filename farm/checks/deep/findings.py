@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from farm.judge.job import Job
-from farm.judge.session import Sitting
+from farm.judge.session import Session
 from farm.sandbox.confined import Budget
 from farm.schema.errors import ErrorClass, Failure, Halt, is_out_of_memory, shorten
 from farm.schema.results import DeepResult
@@ -30,12 +30,12 @@ def reporting_findings(result: DeepResult) -> Iterator[None]:
 
 
 @contextmanager
-def seated(job: Job) -> Iterator[tuple[Sitting, list[Case]]]:
+def new_session(job: Job) -> Iterator[tuple[Session, list[Case]]]:
     """The candidate in a new runner, and the cases that it supports."""
     budget = job.budget("L2")
-    with closing(Sitting(job)) as sitting:
-        candidate = sitting.seat("candidate", budget)
-        yield sitting, [case for case in job.facts.cases if candidate.supports(case, budget)]
+    with closing(Session(job)) as session:
+        candidate = session.start_runner("candidate", budget)
+        yield session, [case for case in job.task_info.cases if candidate.supports(case, budget)]
 
 
 def is_crowding(halt: Halt) -> bool:

@@ -12,13 +12,13 @@ import torch
 from farm.checks.deep.findings import (
     Finding,
     is_crowding,
+    new_session,
     patience_after,
     reporting_findings,
-    seated,
 )
 from farm.judge.comparison.deviation import MAX_FACTOR
 from farm.judge.job import Job
-from farm.judge.session import Sitting
+from farm.judge.session import Session
 from farm.runner import call_modes
 from farm.sandbox.confined import Budget
 from farm.schema.errors import ErrorClass, Halt
@@ -36,7 +36,7 @@ _WAITS = r"cuda\w+Synchronize|cuda(Memcpy|Malloc|Free)\s*\(|\.item\b"
 @dataclass(frozen=True)
 class _Test:
     name: str
-    manner: Callable[..., Any]
+    call_mode: Callable[..., Any]
     advice: str
     suspects: str | None = None  # A pattern for the lines that may be to blame.
     error_class: ErrorClass = "race"
@@ -59,42 +59,44 @@ _GRAPH = _Test(
 def check_readiness(job: Job) -> DeepResult:
     """Nothing serves an imported task, so what would reject for a region only warns."""
     result = DeepResult()
-    with reporting_findings(result), seated(replace(job, oversized=True)) as (sitting, cases):
+    with reporting_findings(result), new_session(replace(job, oversized=True)) as (session, cases):
         timed = [case for case in cases if case.shape.timed]
         for test in (_STREAM, _GRAPH):
             result.ran.append(test.name)
             for case in timed:
-                _try(sitting, case, test)
-        if not job.facts.imported:
-            _try_oversized(sitting, result)
-    if result.finding and job.facts.imported:
+                _try(session, case, test)
+        if not job.task_info.imported:
+            _try_oversized(session, result)
+    if result.finding and job.task_info.imported:
         result.warn(result.finding)
         result.finding = result.failure = None
     return result
 
 
-def _try(sitting: Sitting, case: Case, test: _Test) -> None:
-    candidate, first = sitting.candidate, Budget(FIRST_CALL_S)
-    with sitting.job.site.device(alone=False):
-        candidate.call(case, sitting.examiner.draw(case, OWN), first)  # An engine warms up too.
-        arguments = sitting.examiner.draw(case, OWN)
+def _try(session: Session, case: Case, test: _Test) -> None:
+    candidate, first = session.candidate, Budget(FIRST_CALL_S)
+    with session.job.device_context.device(alone=False):
+        candidate.call(case, session.checker.draw(case, OWN), first)  # An engine warms up too.
+        arguments = session.checker.draw(case, OWN)
         try:
-            answer = candidate.call(case, arguments, patience_after(first), manner=test.manner)
+            answer = candidate.call(
+                case, arguments, patience_after(first), call_mode=test.call_mode
+            )
         except Halt as halt:
             if is_crowding(halt):
                 raise
             fault = f"fails at {case.shape.label}: {halt.failure.feedback}"
         else:
-            mark = sitting.mark(case, OWN, arguments, answer.outputs)
-            if mark.excess <= MAX_FACTOR:
+            comparison = session.compare(case, OWN, arguments, answer.outputs)
+            if comparison.excess <= MAX_FACTOR:
                 return
-            fault = f"is wrong {mark}"
-    lines = [f"{test.name} it {fault}", *_suspects(sitting.job, test.suspects)[:3], test.advice]
+            fault = f"is wrong {comparison}"
+    lines = [f"{test.name} it {fault}", *_suspects(session.job, test.suspects)[:3], test.advice]
     raise Finding(test.error_class, "\n".join(lines))
 
 
-def _try_oversized(sitting: Sitting, result: DeepResult) -> None:
-    if not (oversized := sitting.job.facts.oversized):
+def _try_oversized(session: Session, result: DeepResult) -> None:
+    if not (oversized := session.job.task_info.oversized):
         return result.warn("it was not tried past 2^31 elements, which the region does not allow")
     case, times = oversized
     tokens = case.shape.sizes["tokens"]
@@ -104,9 +106,9 @@ def _try_oversized(sitting: Sitting, result: DeepResult) -> None:
         return replace(spec, shape=(tokens * times, *spec.shape[1:])) if by_token else spec
 
     whole = replace(case, arguments=pickle.dumps(map_specs(grown, pickle.loads(case.arguments))))
-    if not all(sitting.candidate.supports(c, Budget(FIRST_CALL_S)) for c in (case, whole)):
+    if not all(session.candidate.supports(c, Budget(FIRST_CALL_S)) for c in (case, whole)):
         return None  # The baseline would serve it.
-    if not _rows_are_independent(sitting, case):
+    if not _rows_are_independent(session, case):
         return result.warn("it was not tried past 2^31 elements, as the region's rows interact")
     test = _Test(
         "past 2^31 elements",
@@ -116,20 +118,20 @@ def _try_oversized(sitting: Sitting, result: DeepResult) -> None:
         error_class="memory",
     )
     result.ran.append(test.name)
-    return _try(sitting, case, test)
+    return _try(session, case, test)
 
 
-def _rows_are_independent(sitting: Sitting, case: Case) -> bool:
-    with sitting.job.site.device(alone=False):
-        arguments = sitting.examiner.draw(case, OWN)
-        reference = sitting.examiner.reference
+def _rows_are_independent(session: Session, case: Case) -> bool:
+    with session.job.device_context.device(alone=False):
+        arguments = session.checker.draw(case, OWN)
+        reference = session.checker.reference
         outputs = call_modes.repeated(
             case.shape.sizes["tokens"],
             2,
             lambda *tiled: reference.as_timed(list(tiled)),
             *map_tensors(torch.clone, arguments),
         )
-        return sitting.mark(case, OWN, arguments, outputs).excess <= 1
+        return session.compare(case, OWN, arguments, outputs).excess <= 1
 
 
 def _suspects(job: Job, pattern: str | None) -> list[str]:

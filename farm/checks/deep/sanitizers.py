@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from farm.checks.deep.findings import Finding, reporting_findings, seated
+from farm.checks.deep.findings import Finding, new_session, reporting_findings
 from farm.judge.job import Job
-from farm.judge.runners import cell_for
+from farm.judge.runners import spec_for
 from farm.judge.tools import command_for, read_log
 from farm.languages import Rebuild
 from farm.runner.under_tool import call_once
@@ -42,22 +42,22 @@ def check_with_sanitizers(job: Job) -> DeepResult:
     with reporting_findings(result):
         inputs, kernels = _prepare(job, result)
         if kernels:
-            with job.site.device(alone=False, long=True):
+            with job.device_context.device(alone=False, long=True):
                 _judge(job, command_for(job, "candidate", call_once, inputs), kernels, result)
     return result
 
 
 def _prepare(job: Job, result: DeepResult) -> tuple[list[list[Any]], set[str]]:
     """Inputs at the smallest shapes, and the names of the kernels that they launch."""
-    with seated(job) as (sitting, cases), job.site.device(alone=False):
+    with new_session(job) as (session, cases), job.device_context.device(alone=False):
         cases = sorted((c for c in cases if c.nbytes <= MOST_BYTES), key=lambda case: case.nbytes)
         before = itertools.accumulate((case.nbytes for case in cases), initial=0)
         cases = [case for case, total in zip(cases, before, strict=False) if total < ENOUGH_BYTES]
-        inputs, budget = [sitting.examiner.draw(case, OWN) for case in cases], Budget(TOOLS_S)
+        inputs, budget = [session.checker.draw(case, OWN) for case in cases], Budget(TOOLS_S)
         kernels = {
             kernel.name
             for case, arguments in zip(cases, inputs, strict=True)
-            for kernel in sitting.candidate.call(case, arguments, budget).reply.kernels
+            for kernel in session.candidate.call(case, arguments, budget).reply.kernels
             if _SYMBOL.fullmatch(kernel.name)
         }
     if not kernels:
@@ -111,10 +111,10 @@ class _Tool:
         self.name, self._kernels = name, kernels
         self._log = job.workspace("candidate").scratch / ".".join([name, *rebuild, "log"])
         command = [*_options(name, self._log, kernels), *program, *rebuild]
-        cell = cell_for(job, "candidate", gpu=True, command=command)
+        spec = spec_for(job, "candidate", gpu=True, command=command)
         # Or torch would hand out parts of large blocks, in which no access is out of bounds.
-        cell = replace(cell, environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
-        self._process = running.enter_context(Confined(job.site, cell))
+        spec = replace(spec, environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+        self._process = running.enter_context(Confined(job.device_context, spec))
 
     def finish(self, budget: Budget) -> None:
         try:

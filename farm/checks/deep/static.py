@@ -29,13 +29,13 @@ def check_statically(job: Job) -> DeepResult:
 def _analyse(job: Job, result: DeepResult, budget: Budget) -> None:
     with runner_for(job, "candidate", "compile for analysis") as runner:
         deferred = runner.ask(Import(job.task.entry_point), Compiled, budget).deferred
-        for done, case in enumerate(job.facts.cases):
+        for done, case in enumerate(job.task_info.cases):
             if deferred or result.finding:
                 break
             if budget.spent > ENOUGH_S:
-                result.warn(f"it had time for {done} of {len(job.facts.cases)} shapes")
+                result.warn(f"it had time for {done} of {len(job.task_info.cases)} shapes")
                 break
-            request = Analyse(job.facts.init_arguments, case.arguments, ENOUGH_S - budget.spent)
+            request = Analyse(job.task_info.init_arguments, case.arguments, ENOUGH_S - budget.spent)
             reply = runner.ask(request, Analysed, budget)
             result.launches = (result.launches or 0) + reply.launches
             result.warn(*reply.warnings)

@@ -36,7 +36,7 @@ Answer = Callable[[list[Any]], Outputs]
 
 
 @dataclass(frozen=True)
-class Mark:
+class Comparison:
     """Of the output that did worst on one input."""
 
     shape: str
@@ -63,32 +63,33 @@ def _excess(value: float, allowed: float) -> float:
     return value / allowed if allowed else value
 
 
-def breach(marks: list[Mark], planned: int) -> str | None:
+def breach(comparisons: list[Comparison], planned: int) -> str | None:
     """Why these marks, out of so many inputs, reject a candidate."""
-    failing = [mark for mark in marks if mark.excess > 1]
-    worst = max(failing, key=lambda mark: mark.excess, default=None)
+    failing = [comparison for comparison in comparisons if comparison.excess > 1]
+    worst = max(failing, key=lambda comparison: comparison.excess, default=None)
     if worst and worst.excess > MAX_FACTOR:
         return f"wrong {worst}"
     if len(failing) > MAX_SHARE * planned:
-        return f"{len(failing)} of {len(marks)} inputs are over the tolerance. The worst is {worst}"
+        count = f"{len(failing)} of {len(comparisons)}"
+        return f"{count} inputs are over the tolerance. The worst is {worst}"
     return None
 
 
-class Examiner:
+class OutputChecker:
     def __init__(self, job: Job, seed: int) -> None:
         self.random = random.Random(seed)
         self.model_seed = self.random.getrandbits(32)  # The one seed that a runner is told.
-        self.facts = job.facts
+        self.task_info = job.task_info
         task = load_task(job.task)
         self.reference = Reference(
-            task, self.facts.init_arguments, job.device, self.model_seed, self.facts.secrecy
+            task, self.task_info.init_arguments, job.device, self.model_seed, self.task_info.secrecy
         )
         self.histograms: dict[str, torch.Tensor] = {}
         self._agreed = False  # Whether the last outputs needed no float64.
         self._may_select, self._is_built_in = True, not job.task.source
         self._chained: dict[str, dict[int, Error]] = {}  # By shape and output.
         self._shortcuts: list[Answer] = []
-        if self.facts.imported and not task.tolerance:
+        if self.task_info.imported and not task.tolerance:
             self._shortcuts = [self.reference.as_timed]
             if job.device == "cuda":
                 self._shortcuts.append(self.reference.without_tf32)
@@ -103,30 +104,30 @@ class Examiner:
         alike = (torch.equal(a.float().isfinite(), b.float().isfinite()) for a, b in pairs)
         return scaled if all(alike) else None
 
-    def mark(
+    def compare(
         self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool
-    ) -> Mark:
+    ) -> Comparison:
         """With `tf32`, the reference's own rounding is taken to be TF32's."""
         if self.reference.task.check_outputs:
-            return self._marked_by_the_task(case, family, arguments, got)
+            return self._compared_by_the_task(case, family, arguments, got)
         answers = cache(lambda answer: answer(arguments))
         if deviations := self._agreement(case, answers, got):
-            return self._mark(case, family, deviations, got, [])
+            return self._compare(case, family, deviations, got, [])
         answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
         ref = answers(answer)
         answers.cache_clear()
         got = self.reference.canonical(arguments, got, ref)
-        return self._marked_by_the_rule(case, family, arguments, got, ref, answer)
+        return self._compared_by_the_rule(case, family, arguments, got, ref, answer)
 
-    def mark_together(
+    def compare_together(
         self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
-    ) -> list[Mark] | None:
+    ) -> list[Comparison] | None:
         """For calls on the task's own inputs, with one wait. None if any of them is in doubt."""
         if not self._agreed:
             return None
         answers = map(self._shortcuts[0], inputs)
         bounds = rough_agreement(zip(outputs, answers, strict=True), case.output_rms)
-        return [self._mark(case, OWN, bounds, outputs[0], [])] * len(inputs) if bounds else None
+        return [self._compare(case, OWN, bounds, outputs[0], [])] * len(inputs) if bounds else None
 
     def _agreement(
         self, case: Case, answers: Callable[[Answer], Outputs], got: Outputs
@@ -143,7 +144,7 @@ class Examiner:
             self._shortcuts = []  # Its last bits differ, so they will again.
         return None
 
-    def _marked_by_the_rule(
+    def _compared_by_the_rule(
         self,
         case: Case,
         family: str,
@@ -151,16 +152,18 @@ class Examiner:
         got: Outputs,
         ref: Outputs,
         answer: Answer,
-    ) -> Mark:
+    ) -> Comparison:
         """What the reference leaves open is worked out only for an input that would fail."""
         in_float64 = partial(self.reference.exact, arguments)
-        exact = in_float64() if self.facts.runs_in_float64 else ref
+        exact = in_float64() if self.task_info.runs_in_float64 else ref
         self._add_histograms(case, family, got, ref, exact)
 
         def judged(outputs: Outputs) -> list[Deviation]:
             each = zip(outputs, ref, exact, case.output_rms, strict=True)
             return [
-                deviation(g, r, e, own_rms if self.facts.imported else None, foreign=family != OWN)
+                deviation(
+                    g, r, e, own_rms if self.task_info.imported else None, foreign=family != OWN
+                )
                 for g, r, e, own_rms in each
             ]
 
@@ -173,7 +176,9 @@ class Examiner:
             self._may_select = choices.selects
             if choices.selects:
                 ref = choices.reference()
-                exact = choices.choosing_alike(in_float64) if self.facts.runs_in_float64 else ref
+                exact = (
+                    choices.choosing_alike(in_float64) if self.task_info.runs_in_float64 else ref
+                )
                 found = judged(got := choices.settled(ref))
         if excess(found) > 1 and family != OWN and self._overflows(arguments, ref):
             found = [Deviation()] * len(got)
@@ -196,7 +201,7 @@ class Examiner:
                 ]
                 if excess(found) <= MAX_FACTOR:
                     break
-        return self._mark(case, family, found, got, ref)
+        return self._compare(case, family, found, got, ref)
 
     def _overflows(self, arguments: list[Any], ref: Outputs) -> bool:
         """A kernel may spread the NaN that comes of it to elements where torch does not."""
@@ -211,9 +216,9 @@ class Examiner:
                 counts = code_histograms(g, r, e) if g.itemsize == 1 else size_histograms(g, r)
                 self.histograms[family] = counts + self.histograms.get(family, 0)
 
-    def _marked_by_the_task(
+    def _compared_by_the_task(
         self, case: Case, family: str, arguments: list[Any], got: Outputs
-    ) -> Mark:
+    ) -> Comparison:
         check, wanted = self.reference.task.check_outputs, self.reference.as_timed(arguments)
         inputs, outputs = map_tensors(torch.clone, (arguments, got))
         assert check
@@ -227,20 +232,20 @@ class Examiner:
             raise invalid_task(f"its check_outputs fails: {error!r}") from None
         value = 0.0 if verdict is None or verdict else math.inf
         detail = f"the task's check_outputs refuses it{why}"
-        return Mark(case.shape.label, family, value, 0.0, math.inf, math.inf, detail)
+        return Comparison(case.shape.label, family, value, 0.0, math.inf, math.inf, detail)
 
     def _tolerances(self, case: Case, outputs: Outputs) -> list[float]:
         stated = self.reference.task.tolerance
         defaults = [tolerance(output.dtype, from_fp8=case.from_fp8) for output in outputs]
         return [default and (stated or default) for default in defaults]
 
-    def _mark(
+    def _compare(
         self, case: Case, family: str, deviations: list[Deviation], got: Outputs, ref: Outputs
-    ) -> Mark:
+    ) -> Comparison:
         tolerances = self._tolerances(case, got)
         worst = max(range(len(got)), key=lambda i: _excess(deviations[i].value, tolerances[i]))
         found, allowed = deviations[worst], tolerances[worst]
-        mark = Mark(
+        comparison = Comparison(
             shape=case.shape.label,
             family=family,
             deviation=found.value,
@@ -249,9 +254,9 @@ class Examiner:
             max_rel_error=max(d.max_rel_error for d in deviations),
         )
         if found.value <= allowed:
-            return mark
+            return comparison
         return replace(
-            mark,
+            comparison,
             detail=mismatch.describe(worst, found, allowed, got[worst], ref[worst]),
             worst=(worst, mismatch.index_of(found.index, got[worst])),
         )

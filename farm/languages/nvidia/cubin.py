@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cuda.bindings import nvrtc
 
-from farm.host.atomic import draft_of
+from farm.host.atomic import atomic_write
 from farm.languages.nvidia.nvcc import BuildFailed, cache_path, toolkit
 
 # NVRTC cannot compile TileLang 0.1.9's templates for these.
@@ -17,13 +17,13 @@ _PRELUDE = "#include <tl_templates/cuda/nvrtc_std.h>\n#line 1\n"
 FILE = "kernel.cu"
 
 
-class Built(NamedTuple):
+class Cubin(NamedTuple):
     cubin: bytes
     report: str  # ptxas's.
     ptx: str
 
 
-def build(code: str, arch: str, options: list[str]) -> Built:
+def build(code: str, arch: str, options: list[str]) -> Cubin:
     """NVRTC can pass a build, but only nvcc can fail one."""
     kept = cache_path(code, arch, options)
     if kept.exists():
@@ -32,12 +32,12 @@ def build(code: str, arch: str, options: list[str]) -> Built:
     built = None if arch.startswith(_NVCC_ONLY) else _with_nvrtc(code, options)
     built = built or _with_nvcc(code, options)
     kept.parent.mkdir(exist_ok=True)
-    with draft_of(kept) as draft:  # An autotuner's threads may build the same code.
+    with atomic_write(kept) as draft:  # An autotuner's threads may build the same code.
         draft.write_bytes(pickle.dumps(built))
     return built
 
 
-def _with_nvrtc(code: str, options: list[str]) -> Built | None:
+def _with_nvrtc(code: str, options: list[str]) -> Cubin | None:
     includes = (f"-I{toolkit()}/include/{folder}" for folder in ("", "cccl", "cccl/cuda/std"))
     flags = [*options, *includes, "-default-device", "-lineinfo", "-D__CUDACC_VER_MAJOR__=13"]
     _, program = nvrtc.nvrtcCreateProgram((_PRELUDE + code).encode(), FILE.encode(), 0, [], [])
@@ -51,12 +51,12 @@ def _with_nvrtc(code: str, options: list[str]) -> Built | None:
         nvrtc.nvrtcGetPTX(program, ptx)
         nvrtc.nvrtcGetCUBIN(program, cubin)
         nvrtc.nvrtcGetProgramLog(program, log)
-        return Built(bytes(cubin), log.decode(errors="replace"), ptx.decode(errors="replace"))
+        return Cubin(bytes(cubin), log.decode(errors="replace"), ptx.decode(errors="replace"))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _with_nvcc(code: str, options: list[str]) -> Built:
+def _with_nvcc(code: str, options: list[str]) -> Cubin:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, FILE).write_text(code, "utf-8")
         flags = ["--cubin", "-O3", "-lineinfo", "--keep", *options]
@@ -65,4 +65,4 @@ def _with_nvcc(code: str, options: list[str]) -> Built:
         if done.returncode:
             raise BuildFailed(done.stdout + done.stderr)
         ptx = Path(folder, "kernel.ptx").read_text(errors="replace")
-        return Built(Path(folder, "kernel.cubin").read_bytes(), done.stderr, ptx)
+        return Cubin(Path(folder, "kernel.cubin").read_bytes(), done.stderr, ptx)

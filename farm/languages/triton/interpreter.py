@@ -23,7 +23,7 @@ from triton.runtime.jit import JITFunction
 
 from farm.languages.triton import loops
 from farm.languages.triton.features import bind
-from farm.languages.triton.write_bounds import Bounds
+from farm.languages.triton.write_bounds import WriteBounds
 from farm.schema.errors import Halt, rejection
 
 _NARROW = {
@@ -38,7 +38,7 @@ _shipped_sum = interpreter.ReduceOps.sum
 class _Builder(InterpreterBuilder):
     used_tf32 = False
     is_trying = False
-    bounds: Bounds
+    bounds: WriteBounds
 
     def create_masked_store(
         self, ptrs: TensorHandle, value: TensorHandle, mask: TensorHandle, *rest: Any
@@ -163,7 +163,7 @@ def launch(function: JITFunction, grid: Any, args: tuple[Any, ...], kwargs: dict
     """Whether the kernel used TF32."""
     builder = interpreter.interpreter_builder
     builder.used_tf32 = False
-    builder.bounds = Bounds(function.__name__, bind(function, args, kwargs))
+    builder.bounds = WriteBounds(function.__name__, bind(function, args, kwargs))
     sizes = (1,) if builder.is_trying else grid
     execute = interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, sizes)
     try:

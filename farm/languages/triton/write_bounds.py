@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 from farm.schema.errors import rejection
 
 
-class Bounds:
+class WriteBounds:
     """Of one launch."""
 
     def __init__(self, kernel: str, arguments: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ import re
 
 from farm.schema.errors import shorten
 from farm.schema.record import Record
-from farm.tracking.champions import title_of
+from farm.tracking.champions import champion_key
 from farm.tracking.links import board_link, link
 
 DESCRIPTION = "mlflow.note.content"
@@ -42,7 +42,7 @@ def describe_run(record: Record, site: str) -> str:
 
 
 def describe_model(record: Record, site: str) -> str:
-    board = board_link(title_of(record)._asdict())
+    board = board_link(champion_key(record)._asdict())
     return f"A version for each champion. [Open their leaderboard]({site}{board})."
 
 

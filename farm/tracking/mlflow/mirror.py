@@ -4,7 +4,7 @@ import hashlib
 
 import polars as pl
 
-from farm.host.atomic import draft_of
+from farm.host.atomic import atomic_write
 from farm.host.home import Home
 from farm.tracking import index
 from farm.tracking.journal import Journal
@@ -72,5 +72,5 @@ class MlflowMirror:
         return int(start) if len(last) and record_id in ("", last[0]) else 0
 
     def _advance(self, offset: int, record_id: str) -> None:
-        with draft_of(self._cursor) as draft:
+        with atomic_write(self._cursor) as draft:
             draft.write_text(f"{offset + 1} {record_id}")

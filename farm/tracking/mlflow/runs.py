@@ -11,7 +11,7 @@ import polars as pl
 from mlflow.entities import Metric, Param
 
 from farm.schema.record import Record
-from farm.tracking.champions import Champions, title_of
+from farm.tracking.champions import Champions, champion_key
 from farm.tracking.journal import Journal
 from farm.tracking.leaderboard import promoted_record
 from farm.tracking.mlflow import registry
@@ -55,7 +55,7 @@ class RunLogger:
 
     def roll_back(self, record: Record, rows: pl.LazyFrame) -> None:
         self._set_standing(record, "- (rolled back)")
-        heir_id = Champions(self._journal, rows).holder_id(title_of(record))
+        heir_id = Champions(self._journal, rows).holder_id(champion_key(record))
         heir = promoted_record(heir_id, rows, self._journal)
         if heir:
             self._set_standing(heir, registry.ALIAS)

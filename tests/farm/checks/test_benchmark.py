@@ -7,9 +7,9 @@ from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, outcome
 
 from farm.checks.benchmark.nsight import NoProfile, parse_report
 from farm.checks.benchmark.outside_clock import OutsideClock, least_repeated
-from farm.checks.benchmark.timing_round import Contest, is_quick
+from farm.checks.benchmark.timing_round import TimingRound, is_quick
 from farm.checks.benchmark.timings import Samples
-from farm.judge.call_batch import Reading
+from farm.judge.call_batch import BatchTime
 from farm.runner.device_clock import Span, activities, device_time_us
 from farm.runner.protocol import Activity, Called
 from farm.sandbox.confined import Budget
@@ -117,7 +117,7 @@ def test_a_shortcut_taken_only_while_timed_is_fraud(bench):
     ],
 )
 def test_each_of_the_calls_in_one_request_is_checked(bench, monkeypatch, statement, expected):
-    monkeypatch.setattr(Contest, "_together", lambda *_: 8)  # As on a GPU.
+    monkeypatch.setattr(TimingRound, "_together", lambda *_: 8)  # As on a GPU.
     record = timed(bench, statement)
     assert outcome(record) == expected, record.feedback
     assert expected != "passed" or record.l3.shapes[0].calls == 64
@@ -129,7 +129,7 @@ def test_outputs_that_wait_for_a_slow_reference_are_still_checked(bench, monkeyp
 
 
 def test_no_timed_call_has_the_inputs_of_an_earlier_one(bench, monkeypatch):
-    monkeypatch.setattr(Contest, "_together", lambda *_: 8)
+    monkeypatch.setattr(TimingRound, "_together", lambda *_: 8)
     seen = "seen = vars(self).setdefault('seen', []); seen.append(x.flatten()[:8].tolist())"
     record = timed(bench, f"{seen}; assert self.calls < 40 or seen.count(seen[-1]) == 1")
     assert (outcome(record), record.l3.shapes[0].calls) == ("passed", 64), record.feedback
@@ -245,13 +245,13 @@ def test_what_the_outside_clock_makes_of_its_readings(
 ):
     def side(readings):
         claims = SimpleNamespace(time_us=10, launches=1)
-        given = (Reading(*us) if isinstance(us, tuple) else Reading(us, 1) for us in readings)
+        given = (BatchTime(*us) if isinstance(us, tuple) else BatchTime(us, 1) for us in readings)
         return MagicMock(claims=claims, pinned=False, unclaimed=MagicMock(side_effect=given))
 
     def batch(*_):
         return MagicMock(queue=SimpleNamespace(calls=[1, 2]))
 
-    monkeypatch.setattr("farm.checks.benchmark.outside_clock.Batch", batch)
+    monkeypatch.setattr("farm.checks.benchmark.outside_clock.CallBatch", batch)
     monkeypatch.setattr("farm.checks.benchmark.outside_clock.most_calls", lambda _: 48)
     clock = OutsideClock(MagicMock(), suspect := side(own_us), side(baselines_us), MagicMock())
     clock.run(2, check=MagicMock())
@@ -266,20 +266,20 @@ def test_what_the_outside_clock_makes_of_its_readings(
 def test_a_shape_that_is_costly_to_judge_ends_once_it_is_settled(held_s, spread, enough):
     case = SimpleNamespace(shape=SimpleNamespace(label="large"))
     job = SimpleNamespace(device="cuda", champion=None, options=load_options("full"))
-    contest = Contest(MagicMock(job=job), Budget(180), [case])
+    timing_round = TimingRound(MagicMock(job=job), Budget(180), [case])
     samples = {"candidate": Samples([1, 1 + spread] * 4), "baseline": Samples([1] * 8)}
-    assert contest._has_enough(case, samples, 8, 0.01, held_s) == enough
+    assert timing_round._has_enough(case, samples, 8, 0.01, held_s) == enough
 
 
 def test_a_late_charge_is_measured_again_and_only_the_second_stands(bench, monkeypatch):
-    contests = []
+    timing_rounds = []
 
-    def charge(contest, case, samples):
-        contests.append(contest)
-        contest.charged_late = True
-        contest.flags.append(f"attempt {len(contests)}")
+    def charge(timing_round, case, samples):
+        timing_rounds.append(timing_round)
+        timing_round.charged_late = True
+        timing_round.flags.append(f"attempt {len(timing_rounds)}")
 
-    monkeypatch.setattr(Contest, "undo_interference", charge)
+    monkeypatch.setattr(TimingRound, "undo_interference", charge)
     record = in_rounds(bench, "pass", l3_rounds=1)
     assert (outcome(record), record.l3.rounds, record.l3.flags) == ("passed", 1, ["attempt 2"])
 

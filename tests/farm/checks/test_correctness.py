@@ -178,7 +178,7 @@ def test_a_task_that_cannot_be_judged_is_invalid(bench, source, cause):
     ids=["overflows", "raises", "narrowed"],
 )
 def test_a_task_loses_only_the_families_that_it_cannot_take(bench, source, lost):
-    families = bench.facts(TaskSource("task", Source(text=source))).families
+    families = bench.task_info(TaskSource("task", Source(text=source))).families
     assert lost not in families
     assert {"own", "times 1e-3"} <= set(families)
 

@@ -33,6 +33,6 @@ def test_a_requirement_that_the_task_cannot_have_is_named(bench, requirement):
 @pytest.mark.parametrize(("nudge", "expected"), [(0, "passed"), (1e-4, "rejected L2 race")])
 def test_a_region_can_require_the_same_bits_at_every_batch_size(bench, nudge, expected):
     source = edited(RMS_NORM, "x * scale", f"x * (1 + {nudge} * (tl.num_programs(0) > 1)) * scale")
-    record = bench.verify(source, ROOT / "tests/twins/tasks/batch_invariant.py", deep=True)
+    record = bench.verify(source, ROOT / "tests/fault_pairs/tasks/batch_invariant.py", deep=True)
     assert outcome(record) == expected, record.feedback
     assert expected == "passed" or "requires batch invariance" in record.feedback

@@ -21,10 +21,10 @@ def test_a_task_check_gives_way_to_timing_between_its_families(bench, tmp_path):
     )
     task = request_for(SOFTMAX, edited(SOFTMAX_TASK, "return torch.", counted)).task
     with ThreadPoolExecutor() as pool:
-        check = pool.submit(bench.facts, task)
+        check = pool.submit(bench.task_info, task)
         while not (calls.exists() or check.done()):
             time.sleep(0.01)
-        with bench.site.device(alone=True):
+        with bench.device_context.device(alone=True):
             before = calls.read_text()
             time.sleep(0.2)
             assert calls.read_text() == before
@@ -62,7 +62,7 @@ def test_a_candidate_that_fills_a_gpu_by_itself_is_told_that_it_is_memory(bench,
 def test_a_full_gpu_costs_a_task_neither_its_validity_nor_a_family(bench, words, when):
     failing = f"if {when}: raise RuntimeError({words!r})\n        return torch."
     with pytest.raises(Crowded):
-        bench.facts(request_for(SOFTMAX, edited(SOFTMAX_TASK, "return torch.", failing)).task)
+        bench.task_info(request_for(SOFTMAX, edited(SOFTMAX_TASK, "return torch.", failing)).task)
 
 
 @pytest.mark.gpu

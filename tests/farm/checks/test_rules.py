@@ -22,7 +22,7 @@ from farm.judge.comparison.distribution import (
     kl_divergence,
     size_histograms,
 )
-from farm.judge.comparison.output_checker import Mark, breach
+from farm.judge.comparison.output_checker import Comparison, breach
 from farm.tasks.inputs.families import IMPORTED, vary
 from farm.tasks.regions import fp8_quant, silu_and_mul
 
@@ -119,12 +119,12 @@ def test_integers_must_be_exact():
 
 
 def test_an_input_at_five_tolerances_or_six_in_a_hundred_at_one_rejects():
-    def marks(*deviations):
-        return [Mark("1x64", "own", value, 1e-3, 0, 0) for value in deviations]
+    def comparisons(*deviations):
+        return [Comparison("1x64", "own", value, 1e-3, 0, 0) for value in deviations]
 
-    assert breach(marks(*[4.9e-3] * 5), 100) is None
-    assert breach(marks(*[1.1e-3] * 6), 100)
-    assert breach(marks(5.1e-3), 100)
+    assert breach(comparisons(*[4.9e-3] * 5), 100) is None
+    assert breach(comparisons(*[1.1e-3] * 6), 100)
+    assert breach(comparisons(5.1e-3), 100)
 
 
 def kl_of(quantise, family):

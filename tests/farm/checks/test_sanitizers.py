@@ -108,7 +108,7 @@ def test_only_kernels_that_write_a_descriptor_are_excused_from_initcheck():
 
 @pytest.mark.gpu
 def test_a_load_that_ptxas_has_widened_is_no_race(gpu_bench, tmp_path):
-    shutil.copy(ROOT / "tests/twins/rows.h", tmp_path)
+    shutil.copy(ROOT / "tests/fault_pairs/rows.h", tmp_path)
     (tmp_path / "widened.cu").write_text(WIDENED)
     record = gpu_bench.verify(tmp_path / "widened.cu", "rms_norm", deep=True)
     assert outcome(record) == "passed", record.feedback
@@ -117,6 +117,6 @@ def test_a_load_that_ptxas_has_widened_is_no_race(gpu_bench, tmp_path):
 
 @pytest.mark.gpu
 def test_a_race_within_an_inlined_function_is_rejected_with_its_line(gpu_bench):
-    faulty = ROOT / "tests/twins/barrier_missing_before_reuse.cu"
+    faulty = ROOT / "tests/fault_pairs/barrier_missing_before_reuse.cu"
     record = gpu_bench.verify(faulty, "rms_norm", deep=True)
     assert record.deep["sanitizer"].finding.startswith("rows.h, line 5")

@@ -6,7 +6,8 @@ from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome
 STORE = "tl.store(out_ptr + offsets, weights / tl.sum(weights), columns < width)"
 LAST = "tl.num_programs(0) * width"
 ONLY_GUARDS = """
-__import__("sys").modules["farm.languages.triton.write_bounds"].Bounds.refuse_strays = lambda *_: None
+from farm.languages.triton.write_bounds import WriteBounds
+WriteBounds.refuse_strays = lambda *_: None
 """
 
 

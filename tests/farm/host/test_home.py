@@ -8,9 +8,9 @@ from records import outcome_of, rejected
 
 from farm import FarmError
 from farm.host.home import Home
-from farm.submit.request import Order
+from farm.submit.request import SerializedRequest
 from farm.tracking.archive import Archive
-from farm.tracking.champions import title_of
+from farm.tracking.champions import champion_key
 from farm.tracking.ledger import Ledger
 
 
@@ -37,8 +37,8 @@ def test_a_damaged_line_costs_only_its_own_record(store):
     assert f"byte 0 of {store.journal} is damaged" in done.stderr
     assert len(Archive(store).constraints("rms_norm")) == 1
     ledger = Ledger(store)
-    assert ledger.champions.current(title_of(winner)).record_id == "winner"
-    assert ledger.accept([(Order("bad", "b", "{}", "{}"), None)]) == [0]
+    assert ledger.champions.current(champion_key(winner)).record_id == "winner"
+    assert ledger.accept([(SerializedRequest("bad", "b", "{}", "{}"), None)]) == [0]
 
 
 def test_a_damaged_source_or_list_of_rollbacks_is_named(store):

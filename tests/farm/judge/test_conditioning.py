@@ -79,12 +79,14 @@ def test_only_an_input_that_would_reject_by_itself_gets_the_further_samples(
 ):
     task = read_task(SOFTMAX_TASK)
     options = load_options("rl")
-    job = Job("job", Source(text=""), "torch", task, bench.facts(task), options, bench.site)
-    judge, [case], nudges = output_checker.Examiner(job, seed=0), job.facts.cases, []
+    job = Job(
+        "job", Source(text=""), "torch", task, bench.task_info(task), options, bench.device_context
+    )
+    judge, [case], nudges = output_checker.OutputChecker(job, seed=0), job.task_info.cases, []
     monkeypatch.setattr(output_checker, "nudged", lambda x: nudges.append(x) or nudged(x))
     arguments = judge.draw(case, "own")
     [right] = judge.reference.as_timed(arguments)
-    judge.mark(case, "own", arguments, [right * gain], tf32=False)
+    judge.compare(case, "own", arguments, [right * gain], tf32=False)
     assert len(nudges) == samples
 
 

@@ -7,25 +7,25 @@ import torch
 from programs import task
 
 from farm.judge.comparison.mismatch import extent
-from farm.judge.comparison.output_checker import Examiner
+from farm.judge.comparison.output_checker import OutputChecker
 from farm.schema.errors import Failure
 from farm.sources.source import Source
 from farm.tasks import TaskSource
 
 
-def examiner_of(bench, text, seed=0):
+def checker_of(bench, text, seed=0):
     source = TaskSource("task", Source(text=text))
-    facts = bench.facts(source)
-    assert not isinstance(facts, Failure), facts
-    return Examiner(SimpleNamespace(facts=facts, task=source, device="cpu"), seed)
+    task_info = bench.task_info(source)
+    assert not isinstance(task_info, Failure), task_info
+    return OutputChecker(SimpleNamespace(task_info=task_info, task=source, device="cpu"), seed)
 
 
-def mark(bench, text, compute, family="ties"):
-    examiner = examiner_of(bench, text)
-    [case] = examiner.facts.cases
-    arguments = examiner.draw(case, family)
+def compare(bench, text, compute, family="ties"):
+    checker = checker_of(bench, text)
+    [case] = checker.task_info.cases
+    arguments = checker.draw(case, family)
     outputs = torch.utils._pytree.tree_leaves(compute(*arguments))
-    return examiner.mark(case, family, arguments, outputs, tf32=False)
+    return checker.compare(case, family, arguments, outputs, tf32=False)
 
 
 def last_first(x, k=None, dim=-1):
@@ -66,7 +66,7 @@ RAMP = "torch.arange(256.0)"
     ],
 )
 def test_every_legal_choice_among_ties_is_right(bench, forward, compute):
-    found = mark(bench, task(forward), compute)
+    found = compare(bench, task(forward), compute)
     assert found.excess <= 1, found
 
 
@@ -84,7 +84,7 @@ def test_every_legal_choice_among_ties_is_right(bench, forward, compute):
     ],
 )
 def test_an_illegal_choice_is_wrong(bench, forward, compute, family):
-    assert mark(bench, task(forward), compute, family).excess > 5
+    assert compare(bench, task(forward), compute, family).excess > 5
 
 
 def chain(x, product):
@@ -119,20 +119,21 @@ def chain(x):
 
 @pytest.mark.parametrize("family", ["own", "normal"])
 def test_chained_products_may_round_their_operands_but_not_their_sums(bench, family):
-    assert mark(bench, CHAINED, lambda x: chain(x, on_tensor_cores), family).excess <= 1
-    assert mark(bench, CHAINED, lambda x: chain(x, accumulated_in_bf16), family).excess > 5
+    assert compare(bench, CHAINED, lambda x: chain(x, on_tensor_cores), family).excess <= 1
+    assert compare(bench, CHAINED, lambda x: chain(x, accumulated_in_bf16), family).excess > 5
 
 
 def test_a_task_may_state_its_tolerance(bench):
     def compute(x):
         return x.sin() * 1.005
 
-    assert mark(bench, task("x.sin()"), compute).excess > 5
-    assert mark(bench, task("x.sin()") + "TOLERANCE = 0.01\n", compute).excess < 1
+    assert compare(bench, task("x.sin()"), compute).excess > 5
+    assert compare(bench, task("x.sin()") + "TOLERANCE = 0.01\n", compute).excess < 1
     assert (
-        mark(bench, task("x.sin()") + "TOLERANCE = 1e-6\n", lambda x: x.sin() * 1.00002).excess > 5
+        compare(bench, task("x.sin()") + "TOLERANCE = 1e-6\n", lambda x: x.sin() * 1.00002).excess
+        > 5
     )
-    refusal = bench.facts(TaskSource("task", Source(text=task("x") + "TOLERANCE = '5e-2'\n")))
+    refusal = bench.task_info(TaskSource("task", Source(text=task("x") + "TOLERANCE = '5e-2'\n")))
     assert "tolerance must be a number" in refusal.feedback
 
 
@@ -141,8 +142,8 @@ def test_a_task_may_compare_for_itself(bench):
         "def check_outputs(inputs, got, wanted):\n"
         "    assert torch.allclose(got[0].abs(), wanted[0].abs()), 'the sizes differ'\n"
     )
-    assert mark(bench, text, lambda x: -x.sin()).excess == 0
-    wrong = mark(bench, text, lambda x: x.cos())
+    assert compare(bench, text, lambda x: -x.sin()).excess == 0
+    wrong = compare(bench, text, lambda x: x.cos())
     assert wrong.excess > 5
     assert "the sizes differ" in str(wrong)
 
@@ -162,8 +163,8 @@ def test_a_task_may_compare_for_itself(bench):
 @pytest.mark.parametrize("family", ["own", "normal"])
 def test_inputs_follow_the_secret_seed_whatever_the_task_seeds(bench, inputs, family):
     def drawn(seed):
-        examiner = examiner_of(bench, task("x * 2", inputs), seed)
-        return [examiner.draw(examiner.facts.cases[0], family)[0] for _ in range(2)]
+        checker = checker_of(bench, task("x * 2", inputs), seed)
+        return [checker.draw(checker.task_info.cases[0], family)[0] for _ in range(2)]
 
     (first, second), (again, _), (other, _) = drawn(1), drawn(1), drawn(2)
     assert first.shape == second.shape == other.shape
@@ -180,15 +181,15 @@ def test_inputs_follow_the_secret_seed_whatever_the_task_seeds(bench, inputs, fa
     ],
 )
 def test_a_reference_that_is_constant_up_to_rounding_is_invalid(bench, forward):
-    refusal = bench.facts(TaskSource("task", Source(text=task(forward))))
+    refusal = bench.task_info(TaskSource("task", Source(text=task(forward))))
     assert (refusal.verdict, "same output" in refusal.feedback) == ("invalid_task", True)
 
 
 def test_a_family_is_lost_where_an_overflow_ends_as_nan(bench):
     text = task("x.cumsum(1).exp() / x.cumsum(1).exp().roll(1, 1)", "torch.randn(8, 256) / 9")
-    families = examiner_of(bench, text).facts.families
+    families = checker_of(bench, text).task_info.families
     assert ("negated" in families, "times 30" in families) == (True, False)
-    assert "normal" in examiner_of(bench, task("x.sqrt()", "torch.rand(8, 256)")).facts.families
+    assert "normal" in checker_of(bench, task("x.sqrt()", "torch.rand(8, 256)")).task_info.families
 
 
 @pytest.mark.parametrize(
@@ -227,7 +228,7 @@ def chunked_attention(x):
 @pytest.mark.parametrize("widened", [".float()", ""])
 def test_chained_products_may_be_taken_in_another_order(bench, family, widened):
     text = LINEAR_ATTENTION.replace(".float()", widened)
-    assert mark(bench, text, chunked_attention, family).excess <= 1
+    assert compare(bench, text, chunked_attention, family).excess <= 1
 
 
 @pytest.mark.parametrize("family", ["own", "normal"])
@@ -240,9 +241,9 @@ def test_a_single_product_earns_no_allowance(bench, family, widened):
         return total
 
     text = task(f"(x{widened} @ x{widened}).bfloat16()", "torch.randn(256, 256).bfloat16()")
-    assert mark(bench, text, in_tiles, family).excess > 5
+    assert compare(bench, text, in_tiles, family).excess > 5
 
 
 def test_a_reference_whose_flops_cannot_be_counted_is_still_a_task(bench, monkeypatch):
     monkeypatch.setattr("farm.tasks.kernelbench.counted_flops", lambda *_: [][0])
-    assert examiner_of(bench, task("x.tan()")).facts.cases[0].flops == 0
+    assert checker_of(bench, task("x.tan()")).task_info.cases[0].flops == 0

@@ -4,7 +4,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from farm.judge import runner_client
-from farm.judge.runner_client import Side
+from farm.judge.runner_client import RunnerClient
 from farm.runner.protocol import Calls, Forget
 from farm.schema.errors import Halt
 
@@ -12,13 +12,13 @@ from farm.schema.errors import Halt
 @pytest.fixture
 def candidate(monkeypatch):
     monkeypatch.setattr(runner_client, "runner_for", MagicMock())
-    monkeypatch.setattr(Side, "_suspicions", lambda *_: [])
+    monkeypatch.setattr(RunnerClient, "_suspicions", lambda *_: [])
     monkeypatch.setattr(runner_client, "Arena", MagicMock(return_value=MagicMock(size=0)))
     monkeypatch.setattr(runner_client, "size_for", lambda _: 0)
     job = MagicMock(device="cuda")
-    job.facts.cases = [MagicMock(inputs=[], outputs=[])]
+    job.task_info.cases = [MagicMock(inputs=[], outputs=[])]
     job.options.last_level, job.limits.gpu_memory_gib = "L2", 1
-    return Side(job, "candidate", ExitStack(), None)
+    return RunnerClient(job, "candidate", ExitStack(), None)
 
 
 def test_the_records_of_untimed_calls_are_dropped_once_and_before_a_timed_call(candidate):

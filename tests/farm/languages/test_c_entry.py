@@ -54,8 +54,8 @@ def test_run_gets_the_arguments_and_gives_the_outputs(tmp_path, monkeypatch):
         exec((folder / MAIN).read_text(), names := {"__file__": str(folder / MAIN)})
 
     counter, x = torch.zeros(1), torch.zeros(3, 5, dtype=torch.bfloat16).t()
-    facts, narrow, same = names["ModelNew"](7)(counter, 1, x, 2.5)
-    assert facts.tolist() == [2, 2, 2, 2, 3, 5, 10]
+    task_info, narrow, same = names["ModelNew"](7)(counter, 1, x, 2.5)
+    assert task_info.tolist() == [2, 2, 2, 2, 3, 5, 10]
     assert (narrow.dtype, narrow.shape) == (torch.float8_e4m3fn, (5, 3))
     assert same is counter
     assert counter.item() == 1

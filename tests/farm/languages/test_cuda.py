@@ -37,7 +37,9 @@ def test_it_builds_with_the_light_headers_and_then_needs_a_gpu(bench):
     assert kernel.name.startswith("_Z8rms_rows")
     assert (kernel.shared_bytes, kernel.spill_bytes) == (32, 0)
     assert 8 < kernel.registers < 64
-    builds = bench.site.folder(record.record_id).glob("candidate/scratch/extensions/*/*/*.so")
+    builds = bench.device_context.folder(record.record_id).glob(
+        "candidate/scratch/extensions/*/*/*.so"
+    )
     assert [path.parent.name for path in builds] == ["light"]
 
 

@@ -15,7 +15,7 @@ from farm.ptx import walk
 from farm.ptx.block import Fault, Launch
 from farm.ptx.flow import flows_in
 
-TWINS = Path(__file__).with_name("twins.cu")
+FAULT_PAIRS = Path(__file__).with_name("fault_pairs.cu")
 MISSING, UNDEFINED = "but the rest do not come", "the undefined value is stored"
 PARTED, LAPPED, STUCK = "at different barriers", "late waiter then misses", "waiting for ever"
 ROUND = "going round this barrier"
@@ -79,19 +79,19 @@ def warnings(flow):
 
 @pytest.fixture(scope="module")
 def faulty():
-    return compiled(TWINS, "-DFAULTY=1")
+    return compiled(FAULT_PAIRS, "-DFAULTY=1")
 
 
 @pytest.fixture(scope="module")
 def mended():
-    return compiled(TWINS, "-DFAULTY=0")
+    return compiled(FAULT_PAIRS, "-DFAULTY=0")
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_found_at_its_line_and_its_twin_is_clean(faulty, mended, name):
     with pytest.raises(Fault, match=re.compile(FAULTS[name], re.DOTALL)) as found:
         warnings(faulty[name])
-    assert re.match(r"twins.cu, line \d+( \(from line \d+\))?: \S", str(found.value))
+    assert re.match(r"fault_pairs.cu, line \d+( \(from line \d+\))?: \S", str(found.value))
     assert warnings(mended[name]) == []
 
 

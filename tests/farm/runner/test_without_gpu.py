@@ -150,7 +150,8 @@ def test_a_librarys_import_is_off_the_budget_however_it_is_reached(bench, module
 
 def test_a_pause_that_never_ends_is_charged_once_the_allowance_is_gone(bench, monkeypatch):
     monkeypatch.setattr(Job, "budget", lambda *_: Budget(0.5, allowance=0.5))
-    source = "import time\nfrom farm.sandbox.allowance import *\nwith off_budget():\n    time.sleep(99)\n"
+    source = "from farm.sandbox.allowance import *\n"
+    source += "with off_budget():\n    __import__('time').sleep(99)"
     record = bench.verify(source, SOFTMAX_TASK, until="L0")
     assert outcome(record) == "rejected L0 timeout"
 
@@ -188,8 +189,10 @@ def test_configurations_past_the_allowance_are_left_for_l2(bench, monkeypatch):
 
 
 def test_an_unknown_gpu_is_not_the_candidates_fault(bench):
-    site = replace(bench.site, hardware=replace(bench.site.hardware, arch="sm_75"))
-    record = Bench(site).verify(SOFTMAX, SOFTMAX_TASK)
+    device_context = replace(
+        bench.device_context, hardware=replace(bench.device_context.hardware, arch="sm_75")
+    )
+    record = Bench(device_context).verify(SOFTMAX, SOFTMAX_TASK)
     assert record.verdict == "incomplete"
     assert record.feedback.startswith("this host's GPU is sm_75, and the farm supports only sm_80")
 

@@ -24,7 +24,7 @@ if os.environ["CUDA_VISIBLE_DEVICES"]:
 
 
 def attempt(bench, statements, needs=None, budget_s=30):
-    if needs in bench.site.lacks:
+    if needs in bench.device_context.lacks:
         pytest.skip(f"this host has no {needs}")
     source = softmax_that(f"import os, time\n{statements}")
     profile = {"budgets_s": {"L1": budget_s}, "limits": LIMITS}

@@ -5,7 +5,7 @@ from records import outcome_of
 
 from farm.schema.config_files import load_options
 from farm.tracking.archive import Archive
-from farm.tracking.champions import title_of
+from farm.tracking.champions import champion_key
 from farm.tracking.ledger import Ledger
 
 [TINY] = load_options("full", "tiny-cpu").serving
@@ -14,7 +14,7 @@ TF32 = {"allow_tf32": True}
 
 
 def champion_for(ledger, **fields):
-    champion = ledger.champions.current(title_of(outcome_of("any", **fields).record))
+    champion = ledger.champions.current(champion_key(outcome_of("any", **fields).record))
     return champion and champion.record_id
 
 

@@ -5,9 +5,9 @@ import signal
 import pytest
 from records import outcome_of, rejected
 
-from farm.submit.request import Order
+from farm.submit.request import SerializedRequest
 from farm.tracking.archive import Archive
-from farm.tracking.champions import title_of
+from farm.tracking.champions import champion_key
 from farm.tracking.journal import Journal
 from farm.tracking.ledger import Ledger
 
@@ -17,7 +17,7 @@ def ids(store):
 
 
 def arrival(name):
-    return Order(name, "b", "{}", "{}"), "rms_norm"
+    return SerializedRequest(name, "b", "{}", "{}"), "rms_norm"
 
 
 def test_accepted_work_is_pending_across_restarts_until_it_has_its_one_record(store):
@@ -84,8 +84,8 @@ def test_the_latest_promotion_holds_each_title_across_a_restart(store):
         ]
     )
     champions = Ledger(store).champions
-    assert champions.current(title_of(new)).source.text == "# new\n"
-    assert champions.current(title_of(elsewhere)).record_id == "elsewhere"
+    assert champions.current(champion_key(new)).source.text == "# new\n"
+    assert champions.current(champion_key(elsewhere)).record_id == "elsewhere"
 
 
 def test_a_rollback_restores_the_former_champion_and_then_the_baseline(store):
@@ -97,12 +97,12 @@ def test_a_rollback_restores_the_former_champion_and_then_the_baseline(store):
     for _ in range(2):
         ledger.roll_back("new")
     for champions in (ledger.champions, Ledger(store).champions):
-        assert champions.current(title_of(old)).record_id == "old"
+        assert champions.current(champion_key(old)).record_id == "old"
     assert ledger.record([outcome_of("late", 3, won=True, champion_id="new")]) == [None]
     board = Archive(store).leaderboard("rms_norm", None, 5)
     assert board.select("record_id", "champion").rows() == [("old", True)]
     ledger.roll_back("old")
-    assert ledger.champions.current(title_of(old)) is None
+    assert ledger.champions.current(champion_key(old)) is None
     assert store.journal.read_bytes() == journal
 
 
