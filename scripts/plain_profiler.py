@@ -22,11 +22,8 @@ from typing import Any
 
 CALLS = 9
 LIMIT_S = 300
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check starts CUDA before the fork.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    ["torch", "torch.profiler", "triton", "farm.languages.cuda.hooks"]
-)
+_processes.set_forkserver_preload(["torch"])
 
 
 def busy_us(spans: list[tuple[float, float]]) -> float:
@@ -66,8 +63,9 @@ def work(candidate: Path, task: Path, home: Path, timed: bool) -> None:
     from farm.languages import Launches
     from farm.languages.cuda import hooks as cuda_hooks
     from farm.languages.triton import ahead as triton_ahead
+    from farm.tasks.tensors import map_tensors
 
-    os.environ.update(HOME=str(home), TMPDIR=str(home))
+    os.environ.update(HOME=str(home), TMPDIR=str(home), TORCH_EXTENSIONS_DIR=str(home / "built"))
     torch.set_grad_enabled(False)
     cuda_hooks.install("cuda", hardware.gpu("0").arch or "", Launches())  # For its quicker builds.
     if not timed:
@@ -78,7 +76,7 @@ def work(candidate: Path, task: Path, home: Path, timed: bool) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX if timed else fcntl.LOCK_SH)
         with torch.device("cuda"):
             model, inputs = model_class(*names["get_init_inputs"]()), names["get_inputs"]()
-        model.cuda()
+        model, inputs = model.cuda(), map_tensors(torch.Tensor.cuda, inputs)
         for _ in range(3 if timed else 1):
             model(*inputs)
         if timed:
