@@ -16,7 +16,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from farm.judge.comparison.deviation import deviation, rms, tolerance
-from farm.languages import Launches
+from farm.languages.launches import Launches
 from farm.languages.triton import hooks as triton_hooks
 from farm.languages.triton.write_bounds import WriteBounds
 from farm.schema.config import DEFAULT_ARCH, Device

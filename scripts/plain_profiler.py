@@ -60,8 +60,8 @@ def work(candidate: Path, task: Path, home: Path, timed: bool) -> None:
     import torch
 
     from farm.host import hardware
-    from farm.languages import Launches
     from farm.languages.cuda import hooks as cuda_hooks
+    from farm.languages.launches import Launches
     from farm.languages.triton import ahead as triton_ahead
     from farm.tasks.tensors import map_tensors
 

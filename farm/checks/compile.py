@@ -15,14 +15,15 @@ MAX_BYTES_WITH_VALUES = 2**26
 
 
 def compile_candidate(job: Job) -> CompileResult:
-    result, budget = CompileResult(arch=None if job.dsl == "cpp" else job.arch), job.budget("L1")
+    language, budget = job.language, job.budget("L1")
+    result = CompileResult(arch=job.arch if language.targets_gpu else None)
     with reporting_to(result, job, budget), building_for_target(job):
-        toolchain.require(job.dsl)
+        toolchain.require(language.tools)
         _compile(job, "compile", result, budget)
         small = max(case.nbytes for case in job.task_info.cases) <= MAX_BYTES_WITH_VALUES
         if result.deferred and small and budget.allowance:
             _compile(job, "compile with values", result, budget)
-        if job.dsl == "torch" and not result.language:
+        if not (language.has_kernels or result.language):
             result.deferred = None
         if result.deferred and job.options.last_level == "L1":
             raise incomplete(f"its launches are reached only by running it:\n{result.deferred}")
@@ -34,7 +35,7 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
     try:
         with runner_for(job, "candidate", mode) as runner:
             result.deferred = runner.ask(Import(job.task.entry_point), Compiled, budget).deferred
-            for case in job.task_info.cases if job.dsl != "cpp" else []:
+            for case in job.task_info.cases if job.language.targets_gpu else []:
                 if result.deferred or (result.kernels and _is_half_spent(job, budget)):
                     break
                 reply = runner.ask(
@@ -43,10 +44,10 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
                 result.kernels += reply.kernels
                 result.language = reply.language
                 result.autotuned |= reply.autotuned
-                if job.dsl == "cuda" and result.kernels:  # One build serves every shape.
+                if result.kernels and not job.language.builds_each_shape:
                     break
                 result.deferred = reply.deferred
-                if job.dsl == "torch" and not reply.language:  # It has nothing to compile.
+                if not (job.language.has_kernels or reply.language):  # It has nothing to compile.
                     break
     except Halt as halt:
         if isinstance(halt, OutOfTime) and not budget.allowance:  # L2 goes on from the cache.

@@ -12,8 +12,8 @@ def parse(job: Job) -> LevelResult:
     result, budget = LevelResult(failure=job.text_fault), job.budget("L0")
     if not job.text_fault:
         with reporting_to(result, job, budget), building_for_target(job):
-            if job.dsl == "tilelang":  # It looks for its tools as it is imported.
-                toolchain.require(job.dsl)
+            if job.language.imports_need_tools:
+                toolchain.require(job.language.tools)
             with runner_for(job, "candidate", "parse") as runner:
                 runner.ask(Import(job.task.entry_point), Compiled, budget)
     return result

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from farm.host import toolchain
 from farm.judge.job import Job
-from farm.languages import SHARED_MEMORY_BYTES
+from farm.languages.nvidia.limits import SHARED_MEMORY_BYTES
 from farm.schema.errors import Halt, incomplete
 
 _OF_ONE_GPU = ("arch_compat", "shared_memory", "register")  # Faults that another GPU may not have.
@@ -15,7 +15,7 @@ _NO_CUTLASS = re.compile(r"\b(cutlass|cute)/\S+: No such file")
 
 @contextmanager
 def building_for_target(job: Job) -> Iterator[None]:
-    if job.arch not in SHARED_MEMORY_BYTES and job.dsl != "cpp":
+    if job.arch not in SHARED_MEMORY_BYTES and job.language.targets_gpu:
         known = ", ".join(SHARED_MEMORY_BYTES)
         raise incomplete(f"this host's GPU is {job.arch}, and the farm supports only {known}")
     own = job.candidate.target or job.arch

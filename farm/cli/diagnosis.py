@@ -10,7 +10,7 @@ import pynvml
 
 from farm.host import hardware, toolchain
 from farm.host.home import Home
-from farm.languages import SHARED_MEMORY_BYTES
+from farm.languages.nvidia.limits import SHARED_MEMORY_BYTES
 from farm.sandbox.device_context import missing_confinement
 from farm.schema.errors import FarmError
 

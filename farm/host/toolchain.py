@@ -3,8 +3,10 @@
 import os
 import shutil
 import sysconfig
+from collections.abc import Callable, Iterable
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.schema.errors import incomplete
 
@@ -42,13 +44,18 @@ def cutlass_headers() -> list[Path]:
     return []
 
 
-def require(dsl: str) -> None:
-    """Without its tools, an honest candidate would fail as if its own import had."""
-    tools = [
-        ("a C++ compiler", compiler, ("cpp", "cuda", "tilelang")),
-        ("Python's headers", has_python_headers, ("cpp", "cuda")),
-        (f"the package {NVCC_PACKAGE}", has_nvcc, ("cuda", "tilelang")),
-        (f"libcudart, of the package {RUNTIME_PACKAGE}", has_cuda_runtime, ("cuda", "tilelang")),
-    ]
-    if missing := [name for name, found, users in tools if dsl in users and not found()]:
+class Tool(NamedTuple):
+    name: str  # As feedback names it, after "this host lacks".
+    find: Callable[[], object]  # Truthy if the host has it.
+
+
+COMPILER = Tool("a C++ compiler", compiler)
+PYTHON_HEADERS = Tool("Python's headers", has_python_headers)
+NVCC = Tool(f"the package {NVCC_PACKAGE}", has_nvcc)
+CUDA_RUNTIME = Tool(f"libcudart, of the package {RUNTIME_PACKAGE}", has_cuda_runtime)
+
+
+def require(tools: Iterable[Tool]) -> None:
+    """Raises `incomplete` for any that the host lacks, or an honest candidate would be blamed."""
+    if missing := [tool.name for tool in tools if not tool.find()]:
         raise incomplete(f"this host lacks {' and '.join(missing)}: see `farm doctor`")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from farm.baselines import production_kernel
-from farm.languages import EXTENSIONS, Dsl, Rebuild, detect
+from farm.languages import LANGUAGES, Dsl, Language, Mode, Rebuild, detect
 from farm.sandbox.confined import Budget
 from farm.sandbox.device_context import DeviceContext, Workspace
 from farm.schema.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
@@ -41,6 +41,10 @@ class Job:
     neighbours: tuple[DeviceContext, ...] = ()  # The other GPUs of a tensor-parallel L4.
 
     @property
+    def language(self) -> Language:
+        return LANGUAGES[self.dsl]
+
+    @property
     def device(self) -> Device:
         return self.device_context.hardware.device
 
@@ -59,7 +63,7 @@ class Job:
 
     @property
     def interpreted(self) -> bool:
-        return self.dsl == "triton" and self.device == "cpu"
+        return self.mode_of("candidate") == "interpret"
 
     @property
     def production(self) -> Source | None:
@@ -94,7 +98,7 @@ class Job:
 
     def budget(self, level: Level) -> Budget:
         profile = self.options.profile
-        headers = profile.torch_headers_s if level == "L1" and self.dsl in EXTENSIONS else 0
+        headers = profile.torch_headers_s if level == "L1" and self.language.is_extension else 0
         return Budget(profile.budgets_s[level] + headers)
 
     def source(self, role: Role) -> Source:
@@ -108,8 +112,15 @@ class Job:
         compiling = _COMPILED_MODEL if self.task.format == "kernelbench" else _COMPILED_RUN
         return reference.model_copy(update={"text": reference.text + compiling})
 
+    def language_of(self, role: Role) -> Language:
+        return self.language if role == "candidate" else LANGUAGES[detect(self.source(role))]
+
+    def mode_of(self, role: Role) -> Mode:
+        """How a runner on the job's device runs that program."""
+        return "cuda" if self.device == "cuda" else self.language_of(role).cpu_mode or "cpu"
+
     def dsl_of(self, role: Role) -> Dsl:
-        return self.dsl if role == "candidate" else detect(self.source(role))
+        return self.language_of(role).name
 
     def workspace(self, role: Role) -> Workspace:
         return self.device_context.workspace(self.id, role, self.source(role))

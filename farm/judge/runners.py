@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from farm.judge.job import Job, Role
-from farm.languages import Dsl, Mode
+from farm.languages import Language, Mode
 from farm.runner import inductor
 from farm.runner.protocol import ImportLibraries, Start
 from farm.sandbox.channel import Done
@@ -47,18 +47,18 @@ def runner_for(
 ) -> Iterator[Confined]:
     """Ready for the program's own import."""
     spec = spec_for(job, role, gpu=mode == "cuda")
-    with started(job, spec, mode, job.dsl_of(role), arena) as runner:
+    with started(job, spec, mode, job.language_of(role), arena) as runner:
         import_libraries(runner, job.source(role))
         yield runner
 
 
 @contextmanager
 def started(
-    job: Job, spec: SandboxSpec, mode: Mode, dsl: Dsl, arena: "Arena | None"
+    job: Job, spec: SandboxSpec, mode: Mode, language: Language, arena: "Arena | None"
 ) -> Iterator[Confined]:
     with Confined(job.device_context, spec, arena.descriptor if arena else None) as runner:
         sizes = arena.size if arena else 0, spec.limits.gpu_memory_gib * 2**30
-        start = Start(mode, dsl, job.arch, spec.readable[0], *sizes, job.rebuild)
+        start = Start(mode, language.name, job.arch, spec.readable[0], *sizes, job.rebuild)
         with job.device_context.new_context() if mode == "cuda" else nullcontext():
             runner.ask_trusted(start, Done)
         yield runner

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from farm.judge import call_batch
 from farm.judge.job import Job
 from farm.judge.runners import import_libraries, spec_in, started
+from farm.languages import TORCH
 from farm.runner.arena import Arena
 from farm.runner.protocol import ImportLibraries, Unload
 from farm.sandbox.channel import Done
@@ -34,7 +35,7 @@ class StandingRunner:
 
     @staticmethod
     def suits(job: Job, arena_bytes: int) -> bool:
-        return job.dsl_of("baseline") == "torch" and arena_bytes <= ARENA_BYTES
+        return not job.language_of("baseline").has_kernels and arena_bytes <= ARENA_BYTES
 
     @contextmanager
     def lent(self, job: Job) -> Iterator[tuple[Arena, Confined]]:
@@ -68,7 +69,7 @@ class StandingRunner:
         self._arena = Arena(job.device, ARENA_BYTES)
         resources.callback(self._arena.close)
         spec = spec_in(self._workspace, job, "baseline", limits, gpu=job.device == "cuda")
-        self._runner = resources.enter_context(started(job, spec, job.device, "torch", self._arena))
+        self._runner = resources.enter_context(started(job, spec, job.device, TORCH, self._arena))
 
     def _answers(self, request: object) -> bool:
         try:

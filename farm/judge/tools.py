@@ -17,7 +17,8 @@ def command_for(
 ) -> list[str]:
     """What follows the tool's own options. `work` is a function of farm.runner.under_tool."""
     calls = job.workspace(role).source / "calls.pt"
-    program = job.dsl_of(role), job.arch, job.task.entry_point, job.task_info.init_arguments
+    dsl = job.language_of(role).name
+    program = dsl, job.arch, job.task.entry_point, job.task_info.init_arguments
     torch.save((work, *program, inputs), calls)
     return [sys.executable, "-P", "-m", work.__module__, str(calls)]
 

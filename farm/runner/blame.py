@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 
 import torch
 
-from farm.languages import skipped
+from farm.languages import LANGUAGES, skipped
+from farm.languages.base import Hooks
 from farm.runner.fake_cuda.stand_in import is_gap
 from farm.schema.errors import ErrorClass, Halt, is_out_of_memory, rejection, shorten
 from farm.sources.source import FOLDER, at_line
 
 _NO_VALUES = re.compile(r"\bmeta\b", re.IGNORECASE)
 _BAD_MEMORY = re.compile(r"illegal memory|misaligned address|can't allocate")
-_MACHINERY = {"farm", "torch", "triton", "tilelang", *sys.stdlib_module_names}
+_MACHINERY = {"farm", *(one.package for one in LANGUAGES.values()), *sys.stdlib_module_names}
 MAX_LIBRARY_FRAMES = 4
 
 
@@ -28,8 +28,8 @@ class Attempt:
 
 
 class Blame:
-    def __init__(self, source: Path, languages: list[ModuleType], *, without_gpu: bool) -> None:
-        self._source, self._languages, self._without_gpu = source, languages, without_gpu
+    def __init__(self, source: Path, hooks: list[Hooks], *, without_gpu: bool) -> None:
+        self._source, self._hooks, self._without_gpu = source, hooks, without_gpu
 
     @contextmanager
     def importing(self) -> Iterator[Attempt]:
@@ -69,8 +69,8 @@ class Blame:
         if isinstance(error, Halt):
             raise error
         text = _with_line(error, self._source)
-        for language in self._languages:
-            if fault := language.classify(error, text):
+        for hooks in self._hooks:
+            if fault := hooks.classify(error, text):
                 raise fault from None
         return text
 

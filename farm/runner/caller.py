@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from farm.languages import EXTENSIONS, Launches
+from farm.languages import LANGUAGES
+from farm.languages.launches import Launches
 from farm.runner import graphs, threads
 from farm.runner.arena import Arena, Slot
 from farm.runner.device_clock import DeviceClock
@@ -49,7 +50,8 @@ class Caller:
         self._arena, self._clock, self._launches = arena, clock, launches
         self._as_if_on_a_gpu = as_if_on_a_gpu
         self._device = "cuda" if clock else "cpu"
-        self._watched = Watched(self._device, launches.operators, opaque=start.dsl in EXTENSIONS)
+        opaque = LANGUAGES[start.dsl].is_extension
+        self._watched = Watched(self._device, launches.operators, opaque=opaque)
         self._own_kernels = OwnKernels(launches, start.source, Path.cwd())
         self._watch: MemoryWatch | None = None
         self.reset()

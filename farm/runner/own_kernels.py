@@ -10,7 +10,8 @@ import stat
 from functools import cached_property
 from pathlib import Path
 
-from farm.languages import Launches
+from farm.languages.cuda import CUDA
+from farm.languages.launches import Launches
 from farm.schema.results import MAX_NAME, Kernel
 from farm.sources.source import UNPACKED
 
@@ -34,7 +35,7 @@ class OwnKernels:
 
     def _described(self, name: str) -> Kernel:
         if name not in self._launches.built and not self._launches.languages:
-            self._launches.languages.add("cuda")
+            self._launches.languages.add(CUDA.name)
         return self._launches.built.get(name) or Kernel(name=name)
 
     def _is_own(self, name: str) -> bool:

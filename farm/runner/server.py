@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
-from farm.languages import LANGUAGES, Launches, languages_for
+from farm.languages import LANGUAGES, TORCH, hooks_for
+from farm.languages.launches import Launches
 from farm.languages.triton import hooks as triton_hooks
 from farm.runner import inductor, overlay
 from farm.runner.analyst import Analyst
@@ -54,8 +55,9 @@ FIRST_BLOCK_BYTES = 2**28
 
 def preload(*, gpu: bool) -> None:
     """In the zygote: whatever every runner would otherwise do for itself."""
-    for module in ("torch._dynamo", "torch.nn.functional", *LANGUAGES):
+    for module in ("torch._dynamo", "torch.nn.functional"):
         importlib.import_module(module)
+    hooks_for(TORCH)
     triton_hooks.preload(gpu=gpu)
     if gpu:  # Where every region's baseline is compiled.
         importlib.import_module(inductor.COMPILER)
@@ -145,7 +147,8 @@ class Runner:
         self._source = overlay.working_copy(start.source)
         without_values = start.mode in ("parse", "compile", "compile for analysis")
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
-        self._pretends = start.mode not in ("cuda", "cpu") and start.dsl != "cpp"
+        language = LANGUAGES[start.dsl]
+        self._pretends = start.mode not in ("cuda", "cpu") and language.targets_gpu
         os.environ.update(FEW_QUEUES)
         if start.arena_bytes:
             device = "cuda" if start.mode == "cuda" else "cpu"
@@ -159,10 +162,10 @@ class Runner:
             torch.cuda.set_per_process_memory_fraction(min(1.0, start.gpu_bytes / total))
         else:
             stand_in.hide_driver()
-        languages = languages_for(start.dsl)
-        self._blame = Blame(self._source, languages, without_gpu=self._pretends)
-        for language in languages:
-            language.install(start.mode, start.arch, self._launches)
+        all_hooks = hooks_for(language)
+        self._blame = Blame(self._source, all_hooks, without_gpu=self._pretends)
+        for hooks in all_hooks:
+            hooks.install(start.mode, start.arch, self._launches)
         if self._pretends:
             stand_in.answer_for_device(start.arch)
         if start.arena_bytes:

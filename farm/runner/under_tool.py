@@ -6,7 +6,8 @@ from typing import Any, cast
 
 import torch
 
-from farm.languages import WITHOUT_INTERPRETER, Launches, Rebuild, languages_for
+from farm.languages import LANGUAGES, Rebuild, hooks_for
+from farm.languages.launches import Launches
 from farm.languages.triton import ahead as triton_ahead
 from farm.languages.triton import tile_limits
 from farm.runner import overlay
@@ -39,9 +40,10 @@ def main(calls: Path, rebuild: Rebuild | None = None) -> None:
     """`calls` lies beside the source."""
     work, dsl, arch, entry_point, init_arguments, inputs = torch.load(calls, weights_only=False)
     tile_limits.install(arch)
-    if dsl in WITHOUT_INTERPRETER or rebuild:  # Or it would not start from L1's build.
-        for language in languages_for(dsl):
-            language.install("cuda", arch, Launches(rebuild))
+    language = LANGUAGES[dsl]
+    if language.uses_nvcc or rebuild:  # Or it would not start from L1's build.
+        for hooks in hooks_for(language):
+            hooks.install("cuda", arch, Launches(rebuild))
     overlay.mount(calls.parent)
     program = Program(overlay.working_copy(calls.parent), entry_point)
     program.build(init_arguments, 0, "cuda")

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch.utils import cpp_extension
 
-from farm.languages import Launches
 from farm.languages.cuda import libcuda
+from farm.languages.launches import Launches
 from farm.languages.nvidia import nvcc
 from farm.ptx.block import Launch
 from farm.ptx.flow import Flow, flows_in

@@ -6,7 +6,9 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from farm.languages import Launches, Mode
+from farm.languages import Mode
+from farm.languages.cuda import CUDA
+from farm.languages.launches import Launches
 from farm.schema.errors import Halt
 from farm.schema.results import MAX_NAME, Kernel
 
@@ -16,7 +18,7 @@ _LOADS = ("cuModuleLoad", "cuModuleLoadData", "cuModuleLoadDataEx", "cuLibraryLo
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
     def note(function: str, arguments: tuple[Any, ...]) -> None:
-        launches.languages.add("cuda")
+        launches.languages.add(CUDA.name)
         if mode != "cuda":
             raise RuntimeError(f"{function} needs the CUDA driver and a GPU")
         if function in _LOOKUPS and isinstance(name := _value(arguments[-1]), bytes):

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
-from farm.languages import Launches, Mode, Rebuild, skipped
-from farm.languages.cpp import wrap_functions
-from farm.languages.cuda import ahead, libcuda
+from farm.languages import Mode, Rebuild, skipped
+from farm.languages.cpp.hooks import wrap_functions
+from farm.languages.cuda import CUDA, ahead, libcuda
+from farm.languages.launches import Launches
 from farm.languages.nvidia import nvcc, ptxas, rebuilds
 from farm.sandbox.allowance import off_budget
 from farm.schema.errors import Halt, rejection
@@ -44,7 +45,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
             module, kernels = load(extension, arch, is_module=is_module, rebuild=launches.rebuild)
         operators = set(torch._C._dispatch_get_all_op_names()).difference(others)
         launches.operators |= operators
-        launches.languages.add("cuda")
+        launches.languages.add(CUDA.name)
         if operators or not is_module:
             launches.loaded += kernels
         else:

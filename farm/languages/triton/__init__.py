@@ -1,1 +1,13 @@
 """Triton."""
+
+from farm.languages.base import Language
+
+TRITON = Language(
+    name="triton",
+    detect=lambda scan: "triton" in scan.packages,
+    package="triton",
+    hooks=("farm.languages.triton.hooks",),
+    cpu_mode="interpret",
+    has_ptx=True,
+    tf32_advice='tl.dot uses TF32 here. Pass input_precision="ieee"',
+)

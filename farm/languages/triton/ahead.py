@@ -22,7 +22,9 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from farm.languages import MAX_BLOCK_THREADS, Launches, skipped
+from farm.languages import skipped
+from farm.languages.launches import Launches
+from farm.languages.nvidia.limits import MAX_BLOCK_THREADS
 from farm.languages.nvidia.ptxas import usage
 from farm.languages.triton.features import bind, describe, integer_arguments
 from farm.languages.triton.tile_limits import TooLarge

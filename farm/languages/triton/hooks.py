@@ -17,9 +17,10 @@ from triton.runtime.cache import triton_key
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
-from farm.languages import Launches, Mode, Rebuild
+from farm.languages import Mode, Rebuild
+from farm.languages.launches import Launches
 from farm.languages.nvidia import ptxas, rebuilds
-from farm.languages.triton import ahead, interpreter, tile_limits
+from farm.languages.triton import TRITON, ahead, interpreter, tile_limits
 from farm.languages.triton.features import bind, describe, tiles
 from farm.sandbox.allowance import off_budget
 from farm.schema.errors import ErrorClass, Halt, rejection
@@ -62,7 +63,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
     installed_run = JITFunction.run
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        launches.languages.add("triton")
+        launches.languages.add(TRITON.name)
         return installed_run(*args, **kwargs)
 
     JITFunction.run = run

@@ -11,7 +11,7 @@ from triton._C.libtriton import ir, nvidia, passes
 from triton.backends.nvidia.compiler import CUDABackend, get_ptx_version_from_options
 from triton.runtime.errors import OutOfResources
 
-from farm.languages import SHARED_MEMORY_BYTES, too_much_shared
+from farm.languages.nvidia.limits import SHARED_MEMORY_BYTES, too_much_shared
 
 _MAKE_LLIR = CUDABackend.make_llir
 _TILE = re.compile(r"BLOCK|TILE|B_?[MNK]$", re.IGNORECASE)

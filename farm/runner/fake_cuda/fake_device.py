@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from farm.languages import MAX_BLOCK_THREADS, SHARED_MEMORY_BYTES
+from farm.languages.nvidia.limits import MAX_BLOCK_THREADS, SHARED_MEMORY_BYTES
 
 _DEVICE = torch.device("cuda", 0)
 _NVIDIA_SMI = """#!/bin/sh

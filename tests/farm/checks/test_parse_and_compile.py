@@ -92,8 +92,8 @@ def test_a_cpp_error_is_reported_in_the_compilers_words(bench):
     ("file", "task", "lacked"),
     [
         ("fused_add_rms_norm_cpu.py", "fused_add_rms_norm", "a C++ compiler"),
-        ("rms_norm.cu", "rms_norm", "a C++ compiler and the package no-such-package"),
-        ("rms_norm_tilelang.py", "rms_norm", "a C++ compiler and the package no-such-package"),
+        ("rms_norm.cu", "rms_norm", "a C++ compiler and the package nvidia-cuda-nvcc"),
+        ("rms_norm_tilelang.py", "rms_norm", "a C++ compiler and the package nvidia-cuda-nvcc"),
     ],
 )
 def test_a_hosts_missing_compiler_is_no_fault_of_a_candidate(

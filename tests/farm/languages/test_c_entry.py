@@ -7,8 +7,8 @@ import torch
 from harness import EXAMPLES, edited, outcome, request_for
 from torch.utils import cpp_extension
 
-from farm.languages import Launches
 from farm.languages.cuda import hooks as cuda_hooks
+from farm.languages.launches import Launches
 from farm.runner.fake_cuda import fake_device
 from farm.sources.source import MAIN
 from farm.submit.manifest import candidates_in

@@ -10,8 +10,11 @@ from math import prod
 from typing import Any
 from unittest.mock import MagicMock
 
-from farm.languages import MAX_BLOCK_THREADS, Launches, Mode, Rebuild, too_much_shared
+from farm.languages import Mode, Rebuild
+from farm.languages.launches import Launches
 from farm.languages.nvidia import cubin, nvcc, ptxas, rebuilds
+from farm.languages.nvidia.limits import MAX_BLOCK_THREADS, too_much_shared
+from farm.languages.tilelang import TILELANG
 from farm.ptx.block import Launch
 from farm.ptx.flow import flows_in
 from farm.schema.errors import Halt, rejection
@@ -127,7 +130,7 @@ def _hook_launches(builds: dict[Any, _Build], launches: Launches, mode: Mode) ->
     launch = tvm.runtime.Executable.__call__ if mode == "cuda" else lambda *_: None
 
     def call(self: Any, *args: Any) -> Any:
-        launches.languages.add("tilelang")
+        launches.languages.add(TILELANG.name)
         if (build := builds.get(self)) and mode == "compile for analysis":
             launches.caught += build.launches
         return launches.noting(launch, build.kernels if build else [])(self, *args)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
-from farm.languages import Launches, Mode, skipped
+from farm.languages import Mode, skipped
+from farm.languages.launches import Launches
 from farm.schema.errors import Halt, rejection
 from farm.schema.results import Kernel
 

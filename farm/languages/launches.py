@@ -1,0 +1,51 @@
+"""Where languages report what a candidate builds and launches, inside a runner."""
+
+import contextlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from farm.languages import Dsl, Rebuild, most_demanding
+from farm.schema.results import Kernel
+
+if TYPE_CHECKING:
+    from farm.ptx.block import Launch
+
+
+class Launches:
+    """The candidate's own kernels."""
+
+    def __init__(self, rebuild: Rebuild | None = None) -> None:
+        self.rebuild = rebuild
+        self.around: Callable[[Any], AbstractContextManager[Any]] = contextlib.nullcontext
+        self.autotuned = False
+        self.caught: list[Launch] = []
+        self.loaded: list[Kernel] = []  # Any call may launch these, by a way that has no hook.
+        self.operators: set[str] = set()  # That its CUDA extensions have added to torch.
+        self.languages: set[Dsl] = set()  # Of what it has built or launched.
+        self.built: dict[str, Kernel] = {}  # By symbol. Each is as it last ran, if a hook saw that.
+        self._kernels: dict[int, Kernel] = {}
+
+    @property
+    def language(self) -> Dsl | None:
+        return most_demanding(*self.languages)
+
+    def note(self, kernel: Kernel) -> None:
+        """The last to run comes last, which is how an autotuner's choice is known."""
+        self._kernels[id(kernel)] = self._kernels.pop(id(kernel), kernel)
+        self.built[kernel.name] = kernel
+
+    def noting(self, function: Callable[..., Any], kernels: list[Kernel]) -> Callable[..., Any]:
+        """For a compiled function, which may launch any of these."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            for kernel in kernels:
+                self.note(kernel)
+            with self.around((args, kwargs)):
+                return function(*args, **kwargs)
+
+        return call
+
+    def take(self) -> list[Kernel]:
+        kernels, self._kernels = self._kernels, {}
+        return [k for k in self.loaded if id(k) not in kernels] + list(kernels.values())

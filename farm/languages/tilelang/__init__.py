@@ -1,0 +1,17 @@
+"""TileLang."""
+
+from farm.host import toolchain
+from farm.languages.base import Language
+from farm.languages.cuda import CUDA
+
+TILELANG = Language(
+    name="tilelang",
+    # A candidate that also builds an extension needs CUDA's tools and budget.
+    detect=lambda scan: "tilelang" in scan.packages and not CUDA.detect(scan),
+    package="tilelang",
+    hooks=("farm.languages.tilelang.hooks",),
+    always_hooked=False,  # It takes seconds to import.
+    tools=(toolchain.COMPILER, toolchain.NVCC, toolchain.CUDA_RUNTIME),
+    imports_need_tools=True,
+    has_ptx=True,
+)
