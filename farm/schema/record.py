@@ -51,7 +51,7 @@ class Record(BaseModel):
     candidate_path: str | None = None
     timestamp: datetime = Field(default_factory=lambda: datetime.now(UTC))
     target_region: str | None = None
-    dsl: Annotated[Dsl, _OPEN] | None = None
+    dsl: Dsl | None = None
     hardware: str | None = None
 
     verdict: Annotated[Verdict, _OPEN] = "passed"

@@ -11,7 +11,7 @@ MAX_NAME = 256  # A kernel's symbol is cut to this wherever it is read.
 Name = Annotated[str, Field(max_length=MAX_NAME)]
 Count = Annotated[NonNegativeInt, Field(lt=2**53)]
 MAX_WARNINGS = 8
-Dsl = Literal["triton", "cuda", "tilelang", "cpp", "torch"]
+Dsl = Name  # Of a registered language.
 DeepCheck = Literal["static", "sanitizer", "determinism", "readiness"]
 
 
