@@ -10,14 +10,14 @@ if TYPE_CHECKING:
     from farm.submit.submission import Submission
     from farm.tasks.info import Place
     from farm.tasks.region import Region
-    from farm.tasks.task import wide
+    from farm.tasks.wide import wide
 
 __all__ = ["Farm", "FarmError", "Place", "Record", "Region", "Submission", "wide"]
 
 _MODULES = {
     "Farm": "client", "FarmError": "schema.errors", "Record": "schema.record",
     "Submission": "submit.submission", "Place": "tasks.info", "Region": "tasks.region",
-    "wide": "tasks.task",
+    "wide": "tasks.wide",
 }  # fmt: skip
 
 

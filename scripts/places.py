@@ -17,14 +17,15 @@ from farm import Submission
 from farm.checks.compile import compile_candidate
 from farm.host import hardware
 from farm.judge.job import Job
+from farm.regions import REGIONS
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Confined
 from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.schema.config import ServingSetup
-from farm.schema.config_files import CONFIGS, load_options
+from farm.schema.config_files import load_options
 from farm.schema.errors import Halt
 from farm.submit.submission import prepare
-from farm.tasks import REGIONS
+from farm.tasks.region_folder import RegionFolder
 from serving.benchmark import fleet, gate
 from serving.benchmark.engine_groups import Side
 from serving.benchmark.load import load_of, parity_prompts_of
@@ -35,7 +36,7 @@ Outcome = tuple[list[float | None], int]
 
 
 def job_for(region: str, device_context: DeviceContext, layers: int | None) -> Job:
-    request = prepare(Submission(candidate=CONFIGS.parent / f"starters/{region}.py"), "places")
+    request = prepare(Submission(candidate=RegionFolder(region).starter), "places")
     options = load_options("full")
     setup = options.setup_for(region, device_context.hardware.device)
     assert request.candidate and request.task and request.dsl and setup

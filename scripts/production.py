@@ -19,18 +19,18 @@ from functools import partial
 from typing import TypeVar
 
 from farm import Submission
-from farm.baselines import production_kernel
 from farm.checks.compile import compile_candidate
 from farm.checks.judge import Judge
 from farm.checks.parse import parse
 from farm.host import hardware
 from farm.judge.job import Job
+from farm.regions import REGIONS
 from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.schema.config_files import load_options
 from farm.schema.errors import Crowded, Failure, Halt, Lost, is_out_of_memory
 from farm.schema.results import CorrectnessResult
 from farm.submit.submission import prepare
-from farm.tasks import REGIONS, TaskSource
+from farm.tasks import TaskSource
 from farm.tasks.reference import load_task
 
 T = TypeVar("T")
@@ -64,10 +64,10 @@ def run(x):
 
 
 def kernels(region: str) -> dict[str, str]:
-    production = production_kernel(TaskSource(region))
-    reference = load_task(TaskSource(region)).as_candidate().text
+    task = load_task(TaskSource(region))
+    reference = task.as_candidate().text
     return {
-        "vllm": production.text if production else _IMPORTS + VLLM_OPS[region],
+        "vllm": task.baseline or _IMPORTS + VLLM_OPS[region],
         "compile": f"{reference}run = torch.compile(run)\n",
     }
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from farm.tasks import TaskSource
 from farm.tasks.info import Case, InitArguments, TaskInfo
-from farm.tasks.reference import load_task, only_decodes, uncopied_of
+from farm.tasks.reference import load_task
 from farm.tasks.tensors import map_tensors, spec_of, tensors_in
 
 
@@ -19,5 +19,6 @@ def shapes_only(source: TaskSource) -> TaskInfo:
     init_arguments = InitArguments(pickle.dumps(task.init_arguments()))
     return TaskInfo(
         True, cases, [], init_arguments, 0, False, {}, False, 0, task.as_candidate(), task.place,
-        uncopied=uncopied_of(task), decodes=only_decodes(task),
+        uncopied=task.uncopied, decodes=task.decodes, baseline=task.baseline,
+        baseline_arch=task.baseline_arch,
     )  # fmt: skip

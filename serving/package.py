@@ -59,9 +59,11 @@ def write_package(package: Path, kernel: Source, task_info: TaskInfo) -> None:
     for path in Path(__file__).with_name("plugin").glob("*.py"):
         shutil.copyfile(path, package / path.name)
     (package / "reference.py").write_text(task_info.reference.text, "utf-8")
-    place: dict[str, object] = {"module": task_info.place}
     if isinstance(task_info.place, Place):
         place = {"module": "layer", **asdict(task_info.place)}
+    else:
+        place = {"module": "vllm_hook"}
+        (package / "vllm_hook.py").write_text(task_info.place or "", "utf-8")
     (package / "place.json").write_text(
         json.dumps(place | {"builds_cuda": detect(kernel) == "cuda"})
     )

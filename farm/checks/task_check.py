@@ -13,7 +13,7 @@ from farm.schema.errors import invalid_task, is_out_of_memory
 from farm.tasks import TaskSource
 from farm.tasks.info import OWN, Case, InitArguments, Requirement, Secrecy, Shape, TaskInfo
 from farm.tasks.inputs.secrecy import find_secrecy
-from farm.tasks.reference import Reference, load_task, only_decodes, uncopied_of
+from farm.tasks.reference import Reference, load_task
 from farm.tasks.task import Task
 from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in
 from farm.tasks.weights import weights_of
@@ -78,9 +78,11 @@ def check_task(
         reference=task.as_candidate(),
         place=task.place,
         requires=task.requires,
-        uncopied=uncopied_of(task),
-        decodes=only_decodes(task),
+        uncopied=task.uncopied,
+        decodes=task.decodes,
         secrecy=secrecy,
+        baseline=task.baseline,
+        baseline_arch=task.baseline_arch,
     )
 
 
@@ -107,7 +109,8 @@ def _case(reference: Reference, shape: Shape) -> Case:
     as_given = partial(spec_of, strided=shape.strided)
     inputs = [as_given(tensor) for tensor in tensors_in(arguments)]
     specs = pickle.dumps(map_tensors(as_given, arguments))
-    return Case(shape, specs, inputs, outputs, output_rms, flops, reference.read_bytes(arguments))
+    read_bytes = reference.task.read_bytes(arguments)
+    return Case(shape, specs, inputs, outputs, output_rms, flops, read_bytes)
 
 
 def _changed_inputs(reference: Reference, arguments: list[Any]) -> dict[int, int | None]:

@@ -1,19 +1,16 @@
 """farm regions"""
 
-import ast
 import textwrap
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
-import farm
 from farm.cli import display
 from farm.cli.options import Address
+from farm.regions import REGIONS
 from farm.schema.errors import FarmError
-from farm.tasks import REGIONS
+from farm.tasks.region_folder import RegionFolder
 
-_PACKAGE = Path(farm.__file__).parent
 _WIDTHS = "A width is any multiple of 64 up to 16384. Inputs are contiguous."
 _RULES = """T is any token count from 1 up. Launch on the current stream.
 Leave unchanged every input that the reference does.
@@ -25,19 +22,14 @@ def regions(
     address: Address = None,
 ) -> None:
     if name is None:
-        display.print_table(("region", "contract"), [(n, _contract(n)[0]) for n in REGIONS])
+        rows = [(name, RegionFolder(name).contract.signature) for name in REGIONS]
+        display.print_table(("region", "contract"), rows)
     elif name in REGIONS:
-        signature, terms, reference = _contract(name)
-        comment = f"{signature}\n{terms}\n{_RULES}\n\n{textwrap.indent(reference, '    ')}"
+        folder = RegionFolder(name)
+        signature, terms, reference = folder.contract
+        indented = textwrap.indent(reference, "    ")
+        comment = f"{signature}\n{terms or _WIDTHS}\n{_RULES}\n\n{indented}"
         print(*(f"# {line}".rstrip() for line in comment.splitlines()), "", sep="\n")
-        print((_PACKAGE / "starters" / f"{name}.py").read_text("utf-8"), end="")
+        print(folder.starter, end="")
     else:
         raise FarmError(f"unknown region {name!r}: choose from {', '.join(REGIONS)}")
-
-
-def _contract(name: str) -> tuple[str, str, str]:
-    """Read and not imported, which would load torch."""
-    tree = ast.parse((_PACKAGE / "tasks/regions" / f"{name}.py").read_text("utf-8"))
-    [reference] = (n for n in tree.body if isinstance(n, ast.FunctionDef) and n.name == "reference")
-    signature, _, terms = (ast.get_docstring(tree) or "").partition("\n\n")
-    return signature, terms or _WIDTHS, ast.unparse(reference)

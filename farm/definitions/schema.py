@@ -33,7 +33,7 @@ class Declared(BaseModel):
     dtype: Dtype
 
     def dimensions(self, sizes: dict[str, int]) -> tuple[int, ...]:
-        return tuple(sizes[n] if n in sizes else _size(n, sizes) for n in self.shape or [])
+        return tuple(sizes[n] if n in sizes else size_of(n, sizes) for n in self.shape or [])
 
 
 class Definition(BaseModel):
@@ -48,7 +48,7 @@ class Definition(BaseModel):
         sizes: dict[str, int] = {}
         for name, axis in sorted(self.axes.items(), key=lambda item: item[1].type == "expr"):
             if axis.expression:
-                sizes[name] = _size(axis.expression, sizes)
+                sizes[name] = size_of(axis.expression, sizes)
             elif (size := workload.axes.get(name, axis.value)) is None:
                 raise ValueError(f"the workload {workload.uuid} gives no size for the axis {name}")
             else:
@@ -110,7 +110,7 @@ class Problem(BaseModel):
         return self
 
 
-def _size(expression: str, sizes: dict[str, int]) -> int:
+def size_of(expression: str, sizes: dict[str, int]) -> int:
     def value(node: ast.AST) -> float:
         match node:
             case ast.Constant(int(number) | float(number)):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from farm.baselines import production_kernel
 from farm.languages import LANGUAGES, Dsl, Language, Mode, Rebuild, detect
 from farm.sandbox.confined import Budget
 from farm.sandbox.device_context import DeviceContext, Workspace
@@ -69,7 +68,7 @@ class Job:
     def production(self) -> Source | None:
         """vLLM's own kernel, where that is the baseline."""
         wanted = self.options.baseline == "default" and self.device == "cuda"
-        return production_kernel(self.task) if wanted else None
+        return Source(text=text) if wanted and (text := self.task_info.baseline) else None
 
     @property
     def compiles_baseline(self) -> bool:

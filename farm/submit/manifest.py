@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from farm.regions import REGIONS
 from farm.schema.errors import Failure, FarmError, explain, shorten
 from farm.sources.reading import Unreadable, read_text
 from farm.submit.submission import SUFFIXES, Submission, helpers_of
-from farm.tasks import REGIONS
 
 MAX_MANIFEST_BYTES = 64 * 2**20
 

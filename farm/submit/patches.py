@@ -8,12 +8,13 @@ import tempfile
 from importlib.metadata import distribution
 from pathlib import Path
 
-from farm.baselines import production_kernel
+from farm.regions import REGIONS
 from farm.schema.errors import incomplete, invalid_task, rejection, shorten
 from farm.sources.reading import MAX_BYTES, Unreadable, read_text
 from farm.sources.source import FOLDER, Source, parse
 from farm.sources.wheels import Wheel
-from farm.tasks import REGIONS, TaskSource
+from farm.tasks import TaskSource
+from farm.tasks.region_folder import RegionFolder
 
 SUFFIXES = (".patch", ".diff")
 _COMPILED = re.compile(r"csrc/|cmake/|CMakeLists\.txt")
@@ -26,10 +27,11 @@ def is_patch(text: str, path: Path) -> bool:
 
 
 def _baseline(task: TaskSource | None) -> str:
-    if not (baseline := task and production_kernel(task)):
-        names = ", ".join(name for name in REGIONS if production_kernel(TaskSource(name)))
+    baselines = {name: text for name in REGIONS if (text := RegionFolder(name).baseline)}
+    if not task or task.source or task.name not in baselines:
+        names = ", ".join(baselines)
         raise invalid_task(f"pass --task, with one whose baseline is vLLM's own code: {names}")
-    return baseline.text
+    return baselines[task.name]
 
 
 def wheel_as_candidate(path: Path, task: TaskSource | None) -> Source:

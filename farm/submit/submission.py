@@ -13,6 +13,7 @@ from farm.definitions.files import definition_file, is_json, read_json, read_pro
 from farm.definitions.schema import Problem
 from farm.definitions.solution import Solution
 from farm.languages.cuda import c_entry
+from farm.regions import REGIONS
 from farm.schema.errors import Failure, FarmError, Halt, invalid_task, rejection
 from farm.sources import packages, wheels
 from farm.sources.reading import Unreadable, decode, read_text
@@ -21,7 +22,7 @@ from farm.sources.source import Source
 from farm.submit import patches
 from farm.submit.precision import Precision
 from farm.submit.request import Request, new_id
-from farm.tasks import REGIONS, TaskSource
+from farm.tasks import TaskSource
 
 MAX_METADATA_BYTES = 2**16
 SUFFIXES = (".py", ".cu", *patches.SUFFIXES, wheels.SUFFIX)

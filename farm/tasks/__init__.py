@@ -1,4 +1,7 @@
-"""Tasks: what a candidate must compute. This file and `info` load no torch."""
+"""Tasks: what a candidate must compute.
+
+This file, `formats`, `info` and `region_folder` load no torch.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -7,12 +10,6 @@ from typing import Literal
 from farm.definitions.files import is_json
 from farm.sources.source import Source
 
-# Each is a module of farm.tasks.regions that defines REGION.
-REGIONS = (
-    "rms_norm", "fused_add_rms_norm", "silu_and_mul", "fp8_quant", "rotary_embedding", "fp8_gemm",
-    "fp8_gemm_block", "moe_dispatch_384expert", "fused_moe", "fused_moe_fp8_block",
-    "paged_decode_attention", "mla_decode",
-)  # fmt: skip
 _DEFINES_REGION = re.compile(r"^REGION\b.*=", re.MULTILINE)
 
 

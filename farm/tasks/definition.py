@@ -16,7 +16,7 @@ from farm.sources.source import Source, imported_modules
 from farm.tasks.execution import execute
 from farm.tasks.info import OWN, Shape
 from farm.tasks.inputs import families
-from farm.tasks.task import counted_flops
+from farm.tasks.task import ImportedTask
 from farm.tasks.tensors import spec_of, tensors_in
 
 # The most input elements of a workload that L2 tries more than once.
@@ -24,8 +24,8 @@ CHEAP_ELEMENTS: dict[Device, int] = {"cuda": 2**27, "cpu": 2**16}
 _NARROWER = (torch.float32, torch.float16, torch.bfloat16)
 
 
-class DefinitionTask:
-    place = requires = tolerance = check_outputs = None
+class DefinitionTask(ImportedTask):
+    requires = tolerance = check_outputs = None
 
     def __init__(self, source: Source) -> None:
         self._problem = problem = Problem.model_validate_json(source.text)
@@ -67,7 +67,7 @@ class DefinitionTask:
             outputs=[_described(tensor, sizes) for tensor in definition.outputs.values()],
         )
 
-    def draw(self, shape: Shape, device: Device) -> list[Any]:
+    def draw(self, shape: Shape, device: Device, pattern: str = OWN) -> list[Any]:
         workload, custom = self._workloads[shape.label], {}
         if any(given.type == "custom" for given in workload.inputs.values()):
             scalars = {n: i.value for n, i in workload.inputs.items() if isinstance(i, Scalar)}
@@ -105,9 +105,6 @@ class DefinitionTask:
                 return run(*arguments)
 
         return reference
-
-    def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
-        return counted_flops(reference, arguments)
 
     def as_candidate(self) -> Source:
         text = f"{self._definition.reference}\nimport torch\nsolution = run\n"

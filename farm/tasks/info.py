@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from farm.schema.config import Arch
 from farm.schema.results import Count, Name
 from farm.sources.source import Source
 
@@ -130,11 +131,13 @@ class TaskInfo:
     runs_in_float64: bool
     peak_bytes: int  # Of a run of the reference.
     reference: Source  # As a candidate would write it.
-    place: Place | str | None  # A layer, or a module of serving.plugin.
+    place: Place | str | None  # A layer, or the source of a hook.
     requires: Requirement | None = None
     uncopied: frozenset[int] = frozenset()  # The arguments that the reference widens itself.
     decodes: bool = False  # An engine never gives it a prompt.
     secrecy: Secrecy = Secrecy()
+    baseline: str | None = None  # The source of vLLM's own kernel, written as a candidate.
+    baseline_arch: Arch | None = None  # The only one that it runs on.
 
     @property
     def oversized(self) -> tuple[Case, int] | None:

@@ -9,17 +9,15 @@ from farm.schema.config import Device, ServingSetup
 from farm.schema.errors import invalid_task
 from farm.sources.source import Source
 from farm.tasks.execution import execute
-from farm.tasks.info import Shape
+from farm.tasks.info import OWN, Shape
 from farm.tasks.inputs import families
-from farm.tasks.task import counted_flops
+from farm.tasks.task import ImportedTask
 from farm.tasks.tensors import map_tensors
 
 REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 
 
-class KernelBenchTask:
-    place = None
-
+class KernelBenchTask(ImportedTask):
     def __init__(self, source: Source) -> None:
         self._source = source
         self._names = execute(source)
@@ -37,7 +35,7 @@ class KernelBenchTask:
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         return [Shape("the task's shape", timed=True)]
 
-    def draw(self, shape: Shape, device: Device) -> list[Any]:
+    def draw(self, shape: Shape, device: Device, pattern: str = OWN) -> list[Any]:
         if self._draws_on_device:
             try:
                 with torch.device(device):
@@ -54,9 +52,6 @@ class KernelBenchTask:
 
     def build(self, init_arguments: list[Any]) -> Callable[..., Any]:
         return self._names["Model"](*init_arguments)
-
-    def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
-        return counted_flops(reference, arguments)
 
     def as_candidate(self) -> Source:
         return self._source.model_copy(update={"text": f"{self._source.text}\nModelNew = Model\n"})

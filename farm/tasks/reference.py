@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -20,8 +19,7 @@ from farm.tasks.info import InitArguments, Secrecy, Shape
 from farm.tasks.inputs.families import jitter, vary
 from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
 from farm.tasks.kernelbench import KernelBenchTask
-from farm.tasks.operation import Operation
-from farm.tasks.region import users_region
+from farm.tasks.region import built_in_region, users_region
 from farm.tasks.task import Task
 from farm.tasks.tensors import map_tensors, map_unkept, tensors_in
 from farm.tasks.weights import construct, describe, perturb, state_of
@@ -36,18 +34,8 @@ _LOADERS: dict[str, Callable[[Source], Task]] = {
 
 def load_task(task: TaskSource) -> Task:
     if not task.source:
-        return import_module(f"farm.tasks.regions.{task.name}").REGION
+        return built_in_region(task.name)
     return _LOADERS[task.format](task.source)
-
-
-def uncopied_of(task: Task) -> frozenset[int]:
-    return frozenset(
-        map(task.parameters.index, task.uncopied) if isinstance(task, Operation) else ()
-    )
-
-
-def only_decodes(task: Task) -> bool:
-    return isinstance(task, Operation) and task.decodes
 
 
 class Reference:
@@ -60,14 +48,14 @@ class Reference:
         secrecy: Secrecy = Secrecy(),  # noqa: B008
     ) -> None:
         self.task, self.device, self.secrecy = task, device, secrecy
-        self._uncopied = uncopied_of(task)
+        self._uncopied = task.uncopied
         self.model = construct(lambda *init: task.build(list(init)), init_arguments, seed, device)
         self.initial_weights = describe(state_of(self.model))
         perturb(self.model, secrecy.perturbed)
 
     def draw(self, shape: Shape, family: str, seed: int) -> list[Any]:
         seed_everything(seed)
-        if isinstance(self.task, Operation) and family in self.task.patterns:
+        if family in self.task.patterns:
             return self.task.draw(shape, self.device, family)
         with SaltedSeeds(seed) if self.secrecy.salted else nullcontext():
             own = self.task.draw(shape, self.device)
@@ -77,18 +65,6 @@ class Reference:
             numbers = itertools.count()
             own = map_tensors(lambda t: jitter(t) if next(numbers) in repeated else t, own)
         return map_unkept(lambda tensor: vary(tensor.detach(), family), own, shape)
-
-    def read_bytes(self, arguments: list[Any]) -> int:
-        if isinstance(self.task, Operation):
-            return self.task.work(*arguments).read_bytes
-        return sum(tensor.nbytes for tensor in tensors_in(arguments))
-
-    def canonical(
-        self, arguments: list[Any], got: list[torch.Tensor], ref: list[torch.Tensor]
-    ) -> list[torch.Tensor]:
-        if isinstance(self.task, Operation) and self.task.canonical:
-            return self.task.canonical(arguments, got, ref)
-        return got
 
     def as_timed(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self.model, arguments, torch.clone)

@@ -1,23 +1,40 @@
-"""A region: one of vLLM's small ops, over [tokens, width] activations in bfloat16."""
+"""A region: a part of vLLM that a kernel can replace. Built-in ones and users' are one class."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import torch
 
-from farm.schema.config import Device, ServingSetup
+from farm.schema.config import Arch, Architecture, Device, ServingSetup
 from farm.schema.errors import invalid_task
 from farm.sources.source import Source
 from farm.tasks.execution import execute
 from farm.tasks.info import OWN, Place, Requirement, Shape
 from farm.tasks.inputs import families
-from farm.tasks.task import OutputCheck, wide
+from farm.tasks.operands import Operand
+from farm.tasks.region_folder import RegionFolder
+from farm.tasks.task import Canonical, OutputCheck, Outputs
+from farm.tasks.tensors import bytes_in, tensors_in
 
+Sizes = tuple[int, ...]
+
+
+def multiples_of(step: int, most: int = 2**31) -> range:
+    return range(step, most + 1, step)
+
+
+TOKENS = ANY_SIZE = multiples_of(1)
+WIDTHS = multiples_of(64, 16384)
 TIMED_TOKENS = (512, 128, 16, 1)
-# (tokens, width). The interpreter pays for each row, so on a CPU many tokens get narrow widths.
-CHECKED: dict[Device, list[tuple[int, int]]] = {
+# A region that names no axes works on rows of activations, at these sizes.
+_ROW_AXES = {"tokens": TOKENS, "width": WIDTHS}
+_ROWS_TIMED: dict[Device, Sizes] = {"cuda": (4096,), "cpu": (4096,)}
+# The interpreter pays for each row, so on a CPU many tokens get narrow widths.
+_ROWS_CHECKED: dict[Device, list[Sizes]] = {
     "cuda": [
         (1, 16384), (3, 576), (7, 2880), (16, 7168), (33, 64), (128, 2880), (129, 7168),
         (257, 16384), (512, 576), (1027, 2880), (4099, 7168),
@@ -27,41 +44,73 @@ CHECKED: dict[Device, list[tuple[int, int]]] = {
         (512, 64), (1027, 64),
     ],
 }  # fmt: skip
-_CHEAP_CPU_TOKENS = 5
+# The most tokens that the interpreter can afford more than once. Rows are wide even on a CPU.
+_CHEAP_CPU_TOKENS, _CHEAP_CPU_ROWS = 16, 5
 
 
-def timed_tokens(setup: ServingSetup | None) -> tuple[int, ...]:
-    """A larger step of the set-up's too, as that is where L4 spends its time."""
-    step = (setup and setup.step_tokens) or 0
-    return (step, *TIMED_TOKENS) if step > TIMED_TOKENS[0] else TIMED_TOKENS
-
-
-def activations(tokens: int, width: int) -> torch.Tensor:
-    return torch.randn(tokens, width).bfloat16()
-
-
-def norm_weight(width: int) -> torch.Tensor:
-    return (1 + 0.3 * torch.randn(width)).bfloat16()
-
-
-def standing_alone(reference: Callable[..., Any]) -> Source:
-    """A built-in reference uses only `torch` and `wide`, so its source can travel alone."""
-    parts = [inspect.getsource(wide), inspect.getsource(reference)]
-    return Source(text="\n".join(["import torch\n", *parts, "run = reference\n"]))
+class Work(NamedTuple):
+    flops: int
+    read_bytes: int  # The least that a kernel must read, the same on every own input of a shape.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Region:
+    # What it computes.
     reference: Callable[..., Any]
-    arguments: Callable[[int, int], list[Any]]
-    flops_per_input: int
-    width: str = "hidden_size"  # The field of a model's config that gives the served width.
-    place: Place | None = None
+    inputs: Mapping[str, Operand] = field(default_factory=dict)  # All its tensors, or none.
+    outputs: Sequence[Operand] = ()
+    work: Callable[..., tuple[int, int]] | None = None  # The `Work` of the given arguments.
+    flops_per_input: int | None = None  # In place of `work`, for a region that reads everything.
+
+    # Its sizes. The first axis is "tokens", which `timed` and `served` leave out.
+    axes: Mapping[str, Sequence[int]] = field(default_factory=_ROW_AXES.copy)
+    constraint: Callable[..., bool] = lambda **_: True  # Between axes, given by name.
+    timed: Mapping[Device, Sizes] = field(default_factory=_ROWS_TIMED.copy)
+    checked: Mapping[Device, Sequence[Sizes]] = field(default_factory=_ROWS_CHECKED.copy)
+    served: Callable[[Architecture], Sizes | None] | None = None  # They replace `timed`, if legal.
+    width: str = "hidden_size"  # In place of `served`: the field of a model's config that gives it.
+
+    # Its inputs.
+    arguments: Callable[..., list[Any]]  # Given the sizes, and `pattern=` for one of `patterns`.
+    patterns: Sequence[str] = ()  # Families of its own, for its indices.
     without_families: Sequence[str] = ()
     fp8_families: bool = False
+
+    # How outputs are compared.
     requires: Requirement | None = None
     tolerance: float | None = None
+    canonical: Canonical | None = None
     check_outputs: OutputCheck | None = None
+
+    # In vLLM. Each `str` is source text, which a built-in region has in its folder.
+    place: Place | str | None = None  # A layer, or a hook that defines `install`.
+    decodes: bool = False
+    baseline: str | None = None
+    baseline_arch: Arch | None = None
+    starter: str | None = None
+    reference_source: str = ""  # The reference as a candidate. Loading the region sets it.
+
+    def __post_init__(self) -> None:
+        if self.work is None and self.flops_per_input is None:
+            raise invalid_task("a region needs flops_per_input or work")
+        if list(self.axes)[:1] != ["tokens"]:
+            raise invalid_task("a region's first axis must be 'tokens'")
+        timed = [(1, *others) for others in self.timed.values()]
+        for sizes in timed + [sizes for each in self.checked.values() for sizes in each]:
+            if not self.admits(sizes):
+                axes = ", ".join(self.axes)
+                raise invalid_task(f"timed or checked has {sizes}, which is no legal ({axes})")
+        if self.inputs and list(self.inputs) != [p for p in self._parameters if p in self.inputs]:
+            names = ", ".join(self._parameters)
+            raise invalid_task(f"inputs must follow the reference's parameters: {names}")
+
+    def admits(self, sizes: Sizes) -> bool:
+        """Whether its contract covers these sizes, one for each axis."""
+        return (
+            len(sizes) == len(self.axes)
+            and all(size in legal for size, legal in zip(sizes, self.axes.values(), strict=True))
+            and self.constraint(**self._named(sizes))
+        )
 
     @property
     def families(self) -> list[str]:
@@ -69,24 +118,34 @@ class Region:
         if unknown := set(self.without_families) - (names.keys() - {OWN}):
             known = ", ".join(list(names)[1:])
             raise invalid_task(f"unknown without_families {sorted(unknown)}: choose from {known}")
-        return [name for name in names if name not in self.without_families]
+        varies = not self.inputs or any(operand.is_varied for operand in self.inputs.values())
+        general = [name for name in names if name not in self.without_families]
+        return [*(general if varies else [OWN]), *self.patterns]
+
+    @property
+    def uncopied(self) -> frozenset[int]:
+        return self._positions(lambda operand: operand.uncopied)
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
-        served = getattr(setup.shard, self.width) if setup else 4096
-        timed = [(tokens, served) for tokens in timed_tokens(setup)]
+        others = (setup and self._served_sizes(setup.shard)) or self.timed[device]
+        timed = [(tokens, *others) for tokens in self._timed_tokens(setup)]
+        cheap_tokens = _CHEAP_CPU_ROWS if self._is_of_rows else _CHEAP_CPU_TOKENS
         return [
             Shape(
-                label=f"{tokens}x{width}",
-                sizes={"tokens": tokens, "width": width},
-                timed=(tokens, width) in timed,
-                cheap=device == "cuda" or tokens <= _CHEAP_CPU_TOKENS,
+                label=self._label(sizes),
+                sizes=self._named(sizes),
+                timed=sizes in timed,
+                cheap=device == "cuda" or sizes[0] <= cheap_tokens,
+                kept=self._positions(lambda operand: not operand.is_varied),
+                strided=bool(self.inputs),
             )
-            for tokens, width in dict.fromkeys(timed + CHECKED[device])
+            for sizes in dict.fromkeys([*timed, *self.checked[device]])
         ]
 
-    def draw(self, shape: Shape, device: Device) -> list[Any]:
+    def draw(self, shape: Shape, device: Device, pattern: str = OWN) -> list[Any]:
+        chosen = {} if pattern == OWN else {"pattern": pattern}
         with torch.device(device):
-            return self.arguments(shape.sizes["tokens"], shape.sizes["width"])
+            return self.arguments(*shape.sizes.values(), **chosen)
 
     def init_arguments(self) -> list[Any]:
         return []
@@ -95,18 +154,75 @@ class Region:
         return self.reference
 
     def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
+        if self.work:
+            return Work(*self.work(*arguments)).flops
         return self.flops_per_input * arguments[0].numel()
 
+    def read_bytes(self, arguments: list[Any]) -> int:
+        return Work(*self.work(*arguments)).read_bytes if self.work else bytes_in(arguments)
+
+    def check_operands(
+        self, shape: Shape, arguments: list[Any], outputs: Outputs, changed: Collection[int]
+    ) -> None:
+        for kind, operands, tensors, written in [
+            ("input", self.inputs, tensors_in(arguments), changed),
+            ("output", dict(enumerate(self.outputs)), outputs, ()),
+        ]:
+            if operands and len(operands) != len(tensors):
+                raise invalid_task(f"it declares {len(operands)} {kind}s, and has {len(tensors)}")
+            for number, (name, operand) in enumerate(operands.items()):
+                if fault := operand.fault_in(
+                    tensors[number], shape.sizes, changed=number in written
+                ):
+                    raise invalid_task(f"at {shape.label} the {kind} {name} {fault}")
+
     def as_candidate(self) -> Source:
-        return standing_alone(self.reference)
+        return Source(text=self.reference_source)
+
+    @property
+    def _is_of_rows(self) -> bool:
+        return list(self.axes) == list(_ROW_AXES)
+
+    @property
+    def _parameters(self) -> list[str]:
+        return list(inspect.signature(self.reference).parameters)
+
+    def _positions(self, test: Callable[[Operand], bool]) -> frozenset[int]:
+        return frozenset(self._parameters.index(n) for n, o in self.inputs.items() if test(o))
+
+    def _named(self, sizes: Sizes) -> dict[str, int]:
+        return dict(zip(self.axes, sizes, strict=True))
+
+    def _label(self, sizes: Sizes) -> str:
+        if self._is_of_rows:
+            return "x".join(map(str, sizes))
+        return " ".join(f"{name}={size}" for name, size in self._named(sizes).items())
+
+    def _served_sizes(self, model: Architecture) -> Sizes | None:
+        if self.served:
+            sizes = self.served(model)
+            return sizes if sizes and self.admits((1, *sizes)) else None
+        # A layer's hook passes on rows of any width, so the model's is timed whatever it is.
+        return (getattr(model, self.width),) if self._is_of_rows else None
+
+    def _timed_tokens(self, setup: ServingSetup | None) -> Sizes:
+        """A larger step of the set-up's too, as that is where L4 spends its time."""
+        step = (setup and setup.step_tokens) or 0
+        larger = step > TIMED_TOKENS[0] and not self.decodes
+        return (step, *TIMED_TOKENS) if larger else TIMED_TOKENS
 
 
-@dataclass(frozen=True, kw_only=True)
-class _UsersRegion(Region):
-    text: str
-
-    def as_candidate(self) -> Source:
-        return Source(text=f"{self.text}\nimport torch\nrun = reference = REGION.reference\n")
+@cache
+def built_in_region(name: str) -> Region:
+    folder = RegionFolder(name)
+    region = import_module(f"{folder.package}.spec").REGION
+    return replace(
+        region,
+        place=folder.vllm_hook or region.place,
+        baseline=folder.baseline,
+        starter=folder.starter,
+        reference_source=folder.reference,
+    )
 
 
 def users_region(source: Source) -> Region:
@@ -114,4 +230,5 @@ def users_region(source: Source) -> Region:
         raise invalid_task(f"a region is one file, and this one imports {min(source.helpers)}.py")
     if not isinstance(region := execute(source).get("REGION"), Region):
         raise invalid_task("the task's REGION is not a farm.Region")
-    return _UsersRegion(**vars(region), text=source.text)
+    text = f"{source.text}\nimport torch\nrun = reference = REGION.reference\n"
+    return replace(region, reference_source=text)

@@ -1,18 +1,22 @@
 """What the judge needs of any task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from farm.schema.config import Device, ServingSetup
+from farm.schema.config import Arch, Device, ServingSetup
 from farm.sources.source import Source
-from farm.tasks.info import Place, Requirement, Shape
+from farm.tasks.info import OWN, Place, Requirement, Shape
+from farm.tasks.tensors import bytes_in
 
+Outputs = list[torch.Tensor]
 # Given the inputs, the candidate's outputs and the reference's. It returns False or raises
 # AssertionError if they are wrong.
-OutputCheck = Callable[[list[Any], list[torch.Tensor], list[torch.Tensor]], object]
+OutputCheck = Callable[[list[Any], Outputs, Outputs], object]
+# Given the same, it returns the candidate's outputs without the choices that are left free.
+Canonical = Callable[[list[Any], Outputs, Outputs], Outputs]
 
 
 class Task(Protocol):
@@ -20,7 +24,28 @@ class Task(Protocol):
     def families(self) -> list[str]: ...
 
     @property
-    def place(self) -> Place | str | None: ...
+    def patterns(self) -> Sequence[str]:
+        """Those of its families that it draws itself."""
+
+    @property
+    def uncopied(self) -> frozenset[int]:
+        """The arguments that are too large to copy for each run of the reference."""
+
+    @property
+    def baseline(self) -> str | None:
+        """The source of vLLM's own kernel, written as a candidate."""
+
+    @property
+    def baseline_arch(self) -> Arch | None:
+        """The only architecture that the baseline runs on."""
+
+    @property
+    def place(self) -> Place | str | None:
+        """A layer of vLLM's, or the source of a hook."""
+
+    @property
+    def decodes(self) -> bool:
+        """It gets one token of each request, and never a prompt."""
 
     @property
     def requires(self) -> Requirement | None: ...
@@ -32,9 +57,12 @@ class Task(Protocol):
     @property
     def check_outputs(self) -> OutputCheck | None: ...
 
+    @property
+    def canonical(self) -> Canonical | None: ...
+
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]: ...
 
-    def draw(self, shape: Shape, device: Device) -> list[Any]:
+    def draw(self, shape: Shape, device: Device, pattern: str = OWN) -> list[Any]:
         """The task's own arguments, from torch's global generator."""
 
     def init_arguments(self) -> list[Any]: ...
@@ -44,15 +72,34 @@ class Task(Protocol):
 
     def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int: ...
 
+    def read_bytes(self, arguments: list[Any]) -> int:
+        """The least that a kernel must read."""
+
+    def check_operands(
+        self, shape: Shape, arguments: list[Any], outputs: Outputs, changed: Collection[int]
+    ) -> None:
+        """Refuses a task whose tensors are not as it declares. The reference wrote to `changed`."""
+
     def as_candidate(self) -> Source: ...
 
 
-def counted_flops(reference: Callable[..., Any], arguments: list[Any]) -> int:
-    with FlopCounterMode(display=False) as counter:
-        reference(*arguments)
-    return counter.get_total_flops()
+class ImportedTask:
+    """What the benchmarks' formats share. They have no place in vLLM, and state no work."""
 
+    baseline = baseline_arch = place = canonical = None
+    patterns: Sequence[str] = ()
+    uncopied: frozenset[int] = frozenset()
+    decodes = False
 
-def wide(x: torch.Tensor) -> torch.Tensor:
-    """In the precision that a reference accumulates in."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
+        with FlopCounterMode(display=False) as counter:
+            reference(*arguments)
+        return counter.get_total_flops()
+
+    def read_bytes(self, arguments: list[Any]) -> int:
+        return bytes_in(arguments)
+
+    def check_operands(
+        self, shape: Shape, arguments: list[Any], outputs: Outputs, changed: Collection[int]
+    ) -> None:
+        """KernelBench declares none, and a definition's are checked as they are drawn."""

@@ -27,6 +27,10 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
+def bytes_in(tree: Any) -> int:
+    return sum(tensor.nbytes for tensor in tensors_in(tree))
+
+
 def dense_in(tree: Any) -> list[torch.Tensor]:
     """The strided tensors. A tensor descriptor has its own as `base`."""
     tensors = tensors_in([getattr(leaf, "base", leaf) for leaf in pytree.tree_leaves(tree)])

@@ -1,8 +1,8 @@
 """A `vllm.general_plugins` package that puts one kernel into its region. It needs only vLLM.
 
-It is copied, and the copy is given the kernel, its reference and place.json, which names the module
-here that knows the region's place. Each has `install`, and keeps vLLM's own code for any call that
-is outside the region's contract.
+It is copied, and the copy is given the kernel, its reference and place.json. That names the module
+that knows the region's place: `layer`, or the region's own `vllm_hook`, which is copied in too.
+Each has `install`, and keeps vLLM's own code for any call that is outside the region's contract.
 """
 
 import importlib

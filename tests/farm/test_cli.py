@@ -7,7 +7,7 @@ from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, processes_of, recor
 from mlflow import MlflowClient
 
 from farm.cli import COMMANDS
-from farm.tasks import REGIONS
+from farm.regions import REGIONS
 
 
 def test_bad_input_is_named_and_the_rest_of_the_batch_goes_on(home, tmp_path):

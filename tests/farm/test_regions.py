@@ -8,15 +8,17 @@ from harness import EXAMPLES, edited, outcome
 from torch.nn.functional import scaled_dot_product_attention
 
 from farm import Farm
-from farm.baselines import production_kernel
 from farm.judge.comparison.deviation import deviation, tolerance
-from farm.tasks import REGIONS, TaskSource
+from farm.regions import REGIONS
+from farm.regions.mla_decode import spec as mla_decode
+from farm.regions.moe_dispatch_384expert import spec as moe_dispatch_384expert
+from farm.regions.paged_decode_attention import spec as paged_decode_attention
+from farm.tasks import TaskSource
 from farm.tasks.info import InitArguments
 from farm.tasks.reference import Reference, load_task
-from farm.tasks.regions import mla_decode, moe_dispatch_384expert, paged_decode_attention
 from farm.tasks.tensors import same_bits
 
-NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]
+NAMES = [name for name in REGIONS if load_task(TaskSource(name)).baseline]
 QUICK = ("rotary_embedding",)
 FAULTS = {
     "rotary_embedding": [
@@ -91,7 +93,7 @@ def test_dispatch_leaves_free_only_the_order_within_an_expert():
 
 def test_the_attention_references_agree_with_torchs():
     torch.manual_seed(0)
-    q, cache, table, lengths, scale = paged_decode_attention.arguments("own", 3, 6, 2, 64, 16, 64)
+    q, cache, table, lengths, scale = paged_decode_attention.arguments(3, 6, 2, 64, 16, 64)
     q, cache = q.double(), cache.double()
     for number, got in enumerate(paged_decode_attention.reference(q, cache, table, lengths, scale)):
         seen = torch.cat([cache[page] for page in table[number]])[: lengths[number]]
@@ -100,7 +102,7 @@ def test_the_attention_references_agree_with_torchs():
         wanted = scaled_dot_product_attention(query, keys, values, scale=scale, enable_gqa=True)
         torch.testing.assert_close(got, wanted[:, 0])
 
-    *floats, table, lengths, scale = mla_decode.arguments("own", 3, 2, 16, 64)
+    *floats, table, lengths, scale = mla_decode.arguments(3, 2, 16, 64)
     latent, rope, cache = (tensor.double() for tensor in floats)
     for number, got in enumerate(mla_decode.reference(latent, rope, cache, table, lengths, scale)):
         seen = torch.cat([cache[page] for page in table[number]])[: lengths[number]]
@@ -124,9 +126,10 @@ def test_an_attention_reference_stays_accurate_on_large_scores(name):
 def test_experts_that_are_not_copied_give_the_same_exact_answer_and_are_left_unchanged(name):
     region = load_task(TaskSource(name))
     shape = region.shapes("cpu", None)[-1]
+    copied = {name: replace(operand, uncopied=False) for name, operand in region.inputs.items()}
     sparing, copying = (
         Reference(task, InitArguments(), "cpu", 0)
-        for task in (region, replace(region, uncopied=()))
+        for task in (region, replace(region, inputs=copied))
     )
     arguments = sparing.draw(shape, "own", 0)
     assert torch.equal(*sparing.exact(arguments), *copying.exact(arguments))

@@ -10,7 +10,7 @@ from farm.schema.config_files import load_options
 from farm.schema.errors import Halt
 from farm.schema.results import ServingRun, ShapeResult, primary
 from farm.tasks import TaskSource
-from farm.tasks.reference import load_task, only_decodes
+from farm.tasks.reference import load_task
 from serving.benchmark import gate
 
 
@@ -76,7 +76,7 @@ def test_a_kernel_must_run_in_the_steps_that_reach_its_region(region, name, engi
     [setup] = load_options("full", name).serving
     if engine is not None:
         setup = setup.model_copy(update={"engine": engine})
-    decodes = only_decodes(load_task(TaskSource(region)))
+    decodes = load_task(TaskSource(region)).decodes
     assert gate.least_steps(setup, 512, decodes=decodes) == steps
 
 

@@ -10,22 +10,22 @@ import yaml
 from harness import run
 from shapes import shapes_only
 
-from farm.baselines import production_kernel
 from farm.host.hardware import Hardware
 from farm.judge.job import Job
+from farm.regions import REGIONS
 from farm.sandbox.confined import Budget, Confined
 from farm.schema.config_files import load_options
 from farm.schema.errors import FarmError
 from farm.schema.results import BenchmarkResult
 from farm.sources.source import Source
 from farm.sources.wheels import Wheel
-from farm.tasks import REGIONS, TaskSource
+from farm.tasks import TaskSource
 from farm.tasks.reference import load_task
 from serving.benchmark import fleet
 from serving.benchmark.check import serve_candidate
 from serving.package import write_package
 
-NAMES = [name for name in REGIONS if production_kernel(TaskSource(name))]
+NAMES = [name for name in REGIONS if load_task(TaskSource(name)).baseline]
 COUNTING = """
 calls = 0
 def run(*arguments):

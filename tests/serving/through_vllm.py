@@ -102,7 +102,7 @@ def mla_decode(q_latent, q_rope, cache, table, lengths, scale):
 
 def check(name):
     import_module(f"kernel_farm_plugin_{name}").register()
-    region = import_module(f"farm.tasks.regions.{name}").REGION
+    region = import_module(f"farm.regions.{name}.spec").REGION
     shape = region.shapes("cpu", None)[2]
     arguments = region.draw(shape, "cpu")
     wanted = tensors_in(region.reference(*map_tensors(torch.clone, arguments)))

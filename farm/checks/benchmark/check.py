@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from farm.baselines import ONLY_ON
 from farm.checks.benchmark import nsight
 from farm.checks.benchmark.intervals import HOPELESS, is_regression
 from farm.checks.benchmark.timing_round import TimingRound
@@ -25,7 +24,7 @@ def benchmark(session: Session, *, autotuned: bool) -> BenchmarkResult:
                 f"right on {session.inputs_passed} inputs, in Triton's interpreter. "
                 "Timing it at L3 needs a GPU"
             )
-        if job.production and (arch := ONLY_ON.get(job.task.name, job.arch)) != job.arch:
+        if job.production and (arch := job.task_info.baseline_arch or job.arch) != job.arch:
             raise incomplete(
                 f"right on {session.inputs_passed} inputs. Its default baseline at L3 needs "
                 f"{arch}: choose another with --baseline"

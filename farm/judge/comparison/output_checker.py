@@ -55,7 +55,8 @@ class Comparison:
 
     def __str__(self) -> str:
         scaled = "" if self.scale == 1 else f" times {self.scale:.3g}"
-        inputs = f"the input family '{self.family}' ({DESCRIPTIONS[self.family]}){scaled}"
+        description = DESCRIPTIONS.get(self.family, "one of the region's own patterns")
+        inputs = f"the input family '{self.family}' ({description}){scaled}"
         return f"at {self.shape}, on {inputs}: {self.detail}"
 
 
@@ -116,7 +117,8 @@ class OutputChecker:
         answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
         ref = answers(answer)
         answers.cache_clear()
-        got = self.reference.canonical(arguments, got, ref)
+        if canonical := self.reference.task.canonical:
+            got = canonical(arguments, got, ref)
         return self._compared_by_the_rule(case, family, arguments, got, ref, answer)
 
     def compare_together(

@@ -1,4 +1,4 @@
-"""Inputs that several regions share: routings, paged sequences and FP8 matrices.
+"""Inputs that several regions share: activations, routings, paged sequences and FP8 matrices.
 
 A region's own routing and lengths are shuffled anew on each draw, and always the same work.
 """
@@ -19,6 +19,14 @@ _FP8_SPREAD = 100
 
 def normal(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16)
+
+
+def activations(tokens: int, width: int) -> Tensor:
+    return torch.randn(tokens, width).bfloat16()
+
+
+def norm_weight(width: int) -> Tensor:
+    return (1 + 0.3 * torch.randn(width)).bfloat16()
 
 
 def fp8(*shape: int) -> Tensor:

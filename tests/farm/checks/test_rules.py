@@ -23,8 +23,9 @@ from farm.judge.comparison.distribution import (
     size_histograms,
 )
 from farm.judge.comparison.output_checker import Comparison, breach
+from farm.regions.fp8_quant import spec as fp8_quant
+from farm.regions.silu_and_mul import spec as silu_and_mul
 from farm.tasks.inputs.families import IMPORTED, vary
-from farm.tasks.regions import fp8_quant, silu_and_mul
 
 FP8 = torch.float8_e4m3fn
 seeds = st.integers(0, 2**31)

@@ -1,5 +1,5 @@
 from dataclasses import replace
 
-from farm.tasks.regions import rms_norm
+from farm.regions.rms_norm import spec as rms_norm
 
 REGION = replace(rms_norm.REGION, place=None, requires="batch-invariant")

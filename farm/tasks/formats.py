@@ -1,0 +1,49 @@
+"""Number formats, and what the checks need to know of each. It loads no torch."""
+
+from dataclasses import dataclass
+from functools import cache
+
+FP8_TOLERANCE = 1e-2
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    name: str  # torch's.
+    float_bits: int | None = None  # Of one value. None for what is not real floating point.
+    tolerance: float = 0.0  # The default for an output.
+
+    @property
+    def is_float(self) -> bool:
+        return self.float_bits is not None
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.float_bits == 8
+
+    @property
+    def is_narrow(self) -> bool:
+        """A float of fewer bits than float32."""
+        return self.float_bits is not None and self.float_bits < 32
+
+    @property
+    def has_arithmetic(self) -> bool:
+        """torch stores and converts FP8 and FP4, and computes in neither."""
+        return self.float_bits is None or self.float_bits > 8
+
+
+_FP8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+FLOATS = [
+    NumberFormat("float64", 64, 1e-4),
+    NumberFormat("float32", 32, 1e-4),
+    NumberFormat("float16", 16, 1e-3),
+    NumberFormat("bfloat16", 16, 1e-3),
+    *(NumberFormat(f"float8_{kind}", 8, FP8_TOLERANCE) for kind in _FP8),
+    NumberFormat("float4_e2m1fn_x2", 4, FP8_TOLERANCE),
+]
+
+
+@cache
+def format_of(dtype: object) -> NumberFormat:
+    """Of a torch.dtype, or of its name."""
+    name = str(dtype).removeprefix("torch.")
+    return next((known for known in FLOATS if known.name == name), NumberFormat(name))

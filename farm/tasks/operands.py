@@ -1,0 +1,47 @@
+"""A region's tensors as it declares them, in terms of its size axes."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+
+from farm.definitions.schema import size_of
+from farm.tasks.formats import format_of
+from farm.tasks.tensors import spec_of
+
+_UNSTATED = "?"
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One of a region's input or output tensors. It is plain data."""
+
+    dtype: str  # torch's name for its number format.
+    shape: str  # Arithmetic on the axes, such as "tokens, 2 * width". A size may be "?".
+    _: KW_ONLY
+    values: tuple[int | str, int | str] | None = None  # An index's least and greatest.
+    in_place: bool = False  # The reference writes to it, and so must a candidate.
+    kept: bool = False  # No general family replaces its values.
+    uncopied: bool = False  # Too large to copy. The reference only reads it, and widens it itself.
+
+    @property
+    def is_varied(self) -> bool:
+        return format_of(self.dtype).is_float and not self.kept
+
+    def fault_in(self, tensor: torch.Tensor, sizes: dict[str, int], *, changed: bool) -> str | None:
+        """How the tensor differs from this, if it does."""
+        parts = filter(None, map(str.strip, self.shape.split(",")))
+        shape = [part if part == _UNSTATED else size_of(part, sizes) for part in parts]
+        spec = spec_of(tensor)
+        if (spec.dtype, len(spec.shape)) != (self.dtype, len(shape)) or any(
+            wanted not in (size, _UNSTATED) for size, wanted in zip(spec.shape, shape, strict=True)
+        ):
+            return f"is {spec}, not {self.dtype}[{', '.join(map(str, shape))}]"
+        if changed != self.in_place:
+            return f"has in_place={self.in_place}, which is not how the reference treats it"
+        if self.values:
+            least, greatest = (
+                size_of(end, sizes) if isinstance(end, str) else end for end in self.values
+            )
+            if ((tensor < least) | (tensor > greatest)).any():
+                return f"has values outside {least} to {greatest}"
+        return None

@@ -1,0 +1,31 @@
+"""What the hooks of the FP8 products share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm import _custom_ops
+
+from . import calls
+
+
+def fits(b: Tensor, k_step: int) -> bool:
+    n, k = b.shape
+    return b.is_contiguous() and n % 64 == 0 and k % k_step == 0 and max(n, k) <= 16384
+
+
+def product(arranged: Callable[[Tensor], Tensor]) -> Any:
+    """`arranged` gives the activations' scales the layout that the region promises."""
+
+    def multiply(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+        a, a_scale = a.contiguous(), arranged(a_scale)
+        if calls.supports(a, b, a_scale, b_scale):
+            return calls.run(a, b, a_scale, b_scale).contiguous()
+        return _custom_ops.cutlass_scaled_mm(a, b.T, a_scale, b_scale.T, torch.bfloat16)
+
+    return calls.custom_op(
+        "(Tensor a, Tensor b, Tensor a_scale, Tensor b_scale) -> Tensor",
+        multiply,
+        lambda a, b, *_: a.new_empty(a.shape[0], b.shape[0], dtype=torch.bfloat16),
+    )
