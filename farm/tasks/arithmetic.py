@@ -6,6 +6,7 @@ from weakref import WeakSet
 import torch
 
 from farm.tasks.dispatch import OpMode, op_name
+from farm.tasks.formats import format_of
 from farm.tasks.tensors import storages_in, tensors_in
 
 # Each product's operands, by position.
@@ -78,9 +79,9 @@ class Overflows(OpMode):
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op_name(func).rstrip("_") not in _MAY_OVERFLOW:
             return func(*args, **kwargs)
-        finite = [x.isfinite().all() for x in tensors_in(args) if x.itemsize > 1]
+        finite = [x.isfinite().all() for x in tensors_in(args) if format_of(x.dtype).has_arithmetic]
         result = func(*args, **kwargs)
-        if result.itemsize > 1:
+        if format_of(result.dtype).has_arithmetic:
             overflowed = ~result.isfinite().all()
             for flag in finite:
                 overflowed &= flag

@@ -14,6 +14,7 @@ from farm.schema.config import Device, ServingSetup
 from farm.schema.errors import incomplete, invalid_task
 from farm.sources.source import Source, imported_modules
 from farm.tasks.execution import execute
+from farm.tasks.formats import format_of
 from farm.tasks.info import OWN, Shape
 from farm.tasks.inputs import families
 from farm.tasks.task import ImportedTask
@@ -138,7 +139,7 @@ def _random(declared: Declared, sizes: dict[str, int], device: Device) -> Any:
     shape, dtype = declared.dimensions(sizes), getattr(torch, declared.dtype)
     if dtype.is_floating_point:
         value = torch.randn(shape, device=device)
-        value = value.clamp_(-2, 2) if dtype.itemsize == 1 else value
+        value = value.clamp_(-2, 2) if format_of(dtype).is_fp8 else value
     else:
         low, high = {torch.bool: (0, 2), torch.int8: (-128, 128)}.get(dtype, (-1024, 1024))
         value = torch.randint(low, high, shape, device=device)

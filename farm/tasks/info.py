@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from farm.schema.config import Arch
 from farm.schema.results import Count, Name
 from farm.sources.source import Source
+from farm.tasks.formats import format_of
 
 OWN = "own"  # The family of the task's own inputs.
 Requirement = Literal["bit-exact", "batch-invariant"]  # The second includes the first.
@@ -35,7 +36,7 @@ class TensorSpec:
 
     @property
     def is_fp8(self) -> bool:
-        return self.dtype.startswith("float8")
+        return format_of(self.dtype).is_fp8
 
     def stored_in(self, order: Sequence[int]) -> "TensorSpec":
         """Dense, with its axes in that order from the outermost."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from farm.tasks.formats import FP8_TOLERANCE, format_of
 from farm.tasks.tensors import bits_differ
 
 MAX_FACTOR = 5  # No input may deviate by more than this many tolerances,
@@ -45,9 +46,8 @@ class Deviation:
 
 
 def tolerance(dtype: torch.dtype, *, from_fp8: bool = False) -> float:
-    if not dtype.is_floating_point:
-        return 0.0
-    return {1: 1e-2, 2: 1e-3}.get(1 if from_fp8 else dtype.itemsize, 1e-4)
+    number_format = format_of(dtype)
+    return FP8_TOLERANCE if from_fp8 and number_format.is_float else number_format.tolerance
 
 
 def rms(values: Tensor) -> float:
@@ -123,7 +123,7 @@ def rough_agreement(
 
 
 def _distance(got: Tensor, ref: Tensor) -> Tensor:
-    if ref.is_floating_point() and ref.itemsize > 1 and ref.numel():
+    if ref.is_floating_point() and format_of(ref.dtype).has_arithmetic and ref.numel():
         return (got - ref).abs_().amax().double()
     return torch.where(bits_differ(got, ref), math.inf, 0.0).double()
 

@@ -25,6 +25,7 @@ from farm.judge.comparison.distribution import code_histograms, size_histograms
 from farm.judge.comparison.ties import OpenChoices
 from farm.judge.job import Job
 from farm.schema.errors import invalid_task
+from farm.tasks.formats import format_of
 from farm.tasks.info import OWN, Case
 from farm.tasks.inputs.families import DESCRIPTIONS, times
 from farm.tasks.reference import Reference, load_task
@@ -142,7 +143,7 @@ class OutputChecker:
             if self._agreed:
                 self._shortcuts.sort(key=lambda other: other != answer)
                 return bounds
-        if any(output.is_floating_point() and output.itemsize < 4 for output in got):
+        if any(format_of(output.dtype).is_narrow for output in got):
             self._shortcuts = []  # Its last bits differ, so they will again.
         return None
 
@@ -214,8 +215,9 @@ class OutputChecker:
         self, case: Case, family: str, got: Outputs, ref: Outputs, exact: Outputs
     ) -> None:
         for g, r, e in zip(got, ref, exact, strict=True):
-            if g.is_floating_point() and (g.itemsize == 1 or case.from_fp8):
-                counts = code_histograms(g, r, e) if g.itemsize == 1 else size_histograms(g, r)
+            number_format = format_of(g.dtype)
+            if number_format.is_fp8 or (number_format.is_float and case.from_fp8):
+                counts = code_histograms(g, r, e) if number_format.is_fp8 else size_histograms(g, r)
                 self.histograms[family] = counts + self.histograms.get(family, 0)
 
     def _compared_by_the_task(

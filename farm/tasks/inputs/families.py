@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from farm.tasks.formats import format_of
 from farm.tasks.info import OWN
 
 
@@ -113,7 +114,7 @@ DESCRIPTIONS = {
 
 
 def _widened(x: Tensor) -> Tensor:
-    return x if x.element_size() >= 4 else x.float()  # torch promotes no FP8 type.
+    return x.float() if format_of(x.dtype).is_narrow else x  # torch promotes no FP8 type.
 
 
 def times(x: Tensor, scale: float) -> Tensor:
