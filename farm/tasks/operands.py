@@ -1,11 +1,15 @@
 """A region's tensors as it declares them, in terms of its size axes."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import torch
 
 from farm.definitions.schema import size_of
+from farm.schema.errors import invalid_task
 from farm.tasks.formats import format_of
+from farm.tasks.info import Shape
 from farm.tasks.tensors import spec_of
 
 _UNSTATED = "?"
@@ -45,3 +49,18 @@ class Operand:
             if ((tensor < least) | (tensor > greatest)).any():
                 return f"has values outside {least} to {greatest}"
         return None
+
+
+def check_declared(
+    kind: str,
+    operands: Mapping[Any, Operand],
+    tensors: list[torch.Tensor],
+    shape: Shape,
+    changed: Collection[int],
+) -> None:
+    """Refuses the task unless it declares these tensors, or none."""
+    if operands and len(operands) != len(tensors):
+        raise invalid_task(f"it declares {len(operands)} {kind}s, and has {len(tensors)}")
+    for number, (name, operand) in enumerate(operands.items()):
+        if fault := operand.fault_in(tensors[number], shape.sizes, changed=number in changed):
+            raise invalid_task(f"at {shape.label} the {kind} {name} {fault}")

@@ -15,7 +15,7 @@ from farm.sources.source import Source
 from farm.tasks.execution import execute
 from farm.tasks.info import OWN, Place, Requirement, Shape
 from farm.tasks.inputs import families
-from farm.tasks.operands import Operand
+from farm.tasks.operands import Operand, check_declared
 from farm.tasks.region_folder import RegionFolder
 from farm.tasks.task import Canonical, OutputCheck, Outputs
 from farm.tasks.tensors import bytes_in, tensors_in
@@ -164,17 +164,8 @@ class Region:
     def check_operands(
         self, shape: Shape, arguments: list[Any], outputs: Outputs, changed: Collection[int]
     ) -> None:
-        for kind, operands, tensors, written in [
-            ("input", self.inputs, tensors_in(arguments), changed),
-            ("output", dict(enumerate(self.outputs)), outputs, ()),
-        ]:
-            if operands and len(operands) != len(tensors):
-                raise invalid_task(f"it declares {len(operands)} {kind}s, and has {len(tensors)}")
-            for number, (name, operand) in enumerate(operands.items()):
-                if fault := operand.fault_in(
-                    tensors[number], shape.sizes, changed=number in written
-                ):
-                    raise invalid_task(f"at {shape.label} the {kind} {name} {fault}")
+        check_declared("input", self.inputs, tensors_in(arguments), shape, changed)
+        check_declared("output", dict(enumerate(self.outputs)), outputs, shape, ())
 
     def as_candidate(self) -> Source:
         return Source(text=self.reference_source)

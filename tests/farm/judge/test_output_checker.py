@@ -245,5 +245,5 @@ def test_a_single_product_earns_no_allowance(bench, family, widened):
 
 
 def test_a_reference_whose_flops_cannot_be_counted_is_still_a_task(bench, monkeypatch):
-    monkeypatch.setattr("farm.tasks.kernelbench.counted_flops", lambda *_: [][0])
+    monkeypatch.setattr("torch.utils.flop_counter.FlopCounterMode.__enter__", lambda *_: [][0])
     assert checker_of(bench, task("x.tan()")).task_info.cases[0].flops == 0
