@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
 from farm.judge.job import Job
-from farm.languages import WITH_PTX, most_demanding
+from farm.languages import most_demanding
 from farm.schema.errors import LEVELS, Failure, Level
 from farm.schema.record import Record
-from farm.schema.results import DeepCheck, DeepResult, LevelResult
+from farm.schema.results import CompileResult, DeepCheck, DeepResult, LevelResult
 
 Stage = Level | DeepCheck
 
@@ -26,6 +26,8 @@ async def run_cascade(
                 record.fail(failure)
                 return
             record.add(level, result := await run(level, job))
+            if isinstance(result, CompileResult) and not job.language.has_kernels:
+                record.dsl = result.language or record.dsl  # Which of several, only L2 shows.
             if (language := most_demanding(job.dsl, record.dsl)) and language != job.dsl:
                 job = replace(job, dsl=language)  # Its text did not show it.
             if failure := result.failure:
@@ -61,7 +63,7 @@ def _built_for_another_gpu(job: Job) -> Failure | None:
 
 def _deep_checks(job: Job, record: Record) -> Iterator[DeepCheck]:
     """Those that can name a line come first. The last two compare outputs, so need right ones."""
-    on_gpu, has_ptx = job.device == "cuda", record.l1_pass and job.dsl in WITH_PTX
+    on_gpu, has_ptx = job.device == "cuda", record.l1_pass and job.language.has_ptx
     if has_ptx:
         yield "static"
     if has_ptx and on_gpu and record.l2 and record.error_class != "timeout":

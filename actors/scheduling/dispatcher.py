@@ -20,6 +20,7 @@ from actors.scheduling.batcher import Batcher
 from actors.scheduling.pool_manager import TICK_S
 from actors.scheduling.scheduler import Scheduler
 from actors.scheduling.verification import Services, Verification
+from farm.languages import TORCH
 from farm.schema.config import PRIORITIES, Bounds, Options
 from farm.schema.errors import CANCELLED, Failure, FarmError, Halt, explain
 from farm.schema.record import Record
@@ -102,7 +103,7 @@ class Dispatcher:
     async def check_task(self, task: TaskSource, options: Options) -> TaskInfo | Failure:
         self._wake()
         try:
-            async with self._scheduler.place(options, "torch", "tasks check") as pools:
+            async with self._scheduler.place(options, TORCH.name, "tasks check") as pools:
                 setup = options.setup_for(task.region, pools.device)
                 return (await pools.check(task, setup, options)).outcome
         except Halt as halt:

@@ -24,6 +24,7 @@ from actors.workers.judge import Checked
 from farm.cascade import Stage
 from farm.checks.parse import parse
 from farm.judge.job import Job
+from farm.languages import TORCH
 from farm.sandbox.device_context import DeviceContext
 from farm.schema.config import Device, Options, ServingSetup
 from farm.schema.errors import Failure
@@ -222,7 +223,7 @@ class Pools:
             job = Job(
                 new_id(),
                 task_info.reference,
-                "torch",
+                TORCH.name,
                 canary.TASK,
                 task_info,
                 canary.options(),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from actors.scheduling.pool_manager import PoolManager
 from actors.scheduling.pools import Pools
 from actors.scheduling.queue import FairQueue
-from farm.languages import Dsl
+from farm.languages import LANGUAGES, Dsl
 from farm.schema.config import Bounds, Device, Options
 from farm.schema.errors import Failure, Halt, incomplete
 
@@ -84,7 +84,8 @@ class Scheduler:
     def _device_for(self, options: Options, dsl: Dsl) -> Device:
         if options.device == "cuda" and not self.pool_manager.expects_gpus:
             raise incomplete("--device cuda was asked for, and the farm has no GPU")
-        if self.pool_manager.expects_gpus and options.device != "cpu" and dsl != "cpp":
+        wants_gpu = options.device != "cpu" and LANGUAGES[dsl].targets_gpu
+        if wants_gpu and self.pool_manager.expects_gpus:
             return "cuda"
         self.pool_manager.wants_cpu = True
         return "cpu"

@@ -14,7 +14,6 @@ from farm.judge.call_batch import CallBatch, arena_bytes
 from farm.judge.job import Job, Role
 from farm.judge.runners import runner_for
 from farm.judge.standing_runner import StandingRunner
-from farm.languages import Mode
 from farm.runner.arena import GUARD, Arena, Slot, lay_out, size_for
 from farm.runner.protocol import (
     MAX_TOGETHER,
@@ -75,8 +74,7 @@ class RunnerClient:
             self._import = Import(job.task.entry_point, job.id)
         else:
             self._arena = resources.enter_context(closing(Arena(job.device, size)))
-            interpreted = job.device == "cpu" and job.dsl_of(role) == "triton"
-            mode: Mode = "interpret" if interpreted else job.device
+            mode = job.mode_of(role)
             self.runner = resources.enter_context(runner_for(job, role, mode, self._arena))
             self._import = Import(job.task.entry_point)
         self._guarded: list[Slot] = []

@@ -50,15 +50,3 @@ def hooks_for(own: Language) -> list[Hooks]:
     """Imports the hooks that a runner installs for a program in this language."""
     hooked = (language for language in _REGISTERED if language.always_hooked or language is own)
     return [hooks for language in hooked for hooks in language.load_hooks()]
-
-
-WITH_PTX = tuple(language.name for language in _REGISTERED if language.has_ptx)
-WITHOUT_INTERPRETER = tuple(language.name for language in _REGISTERED if not language.cpu_mode)
-_UNHOOKED = {"cutlass": "CuTe DSL", "cuda.tile": "cuTile"}  # By the module that they import.
-
-
-def unhooked_language(source: Source) -> str | None:
-    """A language whose launches the farm does not see, so that they pass for a library's."""
-    modules = [f"{name}." for text in source.python.values() for name in imported_modules(text)]
-    used = (root for root in _UNHOOKED for module in modules if module.startswith(f"{root}."))
-    return _UNHOOKED.get(next(used, ""))

@@ -1,7 +1,6 @@
 """L2: is it right, on inputs that it has never seen, and by its own work?"""
 
 import math
-import shutil
 import time
 from dataclasses import replace
 from typing import Any
@@ -18,7 +17,7 @@ from farm.judge.job import Job
 from farm.judge.runner_client import Answer
 from farm.judge.runners import reporting_to
 from farm.judge.session import Session
-from farm.languages import WITHOUT_INTERPRETER, unhooked_language
+from farm.languages.unhooked import refuse_unhooked
 from farm.runner.protocol import Called, Fill
 from farm.sandbox.confined import Budget
 from farm.schema.errors import Halt, OutOfTime, incomplete, rejection
@@ -65,19 +64,12 @@ def _excuse_the_host(job: Job, halt: Halt) -> None:
 
 
 def _refuse_what_cannot_be_judged(job: Job) -> None:
-    if job.dsl in WITHOUT_INTERPRETER and job.device == "cpu":
+    if job.device == "cpu" and not job.language.cpu_mode:
         raise incomplete(f"it builds for {job.arch}, and only a GPU can run {job.dsl}")
     if job.candidate.changes_vllm and job.device == "cpu":
         raise incomplete("its vLLM imports, and only a GPU can run vLLM's kernels")
-    if job.dsl == "torch" and (language := unhooked_language(job.candidate)):
-        if not job.options.allow_library:
-            raise incomplete(
-                f"the farm cannot tell {language}'s kernels from a library's: pass --allow-library"
-            )
-        if job.device == "cpu":
-            raise incomplete(f"only a GPU can run {language}")
-        if language == "cuTile" and not shutil.which("tileiras"):
-            raise incomplete("cuTile needs its compiler, `tileiras`, on the node's PATH")
+    if not job.language.has_kernels:
+        refuse_unhooked(job.candidate, job.device, allow_library=job.options.allow_library)
 
 
 def is_too_slow_to_share(waits_s: list[float], budget_s: float) -> bool:
@@ -240,9 +232,7 @@ class _Run:
             return rejection("stale", f"gave an earlier call's answer for new inputs: {reason}")
         slight = all(comparison.deviation < 0.05 for comparison in self.comparisons)
         if self.session.uses_tf32 and slight and not self.job.options.allow_tf32:
-            advice = "its matrix product uses TF32. Compute it in float32"
-            if self.job.dsl == "triton":
-                advice = 'tl.dot uses TF32 here. Pass input_precision="ieee"'
+            advice = self.job.language.tf32_advice
             return rejection("precision", f"{reason}\n{advice}, or verify with --allow-tf32")
         return rejection("numerical", reason)
 

@@ -16,7 +16,6 @@ from farm.checks.deep.findings import (
 from farm.judge.comparison.deviation import MAX_FACTOR
 from farm.judge.job import Job
 from farm.judge.session import Session
-from farm.languages import WITH_PTX
 from farm.runner import call_modes
 from farm.sandbox.confined import Budget
 from farm.schema.errors import Halt
@@ -31,7 +30,7 @@ FIRST_CALL_S = 30
 
 def check_determinism(job: Job) -> DeepResult:
     result, on_gpu = DeepResult(), job.device == "cuda"
-    job = replace(job, rebuild="delayed" if on_gpu and job.dsl in WITH_PTX else None)
+    job = replace(job, rebuild="delayed" if on_gpu and job.language.has_ptx else None)
     with reporting_findings(result), new_session(job) as (session, cases):
         run = _Run(session, result)
         for done, case in enumerate(cases):
