@@ -44,7 +44,7 @@ def test_it_builds_with_the_light_headers_and_then_needs_a_gpu(bench):
 
 
 def test_a_bare_cuda_file_is_told_how_to_come(bench):
-    record = bench.verify("#include <cuda_hooks.h>\n__global__ void k() {}\n", "rms_norm")
+    record = bench.verify("#include <cuda.h>\n__global__ void k() {}\n", "rms_norm")
     assert outcome(record) == "rejected L0 syntax"
     assert "kernel_farm.h" in record.feedback
 
@@ -61,7 +61,7 @@ def test_what_the_light_headers_lack_is_built_with_torchs(bench):
 @pytest.mark.parametrize(
     ("code", "expected", "words"),
     [
-        ("(int* x) { *x = y; }", "compile", 'cuda_hooks.cu(1): error: identifier "y" is undefined'),
+        ("(int* x) { *x = y; }", "compile", 'cuda.cu(1): error: identifier "y" is undefined'),
         ("(int* x) { __shared__ int s[60000]; s[*x] = 1; *x = *s; }", "shared_memory", "too much"),
         ('() { asm volatile("tcgen05.fence::before_thread_sync;"); }', "arch_compat", "sm_90"),
         ("(int* x) {}\nint f(int);\nint n = f(1);", "abi", "undefined symbol: f(int)"),
@@ -96,7 +96,7 @@ def test_a_build_has_all_of_its_targets_instructions(bench, arch, code, flags):
 
 
 def test_the_driver_and_cutlass_are_there_to_build_with(bench):
-    code = """#include <cuda_hooks.h>
+    code = """#include <cuda.h>
 #include <cutlass/version.h>
 static_assert(CUTLASS_VERSION >= 420, "older ones lack sm_103");
 __global__ void k() {}
