@@ -5,7 +5,8 @@ After one, host code works with made-up values, so its errors are no longer sure
 
 from types import ModuleType
 from typing import Any, Literal
-from unittest.mock import MagicMock
+
+from farm.languages.made_up import MadeUp
 
 _CERTAIN = (ModuleNotFoundError, NameError, SyntaxError)  # No made-up value leads to these.
 Kind = Literal["work", "value"]  # A build or a launch; or a number that would have come from one.
@@ -24,14 +25,17 @@ def may_have_sized_a_launch() -> bool:
     return "value" in _used
 
 
-class _Extension(MagicMock):
-    def _get_child_mock(self, **options: Any) -> MagicMock:
-        note("value")
-        return MagicMock(**options)
-
-
 def extension(built: ModuleType | None = None) -> Any:
     """Its functions do nothing. It has those of the built one, or else any."""
     if not built:
         note()  # The operators that it would have added to torch are missing too.
-    return _Extension(built)
+        return MadeUp()
+
+    def attribute(name: str) -> MadeUp:
+        getattr(built, name)
+        note("value")
+        return MadeUp()
+
+    module = ModuleType(built.__name__)
+    vars(module).update(__getattr__=attribute, __dir__=built.__dir__)
+    return module

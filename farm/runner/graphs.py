@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode, _push_mode
 
+from farm.patching.torch import GRAPH_CAPTURE_BEGIN, GRAPH_CAPTURE_END, GRAPH_REPLAY
 from farm.runner.watch import UNINITIALISED
 from farm.tasks.dispatch import OpMode, op_name
 from farm.tasks.tensors import address_of, map_tensors, tensors_in
@@ -43,8 +44,7 @@ class Tape(OpMode):
 
 def install(is_traced: Callable[[], bool]) -> None:
     """While `is_traced`, a replay first shows the active watch what torch computes in it."""
-    graph_class: Any = torch.cuda.CUDAGraph
-    begin, end, replay = graph_class.capture_begin, graph_class.capture_end, graph_class.replay
+    begin, end, replay = GRAPH_CAPTURE_BEGIN.get(), GRAPH_CAPTURE_END.get(), GRAPH_REPLAY.get()
 
     def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> None:
         begin(graph, *args, **kwargs)
@@ -61,5 +61,6 @@ def install(is_traced: Callable[[], bool]) -> None:
             graph._farm_tape.play()
         replay(graph)
 
-    graph_class.capture_begin, graph_class.capture_end = capture_begin, capture_end
-    graph_class.replay = traced_replay
+    GRAPH_CAPTURE_BEGIN.replace(capture_begin)
+    GRAPH_CAPTURE_END.replace(capture_end)
+    GRAPH_REPLAY.replace(traced_replay)

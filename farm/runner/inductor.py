@@ -1,7 +1,8 @@
 """What the farm needs to know of torch.compile."""
 
 from contextlib import AbstractContextManager
-from unittest import mock
+
+from farm.patching.torch import INDUCTOR_LAUNCH
 
 # Imported, for seconds, by the first mention of torch.compile.
 COMPILER = "torch._inductor.compile_fx"
@@ -9,4 +10,4 @@ COMPILER = "torch._inductor.compile_fx"
 
 def without_launches() -> AbstractContextManager[object]:
     """Its kernels are built, and left for a later call to tune and run."""
-    return mock.patch("torch._inductor.runtime.triton_heuristics.CachingAutotuner.run")
+    return INDUCTOR_LAUNCH.replaced(lambda *_, **__: None)

@@ -1,12 +1,11 @@
 """Watching torch's ops in every thread. A dispatch mode holds only in the one that enters it."""
 
-import _thread
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from torch.utils._python_dispatch import _pop_mode, _push_mode
 
+from farm.patching.stdlib import START_THREAD, THREADING_START_THREAD
 from farm.tasks.dispatch import OpMode
 
 
@@ -22,7 +21,7 @@ class _Forwarding(OpMode):
 
 def install(current: Callable[[], OpMode | None]) -> None:
     """Each new thread hands its ops to whichever watch is `current`, as a pool outlives a call."""
-    start = _thread.start_new_thread
+    start = START_THREAD.get()
 
     def start_watched(function: Callable[..., Any], args: Any, kwargs: Any = None) -> int:
         def watched() -> None:
@@ -34,4 +33,5 @@ def install(current: Callable[[], OpMode | None]) -> None:
 
         return start(watched, ())
 
-    _thread.start_new_thread = threading._start_new_thread = start_watched  # type: ignore[attr-defined]
+    START_THREAD.replace(start_watched)
+    THREADING_START_THREAD.replace(start_watched)

@@ -5,7 +5,6 @@ between. A candidate could send those bytes too, so each budget allows only so m
 """
 
 import contextlib
-import importlib._bootstrap
 import os
 import sys
 import threading
@@ -13,6 +12,7 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from farm.patching.stdlib import LOAD_MODULE
 from farm.sources.source import FOLDER
 
 ALLOWANCE_S = 240  # Under a profile's `stall_s`, past which a device is taken to be wedged.
@@ -48,13 +48,13 @@ def off_budget() -> Iterator[None]:
 def install(wire: int) -> None:
     """Puts every import of a library off the budget, whoever asks for it and whenever."""
     _by_process[os.getpid()] = _Pauses(wire)
-    shipped = importlib._bootstrap._load_unlocked  # type: ignore[attr-defined]
+    shipped = LOAD_MODULE.get()
 
     def load(spec: ModuleSpec) -> ModuleType:
         with off_budget() if _is_library(spec) else contextlib.nullcontext():
             return shipped(spec)
 
-    importlib._bootstrap._load_unlocked = load  # type: ignore[attr-defined]
+    LOAD_MODULE.replace(load)
 
 
 def _is_library(spec: ModuleSpec) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 
 from vllm.platforms.cpu import CpuPlatform
 
+from farm.patching.vllm import INSPECT_IN_SUBPROCESS
+
 
 class TorchCpuPlatform(CpuPlatform):
     @classmethod
@@ -22,9 +24,7 @@ class TorchCpuPlatform(CpuPlatform):
     @classmethod
     def pre_register_and_update(cls, parser: Any = None) -> None:
         """Each new process spends 20 s importing vLLM, only to keep CUDA out of its parent."""
-        from vllm.model_executor.models import registry  # It imports the platform.
-
-        registry._run_in_subprocess = lambda function: function()
+        INSPECT_IN_SUBPROCESS.replace(lambda function: function())
 
     @classmethod
     def check_and_update_config(cls, vllm_config: Any) -> None:

@@ -4,28 +4,28 @@ from typing import Any
 
 import torch
 from torch.nn import functional
-from vllm import _custom_ops
-from vllm.model_executor.layers import utils as layer_utils
-from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend, CPUAttentionBackendImpl
-from vllm.v1.worker.block_table import BlockTable
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-# vLLM's activations look these up on a CPU, and never call them while custom ops are off.
-_IDLE_OPS = (
-    "silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul", "gelu_new", "gelu_fast", "gelu_quick",
-)  # fmt: skip
+from farm.patching.vllm import (
+    CPU_ATTENTION_ISA,
+    CPU_ATTENTION_METADATA,
+    CPU_GEMM,
+    CPU_IDLE_OPS,
+    CPU_MEMORY_OP,
+    SLOT_MAPPING,
+)
 
 
 class TorchCpuWorker(CPUWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        torch.ops._C.init_cpu_memory_env = lambda nodes: None  # type: ignore[attr-defined]
-        for name in _IDLE_OPS:
-            setattr(torch.ops._C, name, None)
-        _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
-        cpu_attn._get_attn_isa = lambda *_: "torch"  # It refuses small heads.
-        BlockTable.compute_slot_mapping = _compute_slot_mapping
-        layer_utils.dispatch_cpu_unquantized_gemm = _multiply_in_float32
+        CPU_MEMORY_OP.replace(lambda nodes: None)
+        for op in CPU_IDLE_OPS:
+            op.replace(None)
+        CPU_ATTENTION_METADATA.replace(lambda **_: None)
+        CPU_ATTENTION_ISA.replace(lambda *_: "torch")  # It refuses small heads.
+        SLOT_MAPPING.replace(_compute_slot_mapping)
+        CPU_GEMM.replace(_multiply_in_float32)
         super().__init__(*args, **kwargs)
 
 

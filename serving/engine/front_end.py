@@ -11,19 +11,19 @@ from typing import Any
 from pydantic import BaseModel
 
 from farm.host import imports
+from farm.patching.vllm import INSPECT_IN_SUBPROCESS
 from farm.sandbox.channel import Done, answer_requests
 from serving.engine.messages import Generate, Generated, Score, Scored, StartEngine, Trace, Traced
 
 with imports.gc_frozen():
     from vllm import AsyncEngineArgs, SamplingParams
-    from vllm.model_executor.models import registry
     from vllm.sampling_params import RequestOutputKind
     from vllm.usage.usage_lib import UsageContext
     from vllm.utils.gc_utils import freeze_gc_heap
     from vllm.v1.engine.async_llm import AsyncLLM
 
 # It imports all of vLLM again to keep CUDA out of a process that will fork, and this one spawns.
-registry._run_in_subprocess = lambda inspect: inspect()
+INSPECT_IN_SUBPROCESS.replace(lambda inspect: inspect())
 _DECISIVE_BIAS = 1e6
 
 

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from farm.patching.torch import GRAPH_CAPTURE_BEGIN, GRAPH_CAPTURE_END, GRAPH_REPLAY
 from serving import PACKAGE
 
 
@@ -13,9 +14,9 @@ def _eager_runs() -> int:
 class RunCounter:
     """A replay runs no Python, so each graph remembers how many runs it captured."""
 
-    def __init__(self, graph_class: Any) -> None:
+    def __init__(self) -> None:
         self._replayed = 0
-        begin, end, replay = graph_class.capture_begin, graph_class.capture_end, graph_class.replay
+        begin, end, replay = GRAPH_CAPTURE_BEGIN.get(), GRAPH_CAPTURE_END.get(), GRAPH_REPLAY.get()
 
         def capture_begin(graph: Any, *arguments: Any, **keywords: Any) -> None:
             graph.farm_runs = -_eager_runs()
@@ -29,8 +30,9 @@ class RunCounter:
             replay(graph)
             self._replayed += graph.farm_runs
 
-        graph_class.capture_begin, graph_class.capture_end = capture_begin, capture_end
-        graph_class.replay = counted_replay
+        GRAPH_CAPTURE_BEGIN.replace(capture_begin)
+        GRAPH_CAPTURE_END.replace(capture_end)
+        GRAPH_REPLAY.replace(counted_replay)
 
     def total(self) -> int:
         return _eager_runs() + self._replayed

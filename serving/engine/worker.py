@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
-from vllm.model_executor.model_loader import dummy_loader
 
+from farm.patching.vllm import DUMMY_WEIGHT, DUMMY_WEIGHTS
 from farm.schema.results import MAX_NAME
 from serving.engine.run_counter import RunCounter
 
 _FP8_GAIN = 256  # Or most of an FP8 matrix would be denormal.
 _TRACE_BYTES = 2**23
 _seeds = itertools.count()
-_runs = RunCounter(torch.cuda.CUDAGraph)
+_runs = RunCounter()
 
 
 @torch.no_grad()
@@ -40,8 +40,8 @@ def _seed_layer(layer: torch.nn.Module, *_: Any) -> None:
         _seed(weight, name)
 
 
-dummy_loader.initialize_dummy_weights = _seed_layer
-dummy_loader.initialize_single_dummy_weight = _seed  # For a layer that is quantised as it loads.
+DUMMY_WEIGHTS.replace(_seed_layer)
+DUMMY_WEIGHT.replace(_seed)  # For a layer that is quantised as it loads.
 
 
 class Tracer:

@@ -14,11 +14,12 @@ def calls(monkeypatch):
     return calls
 
 
-def test_a_replay_counts_the_runs_that_its_graph_captured_and_no_others(calls):
+def test_a_replay_counts_the_runs_that_its_graph_captured_and_no_others(calls, monkeypatch):
     class Graph:
         capture_begin = capture_end = replay = lambda self, pool=None: None
 
-    counter, graphs = RunCounter(Graph), {runs: Graph() for runs in (0, 3)}
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    counter, graphs = RunCounter(), {runs: Graph() for runs in (0, 3)}
     for runs, graph in graphs.items():
         calls.runs += 5  # A warm-up.
         graph.capture_begin(pool=1)
@@ -34,11 +35,12 @@ def test_a_replay_counts_the_runs_that_its_graph_captured_and_no_others(calls):
 
 
 @pytest.mark.gpu
-def test_it_counts_in_torchs_own_graphs(calls):
+def test_it_counts_in_torchs_own_graphs(calls, monkeypatch):
     class Graph(torch.cuda.CUDAGraph):
         pass
 
-    counter, graph, total = RunCounter(Graph), Graph(), torch.zeros(1, device="cuda")
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    counter, graph, total = RunCounter(), Graph(), torch.zeros(1, device="cuda")
     with torch.cuda.graph(graph):
         calls.runs += 1
         total += 1

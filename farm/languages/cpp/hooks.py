@@ -6,14 +6,14 @@ from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch.utils import cpp_extension
 
 from farm.languages import Mode, skipped
 from farm.languages.launches import Launches
+from farm.patching.torch import LOAD_INLINE
 from farm.schema.errors import Halt, rejection
 from farm.schema.results import Kernel
 
-_LOAD_INLINE = cpp_extension.load_inline
+_SHIPPED_LOAD_INLINE = LOAD_INLINE.get()
 _UNDEFINED = re.compile(r"undefined symbol: (\w+)")
 # In ninja's log, between the command and collect2's word that it failed.
 _LINKERS_WORDS = re.compile(r".* -o \S+\.so\n(.*)\ncollect2: ", re.DOTALL)
@@ -23,12 +23,12 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
     def load_inline(*args: Any, **kwargs: Any) -> Any:
         if mode == "parse":
             return skipped.extension()  # Building is L1's work.
-        extension = _LOAD_INLINE(*args, **kwargs)
+        extension = _SHIPPED_LOAD_INLINE(*args, **kwargs)
         if isinstance(extension, ModuleType):
             wrap_functions(extension, lambda name: [Kernel(name=name)], launches)
         return extension
 
-    cpp_extension.load_inline = load_inline
+    LOAD_INLINE.replace(load_inline)
 
 
 def wrap_functions(

@@ -4,16 +4,16 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from cuda.bindings import driver
-
 from farm.languages import Mode
 from farm.languages.cuda import CUDA
 from farm.languages.launches import Launches
+from farm.patching.cuda_bindings import LOADS, LOOKUPS
+from farm.patching.stdlib import LIBRARY_SYMBOL
 from farm.schema.errors import Halt
 from farm.schema.results import MAX_NAME, Kernel
 
-_LOOKUPS = ("cuModuleGetFunction", "cuLibraryGetKernel")  # The name is their last argument.
-_LOADS = ("cuModuleLoad", "cuModuleLoadData", "cuModuleLoadDataEx", "cuLibraryLoadData")
+_LOOKUPS = {target.path for target in LOOKUPS}
+_HOOKED = {target.path for target in (*LOOKUPS, *LOADS)}
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
@@ -32,10 +32,10 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
 
         return call
 
-    for function in (*_LOOKUPS, *_LOADS):
-        setattr(driver, function, hooked(function, getattr(driver, function)))
+    for target in (*LOOKUPS, *LOADS):
+        target.replace(hooked(target.path, target.get()))
 
-    shipped_symbol = ctypes.CDLL.__getitem__
+    shipped_symbol = LIBRARY_SYMBOL.get()
 
     def symbol(library: ctypes.CDLL, name: str) -> Any:
         def noted(status: int, _: Any, arguments: tuple[Any, ...]) -> int:
@@ -43,11 +43,11 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
             return status
 
         found: Any = shipped_symbol(library, name)
-        if name in (*_LOOKUPS, *_LOADS):
+        if name in _HOOKED:
             found.errcheck = noted
         return found
 
-    ctypes.CDLL.__getitem__ = symbol  # type: ignore[method-assign]
+    LIBRARY_SYMBOL.replace(symbol)
 
 
 def _value(argument: Any) -> Any:

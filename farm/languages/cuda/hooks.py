@@ -15,11 +15,12 @@ from farm.languages.cpp.hooks import wrap_functions
 from farm.languages.cuda import CUDA, ahead, libcuda
 from farm.languages.launches import Launches
 from farm.languages.nvidia import nvcc, ptxas, rebuilds
+from farm.patching.torch import JIT_COMPILE
 from farm.sandbox.allowance import off_budget
 from farm.schema.errors import Halt, rejection
 from farm.schema.results import Kernel
 
-_JIT_COMPILE = cpp_extension._jit_compile
+_SHIPPED_JIT_COMPILE = JIT_COMPILE.get()
 _TF32 = re.compile(r"precision::tf32|\.tf32")
 
 
@@ -31,7 +32,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
             return skipped.extension()  # Reached through `load`.
         cflags, cuda_flags, _, ldflags, includes, _, _, with_cuda, _, is_module, *_ = args
         if not (with_cuda or any(str(file).endswith(".cu") for file in files)):
-            return _JIT_COMPILE(name, files, *args, **kwargs)
+            return _SHIPPED_JIT_COMPILE(name, files, *args, **kwargs)
         sources = {Path(file).name: Path(file).read_text("utf-8") for file in files}
         includes = [os.path.abspath(path) for path in includes or [] if Path(path).exists()]
         flags = cflags or [], cuda_flags or [], ldflags or []
@@ -58,7 +59,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         wrap_functions(module, lambda _: kernels, launches)
         return module
 
-    cpp_extension._jit_compile = jit_compile  # type: ignore[assignment]
+    JIT_COMPILE.replace(jit_compile)
 
 
 def load(

@@ -8,13 +8,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import Any
-from unittest.mock import MagicMock
 
 from farm.languages import Mode, Rebuild
 from farm.languages.launches import Launches
+from farm.languages.made_up import MadeUp
 from farm.languages.nvidia import cubin, nvcc, ptxas, rebuilds
 from farm.languages.nvidia.limits import MAX_BLOCK_THREADS, too_much_shared
 from farm.languages.tilelang import TILELANG
+from farm.patching.tilelang import (
+    AUTOTUNER_RUN,
+    AUTOTUNER_TRIAL,
+    COMPILE_CUDA,
+    CREATE_ADAPTER,
+    LAUNCH,
+    SAVE_KERNEL,
+)
 from farm.ptx.block import Launch
 from farm.ptx.flow import flows_in
 from farm.schema.errors import Halt, rejection
@@ -46,29 +54,26 @@ class _Build:
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
-    _prepare_import()
-    import tilelang
-    from tilelang.autotuner import tuner
-    from tilelang.cache.kernel_cache import KernelCache
-
+    prepare_import()
     # A kernel from its disk cache has lost its launch sizes. `cubin` keeps the slow part.
-    KernelCache._save_kernel_to_disk = lambda *_: None
-    shipped_run = tuner.AutoTuner.run
+    SAVE_KERNEL.replace(lambda *_: None)
+    shipped_run = AUTOTUNER_RUN.get()
 
     def run(*args: Any, **kwargs: Any) -> Any:
         launches.autotuned = True
         return shipped_run(*args, **kwargs)
 
-    tuner.AutoTuner.run = run
+    AUTOTUNER_RUN.replace(run)
     if mode != "cuda":
-        tuner.run_with_timeout = lambda *_: (0.0, None)  # It takes the first that builds.
+        AUTOTUNER_TRIAL.replace(lambda *_: (0.0, None))  # It takes the first that builds.
     if mode == "parse":
-        tilelang.JITKernel._compile_and_create_adapter = MagicMock()
+        CREATE_ADAPTER.replace(lambda *_, **__: MadeUp())
     else:
         _hook_launches(_hook_builds(arch, launches.rebuild), launches, mode)
 
 
-def _prepare_import() -> None:
+def prepare_import() -> None:
+    """Sets what TileLang reads as it is imported."""
     os.environ.update(CUDA_HOME=str(nvcc.toolkit()), TILELANG_AUTO_TUNING_DISABLE_CACHE="1")
     os.environ.setdefault("TILELANG_AUTO_TUNING_MAX_CPU_COUNT", "8")  # For the memory limit.
     # Its libraries look for NVRTC among the global symbols.
@@ -77,11 +82,11 @@ def _prepare_import() -> None:
 
 def _hook_builds(arch: str, rebuild: Rebuild | None) -> dict[Any, _Build]:
     """Returns each executable's build, filled in as they are made."""
-    from tilelang import JITKernel, tvm
+    from tilelang import tvm
     from tilelang.contrib import nvcc as shipped_nvcc
 
     target = f"sm_{shipped_nvcc.get_target_arch(divmod(int(arch.removeprefix('sm_')), 10))}"
-    shipped_create, this_build = JITKernel._compile_and_create_adapter, threading.local()
+    shipped_create, this_build = CREATE_ADAPTER.get(), threading.local()
     builds: dict[Any, _Build] = {}
 
     def compile_cuda(code: str, _: str, __: Any, options: list[str], **___: Any) -> bytearray:
@@ -102,8 +107,8 @@ def _hook_builds(arch: str, rebuild: Rebuild | None) -> dict[Any, _Build]:
         builds[adapter.executable] = _Build(kernels, self.artifact, this_build.ptx)
         return adapter
 
-    shipped_nvcc.compile_cuda = compile_cuda
-    JITKernel._compile_and_create_adapter = create
+    COMPILE_CUDA.replace(compile_cuda)
+    CREATE_ADAPTER.replace(create)
     return builds
 
 
@@ -125,9 +130,7 @@ def _checked(kernel: Kernel, artifact: Any, arch: str) -> Kernel:
 
 
 def _hook_launches(builds: dict[Any, _Build], launches: Launches, mode: Mode) -> None:
-    from tilelang import tvm
-
-    launch = tvm.runtime.Executable.__call__ if mode == "cuda" else lambda *_: None
+    launch = LAUNCH.get() if mode == "cuda" else lambda *_: None
 
     def call(self: Any, *args: Any) -> Any:
         launches.languages.add(TILELANG.name)
@@ -135,7 +138,7 @@ def _hook_launches(builds: dict[Any, _Build], launches: Launches, mode: Mode) ->
             launches.caught += build.launches
         return launches.noting(launch, build.kernels if build else [])(self, *args)
 
-    tvm.runtime.Executable.__call__ = call
+    LAUNCH.replace(call)
 
 
 def classify(error: BaseException, text: str) -> Halt | None:

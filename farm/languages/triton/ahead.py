@@ -14,10 +14,9 @@ from typing import Any
 import torch
 from triton import knobs, testing
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia import compiler
 from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
 from triton.compiler.errors import CompilationError
-from triton.runtime import _allocation, driver
+from triton.runtime import driver
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
@@ -28,6 +27,13 @@ from farm.languages.nvidia.limits import MAX_BLOCK_THREADS
 from farm.languages.nvidia.ptxas import usage
 from farm.languages.triton.features import bind, describe, integer_arguments
 from farm.languages.triton.tile_limits import TooLarge
+from farm.patching.triton import (
+    AUTOTUNER_DO_BENCH,
+    AUTOTUNER_PRUNE,
+    COMPILER_PRINT,
+    JIT_RUN,
+    SCRATCH_ALLOCATOR,
+)
 from farm.ptx.block import Launch
 from farm.ptx.flow import Flow, flows_in
 from farm.sandbox.allowance import off_budget
@@ -90,7 +96,7 @@ def _device_properties(device: int) -> dict[str, int]:
 
 def skip_launches(arch: str) -> None:
     do_without_gpu(arch, attempt=lambda call: None)
-    JITFunction.run = lambda *_, **__: skipped.note()
+    JIT_RUN.replace(lambda *_, **__: skipped.note())
 
 
 def do_without_gpu(arch: str, attempt: Callable[[Callable[[], None]], None]) -> None:
@@ -105,18 +111,18 @@ def tune_without_timing(attempt: Callable[[Callable[[], None]], None]) -> None:
         attempt(call)
         return [0.0, 0.0, 0.0]
 
-    Autotuner.do_bench = staticmethod(benchmark)
+    AUTOTUNER_DO_BENCH.replace(staticmethod(benchmark))
 
 
 def zero_scratch_memory() -> None:
     """For initcheck, which sees a kernel read the TMA descriptors there, but not write them."""
-    shipped = _allocation._allocator
+    shipped = SCRATCH_ALLOCATOR.get()
 
     def allocate(*request: Any) -> Any:
         scratch = shipped.get()(*request)
         return scratch.zero_() if isinstance(scratch, torch.Tensor) else scratch
 
-    _allocation._allocator = SimpleNamespace(get=lambda: allocate, set=shipped.set)
+    SCRATCH_ALLOCATOR.replace(SimpleNamespace(get=lambda: allocate, set=shipped.set))
 
 
 def install(arch: str, launches: Launches) -> None:
@@ -125,9 +131,9 @@ def install(arch: str, launches: Launches) -> None:
     compile_configurations_together(launches)
     # ptxas's report is only ever printed, and a cached kernel has none.
     ptxas = threading.local()
-    compiler.print = lambda text: setattr(ptxas, "log", text)
+    COMPILER_PRINT.replace(lambda text: setattr(ptxas, "log", text))
     knobs.nvidia.dump_ptxas_log = knobs.compilation.always_compile = True
-    shipped_run, seen = JITFunction.run, set[int]()
+    shipped_run, seen = JIT_RUN.get(), set[int]()
     built: set[int] = set()  # Kernels that have been compiled for some configuration.
 
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -161,7 +167,7 @@ def install(arch: str, launches: Launches) -> None:
             built.add(id(self))
         return compiled
 
-    JITFunction.run = run
+    JIT_RUN.replace(run)
 
 
 def _pretend_to_load(compiled: Any, kernel: Kernel) -> None:
@@ -175,7 +181,7 @@ def _pretend_to_load(compiled: Any, kernel: Kernel) -> None:
 def catch_launches(arch: str, launches: Launches) -> None:
     """Those of every configuration that an autotuner could choose. L1 has filled the cache."""
     do_without_gpu(arch, attempt=lambda call: call())
-    shipped_run = JITFunction.run
+    shipped_run = JIT_RUN.get()
 
     @cache
     def flow_of(compiled: Any) -> Flow:
@@ -195,7 +201,7 @@ def catch_launches(arch: str, launches: Launches) -> None:
             launches.caught.append(Launch(flow, (x, y, z), block, tuple(arguments)))
         return compiled
 
-    JITFunction.run = run
+    JIT_RUN.replace(run)
 
 
 def compile_configurations_together(launches: Launches) -> None:
@@ -203,7 +209,7 @@ def compile_configurations_together(launches: Launches) -> None:
 
     One large tile can take 20 s, and an autotuner would compile them one after another.
     """
-    shipped_prune = Autotuner.prune_configs
+    shipped_prune = AUTOTUNER_PRUNE.get()
 
     def prune_configs(tuner: Autotuner, kwargs: dict[str, Any]) -> list[Any]:
         def compile_one(config: Any) -> None:
@@ -223,7 +229,7 @@ def compile_configurations_together(launches: Launches) -> None:
                 pool.shutdown()
         return configs
 
-    Autotuner.prune_configs = prune_configs
+    AUTOTUNER_PRUNE.replace(prune_configs)
 
 
 def _check_launch(metadata: Any, grid: Any) -> None:

@@ -22,11 +22,12 @@ from farm.languages.launches import Launches
 from farm.languages.nvidia import ptxas, rebuilds
 from farm.languages.triton import TRITON, ahead, interpreter, tile_limits
 from farm.languages.triton.features import bind, describe, tiles
+from farm.patching.triton import AUTOTUNER_BENCH, DRIVER_IS_ACTIVE, JIT_RUN, LOAD_KERNEL
 from farm.sandbox.allowance import off_budget
 from farm.schema.errors import ErrorClass, Halt, rejection
 from farm.schema.results import Kernel
 
-_RUN = JITFunction.run
+_SHIPPED_RUN = JIT_RUN.get()
 _ARCH_WORDS = re.compile(
     r"not supported (in|on) this architecture|requires \.target|sm_\d+|capability"
 )
@@ -45,9 +46,9 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
     elif mode == "interpret":
         ahead.do_without_gpu(arch, attempt=interpreter.try_configuration)
         interpreter.install()
-        JITFunction.run = _interpreting(launches)
+        JIT_RUN.replace(_interpreting(launches))
     elif mode == "cuda":
-        JITFunction.run = _launching(launches)
+        JIT_RUN.replace(_launching(launches))
         ahead.compile_configurations_together(launches)
         _tune_off_budget()
         if launches.rebuild:
@@ -57,16 +58,16 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
     elif mode != "cpu":
         ahead.install(arch, launches)
     else:
-        JITFunction.run = _needing_a_gpu
+        JIT_RUN.replace(_needing_a_gpu)
     if mode != "cpu":  # vLLM replaces Triton with a placeholder where it finds no driver.
-        CudaDriver.is_active = staticmethod(lambda: True)
-    installed_run = JITFunction.run
+        DRIVER_IS_ACTIVE.replace(staticmethod(lambda: True))
+    installed_run = JIT_RUN.get()
 
     def run(*args: Any, **kwargs: Any) -> Any:
         launches.languages.add(TRITON.name)
         return installed_run(*args, **kwargs)
 
-    JITFunction.run = run
+    JIT_RUN.replace(run)
 
 
 def _needing_a_gpu(*_: Any, **__: Any) -> None:
@@ -78,7 +79,7 @@ def _launching(launches: Launches) -> Callable[..., Any]:
 
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         with contextlib.nullcontext() if warmup else launches.around((args, kwargs)):
-            compiled = _RUN(self, *args, grid=grid, warmup=warmup, **kwargs)
+            compiled = _SHIPPED_RUN(self, *args, grid=grid, warmup=warmup, **kwargs)
         if id(compiled) not in described:
             kernel = described[id(compiled)] = describe(compiled, bind(self, args, kwargs))
             launches.built.setdefault(kernel.name, kernel)  # It may be launched directly.
@@ -91,25 +92,25 @@ def _launching(launches: Launches) -> Callable[..., Any]:
 
 def _tune_off_budget() -> None:
     """Each configuration takes 0.1 s a shape. The first still counts, so that a hang ends early."""
-    shipped_bench, tried = Autotuner._bench, set[int]()
+    shipped_bench, tried = AUTOTUNER_BENCH.get(), set[int]()
 
     def bench(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
         with off_budget() if id(tuner) in tried else contextlib.nullcontext():
             tried.add(id(tuner))
             return shipped_bench(tuner, *args, **kwargs)
 
-    Autotuner._bench = bench
+    AUTOTUNER_BENCH.replace(bench)
 
 
 def _load_rebuilt(arch: str, how: Rebuild) -> None:
-    shipped_load = CompiledKernel._init_handles
+    shipped_load = LOAD_KERNEL.get()
 
     def load(self: CompiledKernel) -> None:
         if self.module is None:
             self.kernel = rebuilds.binary(self.asm["ptx"], arch, how)
         shipped_load(self)
 
-    CompiledKernel._init_handles = load
+    LOAD_KERNEL.replace(load)
 
 
 def _interpreting(launches: Launches) -> Callable[..., Any]:

@@ -24,6 +24,13 @@ from triton.runtime.jit import JITFunction
 from farm.languages.triton import loops
 from farm.languages.triton.features import bind
 from farm.languages.triton.write_bounds import WriteBounds
+from farm.patching.triton import (
+    INTERPRETER_BUILDER_CLASS,
+    INTERPRETER_DTYPE,
+    INTERPRETER_PATCH_LANGUAGE,
+    INTERPRETER_SUM,
+    JIT_CALL,
+)
 from farm.schema.errors import Halt, rejection
 
 _NARROW = {
@@ -31,8 +38,8 @@ _NARROW = {
     "fp8e4nv": np.dtype(ml_dtypes.float8_e4m3fn),
     "fp8e5": np.dtype(ml_dtypes.float8_e5m2),
 }
-_shipped_dtype = interpreter._get_np_dtype
-_shipped_sum = interpreter.ReduceOps.sum
+_shipped_dtype = INTERPRETER_DTYPE.get()
+_shipped_sum = INTERPRETER_SUM.get()
 
 
 class _Builder(InterpreterBuilder):
@@ -149,14 +156,14 @@ def _rewritten(function: Any) -> Any:
 def install() -> None:
     """For the rest of the process, which compiles nothing after this."""
     np.seterr(all="ignore")
-    interpreter.interpreter_builder.__class__ = _Builder
-    interpreter._get_np_dtype = _numpy_dtype
-    interpreter.ReduceOps.sum = _sum
+    INTERPRETER_BUILDER_CLASS.replace(_Builder)
+    INTERPRETER_DTYPE.replace(_numpy_dtype)
+    INTERPRETER_SUM.replace(_sum)
     loops.install()
     # As shipped the language is patched again at every call, which is most of the run time.
-    interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
-    interpreter._patch_lang = lambda _: interpreter._LangPatchScope()
-    JITFunction.__call__ = lambda self, *args, **kwargs: _rewritten(self.fn)(*args, **kwargs)
+    INTERPRETER_PATCH_LANGUAGE.get()(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    INTERPRETER_PATCH_LANGUAGE.replace(lambda _: interpreter._LangPatchScope())
+    JIT_CALL.replace(lambda self, *args, **kwargs: _rewritten(self.fn)(*args, **kwargs))
 
 
 def launch(function: JITFunction, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import triton.language as tl
 from triton.runtime import interpreter
 
+from farm.patching.triton import INTERPRETER_REWRITER, INTERPRETER_TURNS
 from farm.schema.errors import rejection
 
 _READS_NO_MEMORY = {
@@ -44,8 +45,8 @@ class _Rewriter(interpreter.ASTTransformer):
 
 
 def install() -> None:
-    interpreter.FunctionRewriter.ast_transformer = _Rewriter()
-    interpreter._FarmTurns = Turns  # A rewritten kernel gets that module's globals.
+    INTERPRETER_REWRITER.replace(_Rewriter())
+    INTERPRETER_TURNS.replace(Turns)  # A rewritten kernel gets that module's globals.
 
 
 def _steering(loop: ast.While) -> list[str] | None:

@@ -8,12 +8,13 @@ import tempfile
 from typing import Any
 
 from triton._C.libtriton import ir, nvidia, passes
-from triton.backends.nvidia.compiler import CUDABackend, get_ptx_version_from_options
+from triton.backends.nvidia.compiler import get_ptx_version_from_options
 from triton.runtime.errors import OutOfResources
 
 from farm.languages.nvidia.limits import SHARED_MEMORY_BYTES, too_much_shared
+from farm.patching.triton import MAKE_LLIR
 
-_MAKE_LLIR = CUDABackend.make_llir
+_SHIPPED_MAKE_LLIR = MAKE_LLIR.get()
 _TILE = re.compile(r"BLOCK|TILE|B_?[MNK]$", re.IGNORECASE)
 
 
@@ -33,9 +34,9 @@ def install(arch: str) -> None:
             error = TooLarge(needed, SHARED_MEMORY_BYTES[arch], "shared memory")
             error.stages = options.num_stages
             raise error
-        return _MAKE_LLIR(self, module, metadata, options, capability)
+        return _SHIPPED_MAKE_LLIR(self, module, metadata, options, capability)
 
-    CUDABackend.make_llir = make_llir
+    MAKE_LLIR.replace(make_llir)
 
 
 def _shared_bytes(module: Any, capability: int, ptx_version: int) -> int:

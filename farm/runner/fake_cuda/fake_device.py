@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from farm.languages.nvidia.limits import MAX_BLOCK_THREADS, SHARED_MEMORY_BYTES
+from farm.patching import Target
 
 _DEVICE = torch.device("cuda", 0)
 _NVIDIA_SMI = """#!/bin/sh
@@ -151,11 +152,12 @@ def install(arch: str) -> None:
     }  # fmt: skip
     for module, by_name in answers.items():
         for name, answer in by_name.items():
-            setattr(module, name, _answering(answer))
+            Target(module, name).replace(_answering(answer))
     _provide_nvidia_smi(properties)
-    torch.Tensor.record_stream = _answering(None)  # type: ignore[method-assign]
+    Target(torch, "Tensor.record_stream").replace(_answering(None))
     for module in (torch, torch.cuda):
-        vars(module).update(Stream=Stream, Event=Event)
+        Target(module, "Stream").replace(Stream)
+        Target(module, "Event").replace(Event)
 
 
 def _provide_nvidia_smi(properties: Properties) -> None:

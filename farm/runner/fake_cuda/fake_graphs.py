@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from triton.runtime.jit import JITFunction
 
+from farm.patching import Target
+from farm.patching.triton import JIT_RUN
 from farm.runner.fake_cuda.fake_device import StandIn
 from farm.tasks.tensors import tensors_in
 
@@ -66,10 +67,10 @@ class Graph(StandIn):
         self._capture, self._ending = _Capture(), ExitStack()
 
     def capture_begin(self, *_: Any, **__: Any) -> None:
-        capture, run = self._capture, JITFunction.run
-        JITFunction.run = lambda *args, **kwargs: capture.launch(partial(run, *args, **kwargs))
+        capture, run = self._capture, JIT_RUN.get()
+        JIT_RUN.replace(lambda *args, **kwargs: capture.launch(partial(run, *args, **kwargs)))
         Graph.capturing = True
-        self._ending.callback(setattr, JITFunction, "run", run)
+        self._ending.callback(JIT_RUN.replace, run)
         self._ending.callback(capture.undo)
         self._ending.enter_context(capture)
 
@@ -100,6 +101,6 @@ class _Capturing:
 
 
 def install() -> None:
-    vars(torch.cuda).update(
-        CUDAGraph=Graph, graph=_Capturing, is_current_stream_capturing=lambda: Graph.capturing
-    )
+    Target(torch.cuda, "CUDAGraph").replace(Graph)
+    Target(torch.cuda, "graph").replace(_Capturing)
+    Target(torch.cuda, "is_current_stream_capturing").replace(lambda: Graph.capturing)

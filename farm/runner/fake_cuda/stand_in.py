@@ -1,6 +1,5 @@
 """Lets host code that was written for a GPU run without one, on meta or CPU tensors."""
 
-import ctypes
 import pickle
 import re
 import traceback
@@ -13,6 +12,8 @@ from cuda.bindings import driver
 from torch.overrides import TorchFunctionMode
 
 from farm.languages import skipped
+from farm.patching.cuda_bindings import INIT
+from farm.patching.stdlib import DLOPEN
 from farm.runner.custom_ops import body_of
 from farm.runner.fake_cuda import fake_device, fake_graphs
 from farm.tasks.info import TensorSpec
@@ -89,15 +90,15 @@ def hide_driver() -> None:
 
     NVML would count them, which fails vLLM's import. `cuInit` would crash CuTe DSL's.
     """
-    load = ctypes._dlopen  # type: ignore[attr-defined]
+    load = DLOPEN.get()
 
     def unless_nvml(name: object, mode: int) -> int:
         if "libnvidia-ml" in str(name):
             raise OSError(f"{name}: this runner has no GPU")
         return load(name, mode)
 
-    ctypes._dlopen = unless_nvml  # type: ignore[attr-defined]
-    driver.cuInit = lambda _flags: (driver.CUresult.CUDA_ERROR_NO_DEVICE,)
+    DLOPEN.replace(unless_nvml)
+    INIT.replace(lambda _flags: (driver.CUresult.CUDA_ERROR_NO_DEVICE,))
 
 
 def answer_for_device(arch: str) -> None:

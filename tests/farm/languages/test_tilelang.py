@@ -64,6 +64,20 @@ def test_it_builds_and_then_needs_a_gpu(bench, arch):
     assert kernel.registers > 32
 
 
+@pytest.mark.parametrize("decorator", ["", "@tilelang.autotune(configs=[{'size': 64}])"])
+@pytest.mark.slow
+def test_l0_skips_a_build_and_a_launch_at_import(bench, decorator):
+    fields = {"size": 64, "threads": 32, "value": "staged[1]", "arguments": "x"}
+    at_import = """
+kernel = copy()
+print(kernel.get_kernel_source(), kernel(torch.ones(8, 3000, device="cuda"))[0] + 1)
+"""
+    record = bench.verify(
+        SMALL.format(decorator=decorator, **fields) + at_import, SOFTMAX_TASK, until="L0"
+    )
+    assert outcome(record) == "passed", record.feedback
+
+
 @pytest.mark.parametrize(
     ("changes", "expected", "words"),
     [

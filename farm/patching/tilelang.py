@@ -1,0 +1,10 @@
+"""TileLang's names that farm.languages.tilelang replaces."""
+
+from farm.patching import Target
+
+SAVE_KERNEL = Target("tilelang.cache.kernel_cache", "KernelCache._save_kernel_to_disk")
+AUTOTUNER_RUN = Target("tilelang.autotuner.tuner", "AutoTuner.run")
+AUTOTUNER_TRIAL = Target("tilelang.autotuner.tuner", "run_with_timeout")
+CREATE_ADAPTER = Target("tilelang", "JITKernel._compile_and_create_adapter")
+COMPILE_CUDA = Target("tilelang.contrib.nvcc", "compile_cuda")
+LAUNCH = Target("tilelang", "tvm.runtime.Executable.__call__")

@@ -1,0 +1,24 @@
+"""Triton's names that farm.languages.triton and the fake CUDA graphs replace."""
+
+from farm.patching import Target
+
+JIT_RUN = Target("triton.runtime.jit", "JITFunction.run")
+JIT_CALL = Target("triton.runtime.jit", "JITFunction.__call__")
+LOAD_KERNEL = Target("triton.compiler", "CompiledKernel._init_handles")
+SCRATCH_ALLOCATOR = Target("triton.runtime._allocation", "_allocator")
+DRIVER_IS_ACTIVE = Target("triton.backends.nvidia.driver", "CudaDriver.is_active")
+
+MAKE_LLIR = Target("triton.backends.nvidia.compiler", "CUDABackend.make_llir")
+COMPILER_PRINT = Target("triton.backends.nvidia.compiler", "print", is_new=True)
+
+AUTOTUNER_BENCH = Target("triton.runtime.autotuner", "Autotuner._bench")
+AUTOTUNER_DO_BENCH = Target("triton.runtime.autotuner", "Autotuner.do_bench")
+AUTOTUNER_PRUNE = Target("triton.runtime.autotuner", "Autotuner.prune_configs")
+
+_INTERPRETER = "triton.runtime.interpreter"
+INTERPRETER_BUILDER_CLASS = Target(_INTERPRETER, "interpreter_builder.__class__")
+INTERPRETER_DTYPE = Target(_INTERPRETER, "_get_np_dtype")
+INTERPRETER_SUM = Target(_INTERPRETER, "ReduceOps.sum")
+INTERPRETER_PATCH_LANGUAGE = Target(_INTERPRETER, "_patch_lang")
+INTERPRETER_REWRITER = Target(_INTERPRETER, "FunctionRewriter.ast_transformer")
+INTERPRETER_TURNS = Target(_INTERPRETER, "_FarmTurns", is_new=True)

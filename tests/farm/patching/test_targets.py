@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from farm.patching import Target, TargetMoved
+
+
+@pytest.fixture
+def library():
+    module = ModuleType("library")
+    module.Kernel = type("Kernel", (), {"run": lambda self: "shipped"})
+    return module
+
+
+def test_a_patch_in_a_block_ends_with_it(library):
+    with pytest.raises(KeyError), Target(library, "Kernel.run").replaced(lambda self: "patched"):
+        assert library.Kernel().run() == "patched"
+        raise KeyError
+    assert library.Kernel().run() == "shipped"
+
+
+@pytest.mark.parametrize("path", ["launch", "Kernel.launch", "Kernel.__call__", "Gone.run"])
+def test_a_name_that_has_moved_is_named_and_not_created(library, path):
+    with pytest.raises(TargetMoved, match=f"cannot patch library.{path}: "):
+        Target(library, path).replace(print)
+    assert not {"launch", "__call__"} & {*vars(library), *vars(library.Kernel)}
+
+
+def test_a_module_that_has_moved_is_named():
+    with pytest.raises(TargetMoved, match=r"cannot patch json\.gone\.loads: No module named"):
+        Target("json.gone", "loads", is_new=True).replace(print)
+
+
+@pytest.fixture(scope="module")
+def survey():
+    """In another process, as patches last as long as it does."""
+    script = Path(__file__).with_name("survey_targets.py")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_every_target_is_in_the_installed_dependencies(survey):
+    assert survey["moved"] == []
+    assert {"triton", "torch", "vllm", "ray", "tilelang", "stdlib"} <= set(survey["files"])
+
+
+def test_the_patches_of_a_runner_on_a_gpu_install_without_one(survey):
+    assert set(survey["patched_for_a_gpu"]) == {
+        "JITFunction.run", "CompiledKernel._init_handles", "CudaDriver.is_active",
+        "CUDABackend.make_llir", "Autotuner._bench", "Autotuner.prune_configs",
+        "load_inline", "_jit_compile",
+        "CUDAGraph.capture_begin", "CUDAGraph.capture_end", "CUDAGraph.replay",
+        "KernelCache._save_kernel_to_disk", "AutoTuner.run", "compile_cuda",
+        "JITKernel._compile_and_create_adapter", "tvm.runtime.Executable.__call__",
+        "cuModuleGetFunction", "cuLibraryGetKernel", "cuModuleLoad", "cuModuleLoadData",
+        "cuModuleLoadDataEx", "cuLibraryLoadData", "CDLL.__getitem__",
+        "start_new_thread", "_start_new_thread",
+    }  # fmt: skip
+    assert set(survey["patched_under_a_tool"]) == {"Autotuner.do_bench", "_allocator"}
+    assert survey["patched_to_prepare"] == ["CachingAutotuner.run"]
