@@ -18,10 +18,10 @@ from serving.engine.messages import Scored
 
 COUNTER = """
 import asyncio, gc, json, sys
-from serving.engine.front_end import Engine, StartEngine
+from serving.engine.front_end import FrontEnd, StartEngine
 
 async def main():
-    engine = Engine()
+    engine = FrontEnd()
     await engine.handle(StartEngine(json.loads(sys.argv[1])))
     count = len(gc.get_objects())
     engine.llm.shutdown()
