@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent import futures
 from pathlib import Path
@@ -9,17 +10,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
 
-from actors.client.outbox import GROUP, WINDOW, Outbox, RecordFuture
-from actors.client.relay import connect
-from actors.client.remote_archive import remote_archive
-from actors.cluster.names import DISPATCHER
+from farm.host.children import hides_own_packages
+from farm.host.installation import is_client_only
+from farm.link.base import DISPATCHER, Link
+from farm.link.outbox import GROUP, WINDOW, Outbox, RecordFuture
+from farm.link.relay import Relay
+from farm.link.remote_archive import remote_archive
 from farm.schema.config import Options
 from farm.schema.config_files import load_options
 from farm.schema.errors import Failure, FarmError, explain
 from farm.schema.record import Record
 from farm.submit.request import Request, SerializedRequest, new_id
 from farm.submit.resumption import Resumption, sent_again
-from farm.submit.submission import Submission, prepare, task_key
+from farm.submit.submission import Submission, read_submission, task_key
 from farm.tasks import TaskSource
 from farm.tasks.info import TaskInfo
 from farm.tracking.replay import replay_request
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 class Farm:
     """Joins the running farm or the Ray cluster that it is in, or else starts a farm until closed.
 
+    With an `address` of http://HOST:PORT/TOKEN it uses that farm's gateway, and needs no Ray.
     The options are those of `farm verify`. Every submission through one `Farm` has its `batch_id`.
     """
 
@@ -106,7 +110,10 @@ class Farm:
         return self._as_they_finish(map(self._prepare, submissions))
 
     def leaderboard(self, task: str | Path | None = None, *, top: int = 20) -> "pl.DataFrame":
-        """The first `top` of a task, or of every task, with the champion first."""
+        """The first `top` of a task, or of every task, with the champion first.
+
+        Where Polars is not installed, this and `constraints` give a dict of columns.
+        """
         return self._archive.leaderboard(None if task is None else task_key(task), None, top)
 
     def constraints(self, task: str | Path) -> "pl.DataFrame":
@@ -152,7 +159,8 @@ class Farm:
                 submission = Submission.model_validate(submission)
             except ValidationError as error:
                 submission = Failure("invalid_task", f"bad submission: {explain(error)}")
-        return prepare(submission, self.batch_id, self._options.precision)
+        request = read_submission(submission, self.batch_id)
+        return request if self._link.parses else request.parse(self._options.precision)
 
     def _send(self, request: Request, options: str | None = None) -> RecordFuture:
         return self._outbox.add(SerializedRequest.of(request, options or self._options_json))
@@ -169,3 +177,23 @@ class Farm:
 
     def _stages(self, batch_id: str) -> list[str]:
         return list(self._link.call(DISPATCHER, "stages", batch_id).values())
+
+
+def connect(address: str | None, *, start: bool = True) -> Link:
+    """With no gateway's address, a process that has joined a Ray cluster uses that one."""
+    if address and address.startswith(("http://", "https://")):
+        from farm.link.gateway import GatewayLink
+
+        return GatewayLink(address)
+    if is_client_only():
+        raise FarmError(
+            'kernel-farm-client needs a running farm: pass address="http://HOST:PORT/TOKEN", '
+            "which `farm up --gateway` prints"
+        )
+    if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
+        return Relay(address, start=start)
+    if any(map(hides_own_packages, sys.path)):
+        return Relay(address or ray.get_runtime_context().gcs_address, start=start)
+    from actors.client.connection import Connection
+
+    return Connection(address, start=start)

@@ -1,1 +1,1 @@
-"""A caller's link to a farm."""
+"""The end of a caller's link that is inside Ray."""

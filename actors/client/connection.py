@@ -13,13 +13,13 @@ from ray._private import ray_constants
 from ray._private.authentication import authentication_token_setup
 from ray.exceptions import ActorDiedError, AuthenticationError
 
-from actors.client.link import CLOSED, STOPPED, Link, NotRunning
 from actors.cluster.environment import environment_with
 from actors.cluster.names import DISPATCHER, HEAD_NODE, MIRROR, NAMESPACE, RECORDER
 from actors.cluster.ray_errors import cause_of, describe
 from actors.cluster.rendezvous import Rendezvous
 from actors.cluster.shutdown import stop_actors
 from farm.host.home import Home
+from farm.link.base import CLOSED, STOPPED, Link, NotRunning
 from farm.schema.errors import FarmError
 
 

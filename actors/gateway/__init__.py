@@ -1,1 +1,1 @@
-"""The HTTP gateway, which speaks KernelGYM's protocol."""
+"""The HTTP gateway, which speaks KernelGYM's protocol and that of a `Farm`."""

@@ -15,7 +15,6 @@ from ray import serve
 from actors.cluster.names import DISPATCHER, GATEWAY, HEAD_NODE, NAMESPACE, RECORDER
 from actors.gateway.guards import kept_token
 from actors.gateway.routes import application
-from actors.gateway.service import GatewayService
 from actors.gateway.settings import GatewaySettings
 from farm.host.home import Home
 from farm.schema.errors import FarmError
@@ -32,9 +31,7 @@ class Gateway:
         listen_on_the_nodes_address()
         self._settings, self._token = settings, token
         actors = (ray.get_actor(name, NAMESPACE) for name in (DISPATCHER, RECORDER))
-        app = application(
-            GatewayService(next(actors), next(actors), settings.options), token, settings.rate
-        )
+        app = application(next(actors), next(actors), settings, token)
         # An access log would hold the token.
         server = _Server(uvicorn.Config(app, lifespan="off", ws="none", access_log=False))
         self._serving = asyncio.create_task(server.serve([_listen(settings)]))

@@ -12,6 +12,7 @@ from farm.host.atomic import atomic_write
 from farm.host.home import Home
 
 BURST_S = 10
+LATER = {"Retry-After": "1"}
 
 
 def kept_token(home: Home) -> str:
@@ -50,8 +51,16 @@ class RateLimit:
         self._counted_at = time.monotonic()
 
     def admits(self, count: int) -> bool:
+        """Takes all of them, or none."""
+        return count <= self._allowed() and self.take(count) == count
+
+    def take(self, count: int) -> int:
+        """Takes as many of them as the rate allows."""
+        taken = min(count, self._allowed())
+        self._credit -= taken
+        return taken
+
+    def _allowed(self) -> int:
         earned = (time.monotonic() - self._counted_at) * self.per_second
         self._credit, self._counted_at = min(self._most, self._credit + earned), time.monotonic()
-        if admitted := count <= self._credit:
-            self._credit -= count
-        return admitted
+        return int(self._credit)

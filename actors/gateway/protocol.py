@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from farm.link.messages import MAX_BATCH
 from farm.schema.config import Options, Priority
 from farm.schema.errors import shorten
 from farm.schema.record import GATEWAY_BATCH, Record
@@ -12,7 +13,6 @@ from farm.submit.request import Request
 from farm.submit.submission import prepare_texts
 from farm.tasks import TaskSource
 
-MAX_BATCH = 100
 MAX_REPLY_BYTES = 2000  # Trainers paste the reply into a prompt.
 NOT_JUDGED = "[not judged]"  # Starts the message of whatever is not the policy's fault.
 _CODES = {

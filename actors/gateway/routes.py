@@ -1,4 +1,4 @@
-"""The gateway's routes."""
+"""The gateway's application, and its routes for KernelGYM's clients."""
 
 import asyncio
 from typing import Any
@@ -8,29 +8,31 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from actors.gateway.guards import Gatekeeper, RateLimit
-from actors.gateway.protocol import MAX_BATCH, Batch, Evaluation, Reply, reply_to
+from actors.gateway.farm_routes import farm_routes
+from actors.gateway.guards import LATER, Gatekeeper, RateLimit
+from actors.gateway.protocol import Batch, Evaluation, Reply, reply_to
 from actors.gateway.service import GatewayService, QueueFull
+from actors.gateway.settings import GatewaySettings
+from farm.link.messages import MAX_BATCH, MAX_BODY_BYTES
 from farm.schema.errors import FarmError, explain
 from farm.schema.record import Record
 
-MAX_BODY_BYTES = 2**24
 
-
-def application(service: GatewayService, token: str, per_second: float) -> FastAPI:
+def application(dispatcher: Any, recorder: Any, settings: GatewaySettings, token: str) -> FastAPI:
+    service = GatewayService(dispatcher, recorder, settings.options)
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(Gatekeeper, token=token)
-    rate = RateLimit(per_second, MAX_BATCH)
+    rate = RateLimit(settings.rate, MAX_BATCH)
+    app.include_router(farm_routes(dispatcher, recorder, rate))
 
     async def evaluate_all(evaluations: list[Evaluation]) -> list[Reply]:
-        later = {"Retry-After": "1"}
         if not rate.admits(len(evaluations)):
-            raise HTTPException(429, f"over {rate.per_second:g} submissions a second", later)
+            raise HTTPException(429, f"over {rate.per_second:g} submissions a second", LATER)
         try:
             return await asyncio.gather(*map(service.evaluate, evaluations))
         except QueueFull:
-            raise HTTPException(429, "the farm's queue is full", later) from None
+            raise HTTPException(429, "the farm's queue is full", LATER) from None
         except FarmError as error:
             raise HTTPException(503, str(error)) from None
 

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from cachetools import FIFOCache
 from pydantic import ValidationError
 
-from actors.client.link import Answer
 from actors.cluster import applications
 from actors.cluster.ray_errors import describe
 from actors.gateway.settings import GatewaySettings
@@ -21,6 +20,7 @@ from actors.scheduling.pool_manager import TICK_S
 from actors.scheduling.scheduler import Scheduler
 from actors.scheduling.verification import Services, Verification
 from farm.languages import TORCH
+from farm.link.base import Answer
 from farm.schema.config import PRIORITIES, Bounds, Options
 from farm.schema.errors import CANCELLED, Failure, FarmError, Halt, explain
 from farm.schema.record import Record

@@ -1,11 +1,14 @@
 """A reward function for GRPO-style training that tells a bad kernel from a farm's error.
 
-python examples/drivers/grpo_reward.py
+python examples/drivers/grpo_reward.py [http://HOST:PORT/TOKEN]
+
+With a gateway's address it needs only kernel-farm-client.
 """
 
 import asyncio
 import math
 import statistics
+import sys
 from pathlib import Path
 
 from farm import Farm, Record
@@ -41,7 +44,7 @@ if __name__ == "__main__":
     examples = Path(__file__).parents[1]
     task = (examples / "tasks/softmax.py").read_text()
     paths = sorted(examples.glob("[cgw]*/softmax*.py"))  # These stand in for a policy's samples.
-    with Farm(profile="rl") as farm:
+    with Farm(profile="rl", address=sys.argv[1] if sys.argv[1:] else None) as farm:
         group = asyncio.run(rewards(farm, task, [path.read_text() for path in paths]))
         for path, value, advantage in zip(paths, group, advantages(group), strict=True):
             print(f"{path.name:22} reward {value}, advantage {advantage:+.2f}")

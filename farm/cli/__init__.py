@@ -6,6 +6,7 @@ from importlib import import_module
 
 import typer
 
+from farm.host.children import child_environment, with_own_packages
 from farm.host.home import QUIET_MLFLOW
 from farm.schema.errors import FarmError
 
@@ -34,6 +35,12 @@ COMMANDS = {
 }
 
 
+def _find_own_packages() -> None:
+    """A caller's PYTHONPATH may hold an `actors` or a `serving` of its own."""
+    sys.path[:] = with_own_packages(sys.path)
+    os.environ.update(child_environment(os.environ))
+
+
 def _app() -> typer.Typer:
     return typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -58,6 +65,7 @@ def _run(app: typer.Typer) -> None:
 
 
 def main() -> None:
+    _find_own_packages()
     app, task_commands = _app(), _app()
     app.info.help = "Verify GPU kernels: parse, compile, check, benchmark and serve."
     for name in COMMANDS:
@@ -69,6 +77,7 @@ def main() -> None:
 
 
 def verify_kernel() -> None:
+    _find_own_packages()
     app = _app()
     _add(app, "verify", runs=True)
     _run(app)

@@ -7,9 +7,9 @@ from farm.cli.options import Address
 
 def down(address: Address = None) -> None:
     from actors.client.connection import Connection
-    from actors.client.link import NotRunning
     from actors.cluster.rendezvous import Rendezvous
     from farm.host.home import Home
+    from farm.link.base import NotRunning
 
     try:
         if address or not Rendezvous(Home.from_environment()).stop_embedded():

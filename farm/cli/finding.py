@@ -21,8 +21,8 @@ def cluster_for(address: str | None) -> str | None:
 @contextmanager
 def open_archive(address: str | None) -> Iterator["Archive"]:
     if cluster := cluster_for(address):
-        from actors.client.relay import connect
-        from actors.client.remote_archive import remote_archive
+        from farm.client import connect
+        from farm.link.remote_archive import remote_archive
 
         with closing(connect(cluster, start=False)) as link:
             yield remote_archive(link)

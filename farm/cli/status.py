@@ -11,7 +11,7 @@ from farm.cli.options import Address, Json
 
 def status(json: Json = False, address: Address = None) -> None:
     from actors.client.connection import Connection
-    from actors.client.link import NotRunning
+    from farm.link.base import NotRunning
 
     try:
         with closing(Connection(address, start=False)) as connection:

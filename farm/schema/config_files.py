@@ -12,7 +12,7 @@ from farm.schema.config import Config, Device, Options, Profile, ServingSetup, v
 from farm.schema.errors import FarmError
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-_HUB_ID = r"\w[\w.-]*/[\w.-]+"
+HUB_ID = r"\w[\w.-]*/[\w.-]+"
 
 
 class _Loader(yaml.SafeLoader):
@@ -47,7 +47,7 @@ def load_options(
 def _load_setups(name: str | Path) -> list[ServingSetup]:
     """A model that is named by itself gets a set-up for each device."""
     path = Path(name)
-    on_the_hub = re.fullmatch(_HUB_ID, str(name)) and path.suffix not in (".yaml", ".yml")
+    on_the_hub = re.fullmatch(HUB_ID, str(name)) and path.suffix not in (".yaml", ".yml")
     if name not in _built_in("serving") and (path.is_dir() or (on_the_hub and not path.exists())):
         own = {"name": path.resolve().name, "weights": str(name)}
         given = [_with_weights(own | {"device": device}, Path()) for device in get_args(Device)]

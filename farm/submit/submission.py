@@ -12,9 +12,10 @@ from pydantic_core import from_json, to_json
 from farm.definitions.files import definition_file, is_json, read_json, read_problem
 from farm.definitions.schema import Problem
 from farm.definitions.solution import Solution
+from farm.host.installation import is_client_only
 from farm.languages.cuda import c_entry
 from farm.regions import REGIONS
-from farm.schema.errors import Failure, FarmError, Halt, invalid_task, rejection
+from farm.schema.errors import Failure, FarmError, Halt, incomplete, invalid_task, rejection
 from farm.sources import packages, wheels
 from farm.sources.reading import Unreadable, decode, read_text
 from farm.sources.replies import code_in
@@ -53,6 +54,11 @@ class Submission(BaseModel):
 def prepare(
     submission: Submission | Failure, batch_id: str, precision: Precision | None = None
 ) -> Request:
+    return read_submission(submission, batch_id).parse(precision)
+
+
+def read_submission(submission: Submission | Failure, batch_id: str) -> Request:
+    """The part of `prepare` that needs the caller's files."""
     record_id = new_id()
     if isinstance(submission, Failure):
         return Request(record_id, batch_id, record_id, failure=submission)
@@ -68,10 +74,12 @@ def prepare(
         elif path.suffix == wheels.SUFFIX:
             request.candidate = patches.wheel_as_candidate(path, request.task)
         elif patches.is_patch(text := read_text(path), path):
+            if is_client_only():
+                raise incomplete("a patch needs the farm's own vLLM: submit it with kernel-farm")
             request.candidate = patches.as_candidate(text, path, request.task)
         else:
             _read_candidate(request, packages.with_neighbours(code_in(text), path), path)
-    return request.parse(precision)
+    return request
 
 
 def _read_candidate(request: Request, source: Source, path: Path | None) -> None:

@@ -13,10 +13,10 @@ import ray
 from faults import wait_for
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, host_of, outcome, run, softmax_that
 
-from actors.client import outbox
 from actors.client.connection import Connection
 from actors.scheduling.dispatcher import MAX_PLACES, PLACE_BYTES
 from farm import Farm, FarmError, Submission
+from farm.link import outbox
 
 pytestmark = pytest.mark.usefixtures("in_home")
 TASK = SOFTMAX_TASK.read_text()

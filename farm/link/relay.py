@@ -9,24 +9,14 @@ import multiprocessing
 import os
 import queue
 import subprocess
-import sys
 import tempfile
 import threading
 from concurrent.futures import Future
 from typing import Any
 
-from actors.client.link import CLOSED, STOPPED, Link
-from actors.cluster.rendezvous import last_line, python_module
+from farm.host.children import child_environment, last_line, python_module
+from farm.link.base import CLOSED, STOPPED, Link
 from farm.schema.errors import FarmError
-
-
-def connect(address: str | None, *, start: bool = True) -> Link:
-    """A process that has joined a Ray cluster by itself uses that one."""
-    if (ray := sys.modules.get("ray")) and ray.is_initialized():
-        from actors.client.connection import Connection
-
-        return Connection(address, start=start)
-    return Relay(address, start=start)
 
 
 class Relay(Link):
@@ -45,6 +35,7 @@ class Relay(Link):
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
+                    env=child_environment(os.environ),
                     pass_fds=[far_end.fileno()],
                     start_new_session=True,  # It must outlive a Ctrl-C, to cancel the work.
                 )

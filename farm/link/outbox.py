@@ -14,8 +14,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from actors.client.link import CLOSED, Answer, Link
-from actors.cluster.names import DISPATCHER
+from farm.link.base import CLOSED, DISPATCHER, Answer, Link
 from farm.schema.errors import FarmError, explain
 from farm.schema.record import Record
 from farm.submit.request import SerializedRequest, new_id

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from actors.client.link import Link
-from actors.cluster.names import RECORDER
+from farm.link.base import RECORDER, Link
 
 if TYPE_CHECKING:
     from farm.tracking.archive import Archive

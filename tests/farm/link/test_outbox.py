@@ -6,9 +6,9 @@ from concurrent.futures import Future
 import pytest
 from records import outcome_of
 
-from actors.client.link import Link
-from actors.client.outbox import Outbox
 from farm import FarmError, Record
+from farm.link.base import Link
+from farm.link.outbox import Outbox
 from farm.submit.request import SerializedRequest
 
 RECORD = outcome_of("a").record.model_dump(mode="json")
