@@ -9,15 +9,16 @@ if TYPE_CHECKING:
     from farm.schema.record import Record
     from farm.submit.submission import Submission
     from farm.tasks.info import Place
+    from farm.tasks.operands import Operand
     from farm.tasks.region import Region
     from farm.tasks.wide import wide
 
-__all__ = ["Farm", "FarmError", "Place", "Record", "Region", "Submission", "wide"]
+__all__ = ["Farm", "FarmError", "Operand", "Place", "Record", "Region", "Submission", "wide"]
 
 _MODULES = {
     "Farm": "client", "FarmError": "schema.errors", "Record": "schema.record",
     "Submission": "submit.submission", "Place": "tasks.info", "Region": "tasks.region",
-    "wide": "tasks.wide",
+    "Operand": "tasks.operands", "wide": "tasks.wide",
 }  # fmt: skip
 
 
