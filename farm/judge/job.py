@@ -118,9 +118,6 @@ class Job:
         """How a runner on the job's device runs that program."""
         return "cuda" if self.device == "cuda" else self.language_of(role).cpu_mode or "cpu"
 
-    def dsl_of(self, role: Role) -> Dsl:
-        return self.language_of(role).name
-
     def workspace(self, role: Role) -> Workspace:
         return self.device_context.workspace(self.id, role, self.source(role))
 

@@ -13,7 +13,7 @@ from farm.languages.cuda import CUDA
 from farm.languages.pytorch import TORCH as TORCH
 from farm.languages.tilelang import TILELANG
 from farm.languages.triton import TRITON
-from farm.sources.source import Source, imported_modules
+from farm.sources.source import Source
 
 # By what they need of a host, the least first. A candidate that uses several counts as the last.
 _REGISTERED = (

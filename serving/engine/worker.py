@@ -9,6 +9,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from farm.patching.vllm import DUMMY_WEIGHT, DUMMY_WEIGHTS
 from farm.schema.results import MAX_NAME
+from farm.tasks.formats import format_of
 from serving.engine.run_counter import RunCounter
 
 _FP8_GAIN = 256  # Or most of an FP8 matrix would be denormal.
@@ -32,7 +33,7 @@ def _seed(weight: torch.Tensor, name: str = "") -> None:
     for part in weight.data if weight.dim() > 2 else [weight.data]:  # An expert at a time.
         drawn = torch.empty_like(part, dtype=torch.float32)
         drawn.normal_(mean, spread, generator=generator)
-        part.copy_(drawn.mul_(_FP8_GAIN) if weight.itemsize == 1 else drawn)
+        part.copy_(drawn.mul_(_FP8_GAIN) if format_of(weight.dtype).is_fp8 else drawn)
 
 
 def _seed_layer(layer: torch.nn.Module, *_: Any) -> None:
