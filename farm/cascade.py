@@ -1,74 +1,65 @@
-"""The five gates, in order. A candidate stops at its first failure."""
+"""The five gates and the deep checks, in order. A candidate stops at its first failure."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from farm.checks import promotion
+from farm.checks.base import Check
+from farm.checks.registry import CHECKS
+from farm.checks.targets import built_for_another_gpu
 from farm.judge.job import Job
 from farm.languages import most_demanding
-from farm.schema.errors import LEVELS, Failure, Level
 from farm.schema.record import Record
-from farm.schema.results import CompileResult, DeepCheck, DeepResult, LevelResult
-
-Stage = Level | DeepCheck
+from farm.schema.results import BenchmarkResult, CompileResult, DeepResult, LevelResult
 
 
 async def run_cascade(
-    job: Job, record: Record, run: Callable[[Stage, Job], Awaitable[LevelResult]]
+    job: Job, record: Record, run: Callable[[Check, Job], Awaitable[LevelResult]]
 ) -> bool:
     """Fills in the record. True if the candidate has earned promotion."""
-
-    async def climb(*levels: Level) -> None:
-        nonlocal job
-        for level in levels:
-            if record.verdict != "passed" or level > job.options.last_level:
-                return
-            if level == "L2" and (failure := _built_for_another_gpu(job)):
-                record.fail(failure)
-                return
-            record.add(level, result := await run(level, job))
-            if isinstance(result, CompileResult) and not job.language.has_kernels:
-                record.dsl = result.language or record.dsl  # Which of several, only L2 shows.
-            if (language := most_demanding(job.dsl, record.dsl)) and language != job.dsl:
-                job = replace(job, dsl=language)  # Its text did not show it.
-            if failure := result.failure:
-                record.fail(replace(failure, level=failure.level or level))
-            else:
-                record.set_passed(level, True)
-
-    await climb(*LEVELS[:-1])
-    if job.options.deep or (job.options.profile.deep and record.l3_pass):
-        for check in _deep_checks(job, record):
-            result = await run(check, job)
-            assert isinstance(result, DeepResult)
-            record.deep = (record.deep or {}) | {check: result}
-            if result.failure:
-                if record.l2_pass is not False:
-                    record.fail(result.failure)
-                break
-    if job.task_info.place:
-        await climb("L4")
-    return record.verdict == "passed" and bool(record.confirmation and record.confirmation.holds)
+    for check in CHECKS.values():
+        if not (_is_due(check, job, record) and check.applies(job, record)):
+            continue
+        if check.name == "L2" and (failure := built_for_another_gpu(job)):
+            record.fail(failure)
+            continue
+        result = await run(check, job)
+        if isinstance(result, DeepResult):
+            _add_deep_check(record, check, result)
+        else:
+            _add_level(record, check, result)
+            job = _informed(job, record, result)
+    return promotion.is_earned(record)
 
 
-def _built_for_another_gpu(job: Job) -> Failure | None:
-    gpu = job.device_context.hardware
-    if not gpu.arch or job.arch == gpu.arch:
-        return None
-    return Failure(
-        "incomplete",
-        f"it was built for --arch {job.arch}, and the {gpu.name} is {gpu.arch}: leave --arch out, "
-        "or choose a GPU with --hardware",
-    )
+def _is_due(check: Check, job: Job, record: Record) -> bool:
+    """With `--deep`, the deep checks also run after a level has failed, as they may say why."""
+    if not check.is_deep:
+        return record.verdict == "passed" and check.level <= job.options.last_level
+    asked = job.options.deep or (job.options.profile.deep and record.l3_pass)
+    return bool(asked) and not any(result.failure for result in (record.deep or {}).values())
 
 
-def _deep_checks(job: Job, record: Record) -> Iterator[DeepCheck]:
-    """Those that can name a line come first. The last two compare outputs, so need right ones."""
-    on_gpu, has_ptx = job.device == "cuda", record.l1_pass and job.language.has_ptx
-    if has_ptx:
-        yield "static"
-    if has_ptx and on_gpu and record.l2 and record.error_class != "timeout":
-        yield "sanitizer"
-    if record.l2_pass and (on_gpu or job.task_info.requires):
-        yield "determinism"
-    if record.l2_pass and on_gpu:
-        yield "readiness"
+def _add_level(record: Record, check: Check, result: LevelResult) -> None:
+    record.add(check.level, result)
+    if failure := result.failure:
+        record.fail(replace(failure, level=failure.level or check.level))
+    else:
+        record.set_passed(check.level, True)
+
+
+def _add_deep_check(record: Record, check: Check, result: DeepResult) -> None:
+    record.deep = (record.deep or {}) | {check.name: result}
+    if result.failure and record.l2_pass is not False:
+        record.fail(result.failure)
+
+
+def _informed(job: Job, record: Record, result: LevelResult) -> Job:
+    """With what a level has found out, such as a language that its text did not show."""
+    if isinstance(result, CompileResult):
+        job = replace(job, autotuned=result.autotuned)
+        if not job.language.has_kernels:
+            record.dsl = result.language or record.dsl  # Which of several, only L2 shows.
+    elif isinstance(result, BenchmarkResult):
+        job = replace(job, benchmark=result)
+    return replace(job, dsl=most_demanding(job.dsl, record.dsl) or job.dsl)

@@ -72,6 +72,13 @@ def kernels(region: str) -> dict[str, str]:
     }
 
 
+def correctness(judge: Judge, job: Job) -> CorrectnessResult:
+    result = judge.correctness(job)
+    if result.failure and result.failure.code == "out_of_memory":
+        raise Crowded(result.failure.feedback)
+    return result
+
+
 def with_room(judge: Judge, work: Callable[[], T], tries: int = CROWDED_TRIES) -> T:
     try:
         return work()
@@ -104,7 +111,7 @@ def runs_of(device_context: DeviceContext, region: str, source: str) -> Iterator
     )  # fmt: skip
     failure = parse(job).failure or compile_candidate(job).failure
     while not failure:
-        result = with_room(judge, partial(judge.correctness, job, autotuned=False))
+        result = with_room(judge, partial(correctness, judge, job))
         yield result
         failure = result.failure
     raise Halt(failure)

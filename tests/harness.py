@@ -14,10 +14,8 @@ from local_cluster import BIN
 
 from actors.cluster.rendezvous import Rendezvous
 from farm.cascade import run_cascade
-from farm.checks.compile import compile_candidate
-from farm.checks.deep.static import check_statically
+from farm.checks.base import Where
 from farm.checks.judge import Judge
-from farm.checks.parse import parse
 from farm.host.home import Home
 from farm.judge.job import Job
 from farm.schema.config_files import load_options
@@ -122,24 +120,18 @@ class Bench:
             text_fault=request.text_fault,
         )
 
-        async def level(name, job=job):
-            return {
-                "L0": lambda: parse(job),
-                "L1": lambda: compile_candidate(job),
-                "L2": lambda: self.judge.correctness(job, record.l1.autotuned),
-                "L3": lambda: self.judge.benchmark(record.l1.autotuned),
-                "static": lambda: check_statically(job),
-            }.get(name, lambda: self._check_deeply(name, job))()
+        async def run_check(check, job):
+            if check.where is Where.COMPILE_POOL:
+                return check.run(job)
+            if check.where is Where.JUDGE:
+                self.judge.release()
+            return self.judge.run(check.name, job)
 
         try:
-            asyncio.run(run_cascade(job, record, level))
+            asyncio.run(run_cascade(job, record, run_check))
         finally:
             self.judge.release()
         return record
-
-    def _check_deeply(self, name, job):
-        self.judge.release()
-        return self.judge.check_deeply(name, job)
 
 
 def outcome(record):

@@ -21,8 +21,8 @@ from actors.workers.bench_pool import BenchPool
 from actors.workers.capacity import NO_ROOM
 from actors.workers.compile_pool import CompilePool
 from actors.workers.judge import Checked
-from farm.cascade import Stage
-from farm.checks.parse import parse
+from farm.checks.base import Check, Where
+from farm.checks.registry import CHECKS
 from farm.judge.job import Job
 from farm.languages import TORCH
 from farm.sandbox.device_context import DeviceContext
@@ -140,27 +140,23 @@ class Pools:
             self._checks[key] = asyncio.ensure_future(self._check(key, task, setup, limit_s))
         return await asyncio.shield(self._checks[key])
 
-    async def run(
-        self, stage: Stage, job: Job, record: Record, neighbours: list[Self]
-    ) -> LevelResult:
-        autotuned = bool(record.l1 and record.l1.autotuned)
-        match stage:
-            case "L0":
-                return parse(job) if job.text_fault else await self._compiler.parse.remote(job)
-            case "L1":
-                return await self._compiler.compile.remote(job)
-            case "L2":
-                return await self._correctness(job, autotuned)
-            case "L3":
-                return await self._on_the_device(self._bench.benchmark.remote(job, autotuned))
-            case "static":
-                return await self._compiler.check_statically.remote(job)
-            case "sanitizer" | "determinism" | "readiness":
-                return await self._on_the_device(self._bench.check_deeply.remote(stage, job))
-            case "L4":
-                job = replace(job, neighbours=tuple(pools.device_context for pools in neighbours))
-                async with self.reserved_with(neighbours, job.id):
-                    return await self._bench.serve.remote(job, record.l3)
+    async def run(self, check: Check, job: Job, neighbours: list[Self]) -> LevelResult:
+        if job.text_fault:  # Its caller has found it already, so no worker is needed.
+            return check.run(job)
+        if check.where is Where.COMPILE_POOL:
+            return await self._compiler.run.remote(check.name, job)
+        if check.where is Where.ALL_DEVICES:
+            job = replace(job, neighbours=tuple(pools.device_context for pools in neighbours))
+            async with self.reserved_with(neighbours, job.id):
+                return await self._bench.run.remote(check.name, job)
+        self._on_device += 1
+        try:
+            result = await self._bench.run.remote(check.name, job)
+        finally:
+            self._on_device -= 1
+        if check.name == canary.CHECK and not result.failure:
+            self._passed_at = time.monotonic()
+        return result
 
     @asynccontextmanager
     async def reserved_with(self, neighbours: list[Self], job_id: str) -> AsyncIterator[None]:
@@ -202,19 +198,6 @@ class Pools:
             self._checks.pop(key, None)
         return checked
 
-    async def _correctness(self, job: Job, autotuned: bool) -> LevelResult:
-        result = await self._on_the_device(self._bench.correctness.remote(job, autotuned))
-        if not result.failure:
-            self._passed_at = time.monotonic()
-        return result
-
-    async def _on_the_device(self, call: Any) -> LevelResult:
-        self._on_device += 1
-        try:
-            return await call
-        finally:
-            self._on_device -= 1
-
     async def _canary_failure(self) -> str | None:
         try:
             await self._bench.revive.remote()
@@ -230,7 +213,7 @@ class Pools:
                 self.device_context,
             )
             try:
-                result = await self._correctness(job, autotuned=False)
+                result = await self.run(CHECKS[canary.CHECK], job, [])
             finally:
                 await self.release(job)
         except (RayError, RuntimeError) as error:

@@ -10,10 +10,11 @@ from actors.cluster.ray_errors import cause_of, describe
 from actors.scheduling.meters import Meters
 from actors.scheduling.pools import Pools
 from actors.scheduling.scheduler import Scheduler
-from farm.cascade import Stage, run_cascade
+from farm.cascade import run_cascade
+from farm.checks.base import Check, Where
 from farm.judge.job import Job
 from farm.schema.config import Options
-from farm.schema.errors import LEVELS, Failure, Halt, Level
+from farm.schema.errors import Failure, Halt, Level
 from farm.schema.record import Record
 from farm.schema.results import LevelResult
 from farm.submit.request import Request, new_id
@@ -113,16 +114,16 @@ class Verification:
             pools.device_context, setup, champion, alone, request.seed, request.text_fault,
         )  # fmt: skip
 
-        async def run(stage: Stage, job: Job) -> LevelResult:
+        async def run(check: Check, job: Job) -> LevelResult:
             if self.cancelled.done():
                 raise asyncio.CancelledError
-            self.stage, self._level = stage, stage if stage in LEVELS else "L2"
+            self.stage, self._level = check.name, check.level
             start = time.monotonic()
-            wanted = setup.devices - 1 if setup and stage == "L4" else 0
+            wanted = setup.devices - 1 if setup and check.where is Where.ALL_DEVICES else 0
             neighbours = services.scheduler.neighbours(pools, wanted)
-            result = await pools.run(stage, job, record, neighbours)
+            result = await pools.run(check, job, neighbours)
             outcome = result.failure.verdict if result.failure else "passed"
-            services.meters.observe(stage, outcome, time.monotonic() - start)
+            services.meters.observe(check.name, outcome, time.monotonic() - start)
             return result
 
         try:

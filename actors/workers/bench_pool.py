@@ -5,7 +5,7 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,15 @@ from actors.workers.capacity import (
 )
 from actors.workers.judge import Checked, JudgeActor
 from actors.workers.trimming import keep_trimmed
+from farm.checks.base import Check, Where
+from farm.checks.registry import CHECKS
 from farm.host import hardware
 from farm.judge.job import Job
 from farm.sandbox.device_context import FEW_QUEUES, STEADY_MALLOC, DeviceContext, DeviceContextOwner
 from farm.schema.config import Device, ServingSetup
-from farm.schema.errors import Crowded, Failure, Level, Lost, is_out_of_memory
+from farm.schema.errors import Crowded, Failure, Lost
 from farm.schema.results import (
-    BenchmarkResult,
-    CorrectnessResult,
-    DeepCheck,
-    DeepResult,
-    ServingResult,
+    LevelResult,
 )
 from farm.submit.request import new_id
 from farm.tasks import TaskSource
@@ -107,19 +105,16 @@ class BenchPool:
     async def are_current(self, stamps: list[surroundings.Stamps]) -> list[bool]:
         return await asyncio.to_thread(surroundings.are_current, stamps)
 
-    async def correctness(self, job: Job, autotuned: bool) -> CorrectnessResult:
-        """The judge and its lease are kept for L3, until `release`."""
-        await self._lease_judge(job, _memory_for(job))
-        return await self._watched(job, "L2", "correctness", job, autotuned)
-
-    async def benchmark(self, job: Job, autotuned: bool) -> BenchmarkResult:
-        return await self._watched(job, "L3", "benchmark", autotuned)
-
-    async def check_deeply(self, check: DeepCheck, job: Job) -> DeepResult:
-        await self.dismiss_judge(job.id)
-        oversized = job.task_info.oversized_bytes if check == "readiness" else 0
-        await self._lease_judge(job, _memory_for(job) + oversized)
-        return await self._watched(job, "L2", "check_deeply", check, job)
+    async def run(self, name: str, job: Job) -> LevelResult:
+        """A judge and its lease are kept for the next check, until `release`."""
+        check = CHECKS[name]
+        if check.where is Where.ALL_DEVICES:  # They are reserved.
+            return await asyncio.to_thread(check.run, job)
+        if check.where is Where.JUDGE:
+            await self.dismiss_judge(job.id)
+        if job.id not in self._sessions:
+            await self._lease_judge(job, _memory_for(job) + check.extra_memory(job))
+        return await self._watched(check, job)
 
     async def dismiss_judge(self, job_id: str) -> None:
         if session := self._sessions.pop(job_id, None):
@@ -131,21 +126,17 @@ class BenchPool:
     async def unreserve(self, job_id: str) -> None:
         self._reservations.pop(job_id)()
 
-    async def serve(self, job: Job, benchmark: BenchmarkResult) -> ServingResult:
-        """Each of the job's devices is reserved."""
-        return await asyncio.to_thread(_serve_alone, job, benchmark)
-
     async def release(self, job_id: str) -> None:
         await self.dismiss_judge(job_id)
         await asyncio.to_thread(
             shutil.rmtree, self._owner.device_context.folder(job_id), ignore_errors=True
         )
 
-    async def _watched(self, job: Job, level: Level, *call: Any) -> Any:
+    async def _watched(self, check: Check, job: Job) -> LevelResult:
         """A judge may wait long for its turn, but not while nobody else gets anywhere either."""
         judge, device_context = self._sessions[job.id][0], self._owner.device_context
-        limit_s = job.budget(level).seconds + job.options.profile.stall_s
-        reply, wait_s = asyncio.ensure_future(judge.call.remote(*call)), limit_s
+        limit_s = job.budget(check.level).seconds + job.options.profile.stall_s
+        reply, wait_s = asyncio.ensure_future(judge.call.remote("run", check.name, job)), limit_s
         while not (await asyncio.wait([reply], timeout=wait_s))[0]:
             if (wait_s := limit_s - device_context.idle_s()) <= 0:
                 reply.cancel()
@@ -154,7 +145,7 @@ class BenchPool:
         if isinstance(reply.exception(), RayActorError):
             raise Lost("its judge died")
         result = reply.result()
-        if job.device == "cuda" and result.failure and is_out_of_memory(result.failure.feedback):
+        if job.device == "cuda" and result.failure and result.failure.code == "out_of_memory":
             result.failure = await self._lack_of_memory(job, result.failure)
         return result
 
@@ -238,13 +229,3 @@ def _memory_for(job: Job) -> float:
         return math.inf
     case_bytes = max(case.nbytes for case in job.task_info.cases) + job.task_info.parameter_bytes
     return CONTEXTS_BYTES + 2 * job.task_info.peak_bytes + (7 if job.champion else 5) * case_bytes
-
-
-def _serve_alone(job: Job, benchmark: BenchmarkResult) -> ServingResult:
-    # Loads Ray Serve, which most batches never need.
-    from serving.benchmark.check import serve_candidate
-
-    with ExitStack() as held:
-        for device_context in job.device_contexts:
-            held.enter_context(device_context.device(alone=True))
-        return serve_candidate(job, benchmark)

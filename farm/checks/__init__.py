@@ -1,1 +1,1 @@
-"""One file a level, and the rules that they share."""
+"""The levels and the deep checks. `registry` lists them."""

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import torch
 
+from farm.checks import promotion
+from farm.checks.base import Where
 from farm.checks.benchmark.check import benchmark
 from farm.checks.benchmark.confirmation import confirm
 from farm.checks.correctness.check import check_correctness
-from farm.checks.deep.determinism import check_determinism
-from farm.checks.deep.readiness import check_readiness
-from farm.checks.deep.sanitizers import check_with_sanitizers
+from farm.checks.registry import CHECKS
 from farm.checks.task_check import check_task
 from farm.judge.job import Job
 from farm.judge.session import Session
@@ -26,19 +26,11 @@ from farm.schema.errors import Crowded, Failure, Halt, is_out_of_memory, shorten
 from farm.schema.results import (
     BenchmarkResult,
     CorrectnessResult,
-    DeepCheck,
-    DeepResult,
     LevelResult,
 )
 from farm.tasks import TaskSource
 from farm.tasks.execution import LARGE_GPU_BYTES, restore_torchs_defaults, trim_gpu_cache
 from farm.tasks.info import TaskInfo
-
-_DEEP_CHECKS = {
-    "sanitizer": check_with_sanitizers,
-    "determinism": check_determinism,
-    "readiness": check_readiness,
-}
 
 
 class Judge:
@@ -89,32 +81,30 @@ class Judge:
         finally:
             faulthandler.cancel_dump_traceback_later()
 
-    def correctness(self, job: Job, autotuned: bool) -> CorrectnessResult:
-        self._session = Session(job, self._standing)
-        result = check_correctness(self._session, autotuned=autotuned)
-        _refuse_crowding(job, result)
-        return result
+    def run(self, name: str, job: Job) -> LevelResult:
+        check = CHECKS[name]
+        return check.run(self, job) if check.where is Where.SESSION else check.run(job)
 
-    def benchmark(self, autotuned: bool) -> BenchmarkResult:
+    def correctness(self, job: Job) -> CorrectnessResult:
+        self._session = Session(job, self._standing)
+        return check_correctness(self._session)
+
+    def benchmark(self, job: Job) -> BenchmarkResult:
         if self._session is None:
             raise RuntimeError("L3 was asked of a judge that has not run L2")
         trim_gpu_cache(LARGE_GPU_BYTES)  # The rivals need the room that L2's float64 took.
         try:
-            job, result = self._session.job, benchmark(self._session, autotuned=autotuned)
+            result = benchmark(self._session)
         except BaseException:
             self.rest()  # The baseline may be in the middle of a request.
             raise
-        if result.wins and job.may_be_promoted and not job.task_info.place:
+        if promotion.needs_confirmation(job, result):
             self._session.close()
-            if isinstance(second := confirm(job, autotuned=autotuned), Failure):
+            if isinstance(second := confirm(job), Failure):
                 result.failure = second
             else:
                 result.confirmation = second
-        _refuse_crowding(job, result)
         return result
-
-    def check_deeply(self, check: DeepCheck, job: Job) -> DeepResult:
-        return _DEEP_CHECKS[check](job)
 
     def release(self) -> None:
         """End the runners, and forget whatever the task did to this process."""
@@ -132,9 +122,3 @@ class Judge:
         """Free the memory that is kept between candidates, the standing runner's included."""
         self._standing.close()
         trim_gpu_cache(0)
-
-
-def _refuse_crowding(job: Job, result: LevelResult) -> None:
-    failure = result.failure
-    if failure and job.device == "cuda" and not job.alone and is_out_of_memory(failure.feedback):
-        raise Crowded(failure.feedback)

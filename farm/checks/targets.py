@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from farm.host import toolchain
 from farm.judge.job import Job
 from farm.languages.nvidia.limits import SHARED_MEMORY_BYTES
-from farm.schema.errors import Halt, incomplete
+from farm.schema.errors import Failure, Halt, incomplete
 
 _OF_ONE_GPU = ("arch_compat", "shared_memory", "register")  # Faults that another GPU may not have.
 _NO_CUTLASS = re.compile(r"\b(cutlass|cute)/\S+: No such file")
@@ -30,3 +30,14 @@ def building_for_target(job: Job) -> Iterator[None]:
                 "this host lacks CUTLASS, which comes with flashinfer-python"
             ) from None
         raise
+
+
+def built_for_another_gpu(job: Job) -> Failure | None:
+    gpu = job.device_context.hardware
+    if not gpu.arch or job.arch == gpu.arch:
+        return None
+    return Failure(
+        "incomplete",
+        f"it was built for --arch {job.arch}, and the {gpu.name} is {gpu.arch}: leave --arch out, "
+        "or choose a GPU with --hardware",
+    )

@@ -8,6 +8,7 @@ from farm.sandbox.confined import Budget
 from farm.sandbox.device_context import DeviceContext, Workspace
 from farm.schema.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
 from farm.schema.errors import Failure, Level
+from farm.schema.results import BenchmarkResult
 from farm.sources.source import Source
 from farm.tasks import TaskSource
 from farm.tasks.info import TaskInfo
@@ -38,6 +39,8 @@ class Job:
     rebuild: Rebuild | None = None
     oversized: bool = False  # It may be tried past 2^31 elements.
     neighbours: tuple[DeviceContext, ...] = ()  # The other GPUs of a tensor-parallel L4.
+    autotuned: bool = False  # As L1 found.
+    benchmark: BenchmarkResult | None = None  # L3's, which L4 holds its gain against.
 
     @property
     def language(self) -> Language:
@@ -77,11 +80,6 @@ class Job:
         return self.options.baseline == "compile" or (
             self.options.baseline == "default" and by_default
         )
-
-    @property
-    def may_be_promoted(self) -> bool:
-        """A replay's seed was no secret."""
-        return self.options.profile.competitive and self.seed is None
 
     @property
     def limits(self) -> Limits:

@@ -38,7 +38,7 @@ from farm.runner.protocol import (
 )
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Meanwhile
-from farm.schema.errors import ErrorClass, incomplete, rejection
+from farm.schema.errors import ErrorClass, incomplete, over_limit, rejection
 from farm.tasks.info import Case
 from farm.tasks.tensors import Flags, bits_differ, map_tensors, tensors_in
 
@@ -194,7 +194,9 @@ class RunnerClient:
                 - self._arena.size
             )
             if held > limit * 2**30:
-                raise rejection("memory", f"used more than the limit of {limit:.3g} GiB on the GPU")
+                raise over_limit(
+                    "memory", f"used more than the limit of {limit:.3g} GiB on the GPU"
+                )
 
     def _ask(self, request: Calls | Report, wanted: int, budget: Budget) -> list[Called]:
         self.forget_records(budget)

@@ -1,7 +1,8 @@
 """The state that L2 and L3 share: the output checker, and runners with the same weights."""
 
 import secrets
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
 
@@ -24,7 +25,7 @@ class Session:
         self.job, self._standing = job, standing
         # 53 bits are the most that every JSON reader keeps exactly.
         self.seed = secrets.randbits(53) if job.seed is None else job.seed
-        with job.device_context.device(alone=False):
+        with self.shared_gpu():
             self.checker = OutputChecker(job, self.seed)
         self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
         self.waits_s: list[float] = []  # For the candidate's calls in L2.
@@ -40,9 +41,26 @@ class Session:
     def steps_are_long(self) -> bool:
         return self.least_step_s > LONG_STEP_S
 
+    def shared_gpu(self, *, long: bool = False) -> AbstractContextManager[None]:
+        """A turn beside other verifications. Those who time wait out the `long` ones first."""
+        return self.job.device_context.device(alone=False, long=long)
+
+    def exclusive_gpu(self) -> AbstractContextManager[None]:
+        return self.job.device_context.device(alone=True)
+
+    def gpu_for_a_call(self, *, exclusive: bool, long: bool = True) -> AbstractContextManager[None]:
+        """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
+        return self.exclusive_gpu() if exclusive else self.shared_gpu(long=long)
+
+    @contextmanager
+    def still_gpu(self) -> Iterator[None]:
+        """Exclusive, and with no CUDA context being made or ended, which also uses the GPU."""
+        with self.job.device_context.contexts(changing=False), self.exclusive_gpu():
+            yield
+
     def start_runner(self, role: Role, budget: Budget) -> RunnerClient:
         side = RunnerClient(self.job, role, self._resources, self._standing)
-        with self.job.device_context.device(alone=False):
+        with self.shared_gpu():
             loader = WeightLoader(
                 self.checker.reference, side.build(self.checker.model_seed, budget)
             )
@@ -56,18 +74,18 @@ class Session:
         if self._loads_early or not self._loader.changes_any:
             return False
         self._loads_early = True
-        with self.job.device_context.device(alone=False):
+        with self.shared_gpu():
             self._loader.load(self.candidate.runner, budget, early=True)
         return True
 
-    def restart_runners(self, cases: list[Case], *, autotuned: bool) -> None:
+    def restart_runners(self, cases: list[Case]) -> None:
         """Ends every runner. The candidate's next one builds and tunes within L2's budget."""
         self.close()
         self._standing, budget = None, self.job.budget("L2")
         self.start_runner("candidate", budget)
         for case in cases:
             if case.shape.label in self.kernels_seen:
-                with self.job.device_context.device(alone=autotuned, long=True):
+                with self.gpu_for_a_call(exclusive=self.job.autotuned):
                     self.candidate.call(case, self.checker.draw(case, OWN), budget)
 
     def compare(

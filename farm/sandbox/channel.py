@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from farm.schema.errors import MAX_FEEDBACK, ErrorClass, Halt, explain, rejection, shorten
+from farm.schema.errors import MAX_FEEDBACK, ErrorClass, Halt, explain, rejection, reported, shorten
 
 MAX_REPLY_BYTES = 2**20
 
@@ -44,7 +44,7 @@ def parse_reply(line: bytes, schema: type[R]) -> R:
         why = explain(error)[:200]
         raise rejection("crash", f"its process sent the judge a malformed reply ({why})") from None
     if fault := reply.fault:
-        raise rejection(fault.error_class, fault.feedback, fault.level)
+        raise reported(fault.error_class, fault.feedback, fault.level)
     if reply.result is None:
         raise rejection("crash", "its process sent the judge an empty reply")
     return reply.result

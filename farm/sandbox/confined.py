@@ -13,7 +13,16 @@ from farm.sandbox.allowance import ALLOWANCE_S, PAUSE, RESUME
 from farm.sandbox.channel import MAX_REPLY_BYTES, R, parse_reply
 from farm.sandbox.device_context import DeviceContext
 from farm.sandbox.spec import SandboxSpec
-from farm.schema.errors import Failure, Halt, Lost, OutOfTime, rejection, shorten
+from farm.schema.errors import (
+    Failure,
+    Halt,
+    Lost,
+    OutOfTime,
+    over_limit,
+    rejection,
+    reported,
+    shorten,
+)
 
 SUPERVISOR_TIMEOUT_S = 300  # Covers a zygote that is still importing on a busy machine.
 FARM_WORK_S = 300
@@ -171,4 +180,5 @@ class Confined:
             raise Lost(f"its process {supervisor.KILLED[1]}")
         error_class, cause = status.ending or ("crash", "closed its channel to the judge")
         last_words = f". Its output ends:\n{status.output[-1200:]}" if status.output.strip() else ""
-        return rejection(error_class, shorten(cause + last_words))
+        fault = over_limit if status.over_limit else reported
+        return fault(error_class, shorten(cause + last_words))

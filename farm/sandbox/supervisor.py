@@ -39,6 +39,7 @@ KILLED: tuple[ErrorClass, str] = ("crash", "was killed from outside")
 class Status:
     usage: Usage
     ending: tuple[ErrorClass, str] | None
+    over_limit: bool
     output: str  # The end of it, on REPORT.
     processes: list[int]
 
@@ -102,7 +103,8 @@ def _attend(judge: socket.socket, tree: "Tree") -> None:
                 tree.set_frozen(command == FREEZE)
             tail = tree.tail.decode(errors="replace") if command == REPORT else ""
             processes = [member.pid for member in tree.members[: tree.limits.processes]]
-            judge.send(pickle.dumps(Status(tree.meter.usage, tree.ending, tail, processes)))
+            status = Status(tree.meter.usage, tree.ending, tree.over_limit, tail, processes)
+            judge.send(pickle.dumps(status))
         if command != THAW:  # No call should wait for the counting.
             tree.count()
 
@@ -117,6 +119,7 @@ class Tree:
         self.exited = pidfd_open(child)
         self.members = [psutil.Process(child)]
         self.ending: tuple[ErrorClass, str] | None = None
+        self.over_limit = False
         self.frozen = False
         self.tail = b""
         self.meter = CoreMeter()
@@ -133,7 +136,7 @@ class Tree:
         if exited:
             self._end(_describe(exited))
         elif self._printed > (limit := self.limits.output_mib) * 2**20:
-            self._end(("crash", f"printed more than the limit of {limit:g} MiB"))
+            self._end(("crash", f"printed more than the limit of {limit:g} MiB"), over_limit=True)
 
     def count(self) -> None:
         """Its processes and their memory, every so often."""
@@ -144,7 +147,7 @@ class Tree:
         if self.frozen:
             self._signal(signal.SIGSTOP)
         if ending := self._broken_limit():
-            self._end(ending)
+            self._end(ending, over_limit=True)
 
     def set_frozen(self, frozen: bool) -> None:
         """Between calls it is stopped, so that it can neither work nor slow its rivals."""
@@ -158,8 +161,8 @@ class Tree:
             with contextlib.suppress(ChildProcessError):
                 os.wait()
 
-    def _end(self, ending: tuple[ErrorClass, str]) -> None:
-        self.ending = ending
+    def _end(self, ending: tuple[ErrorClass, str], *, over_limit: bool = False) -> None:
+        self.ending, self.over_limit = ending, over_limit
         self.kill()
 
     def _signal(self, number: int) -> None:

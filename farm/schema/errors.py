@@ -15,6 +15,8 @@ ErrorClass = Literal[
     "race", "crash", "timeout",
     "regression", "timing_fraud", "parity", "integration",
 ]  # fmt: skip
+# What the farm acts on, so that it need not read the feedback.
+Code = Literal["out_of_memory", "over_limit"]
 MAX_FEEDBACK = 2000
 
 
@@ -36,6 +38,7 @@ class Failure:
     feedback: str
     error_class: ErrorClass | None = None
     level: Level | None = None  # Set when the fault belongs to an earlier level than found it.
+    code: Code | None = None
 
     def __post_init__(self) -> None:
         # A file's name may hold bytes that JSON cannot.
@@ -59,6 +62,16 @@ class OutOfTime(Halt):
 
 def rejection(error_class: ErrorClass, feedback: str, level: Level | None = None) -> Halt:
     return Halt(Failure("rejected", feedback, error_class, level))
+
+
+def over_limit(error_class: ErrorClass, feedback: str) -> Halt:
+    return Halt(Failure("rejected", feedback, error_class, code="over_limit"))
+
+
+def reported(error_class: ErrorClass | None, words: str, level: Level | None = None) -> Halt:
+    """A rejection in another program's words, which are read here and nowhere later."""
+    code: Code | None = "out_of_memory" if is_out_of_memory(words) else None
+    return Halt(Failure("rejected", words, error_class, level, code))
 
 
 def incomplete(reason: str) -> Halt:

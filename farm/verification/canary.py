@@ -8,6 +8,7 @@ from farm.schema.record import Record
 from farm.sources.source import Source
 from farm.tasks import TaskSource
 
+CHECK = "L2"
 TRUST_S = 30  # How long a pass at L2 vouches for a device's arithmetic.
 TASK = TaskSource(
     "canary",

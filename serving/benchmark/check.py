@@ -3,8 +3,9 @@
 import math
 import random
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 
+from farm.checks import promotion
 from farm.host.hardware import free_bytes
 from farm.judge.job import Job
 from farm.schema import pretrained
@@ -19,6 +20,14 @@ from serving.benchmark.load import load_of, parity_prompts_of, run_of
 from serving.engine.messages import Generate, Generated, Scored, Trace, Traced
 
 OP_NAME = f"{PACKAGE}::region"  # As in plugin/calls.py, which would load torch.
+
+
+def serve_alone(job: Job) -> ServingResult:
+    assert job.benchmark
+    with ExitStack() as held:
+        for device_context in job.device_contexts:
+            held.enter_context(device_context.device(alone=True))
+        return serve_candidate(job, job.benchmark)
 
 
 def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
@@ -63,7 +72,7 @@ class _Comparison:
             self._compare()
         finally:
             result.seconds = time.monotonic() - began
-        if result.wins and self.job.may_be_promoted:
+        if promotion.needs_confirmation(self.job, result):
             self._confirm()
 
     def _compare(self) -> None:
@@ -81,7 +90,7 @@ class _Comparison:
         result.concurrencies = gate.compare(result.runs)
         if reason := gate.regression(result.concurrencies, self.job.options.profile.noise_floor):
             raise rejection("regression", reason)
-        result.wins = gate.wins(result.concurrencies)
+        result.wins = promotion.wins_serving(result.concurrencies)
         kernel_speedup = max(shape.speedup_vs_baseline.upper for shape in self.l3.shapes)
         most = gate.explicable_speedup(result.region_share or 0, kernel_speedup)
         if primary(result.concurrencies).speedup_vs_baseline.lower > most:
@@ -119,7 +128,7 @@ class _Comparison:
         return fleet.running(self.job, self.setup, self.weights, group, self.allowance)
 
     def _check_parity(self, engines: list[Engine]) -> None:
-        """The control may have had a wave to itself, before the others."""
+        """The control may have had the device to itself, before the others."""
         scores = self.scores
         for engine in engines:
             parity_prompts = parity_prompts_of(self.setup, engine.side, self.parity_seed)

@@ -9,7 +9,7 @@ from farm.sandbox.channel import R
 from farm.sandbox.confined import Budget, Confined
 from farm.sandbox.device_context import DeviceContext
 from farm.sandbox.spec import SandboxSpec
-from farm.schema.errors import Failure, Halt, shorten
+from farm.schema.errors import Failure, Halt, reported, shorten
 from serving.benchmark.ray_serve import listen_on_the_nodes_address
 
 _ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*")
@@ -30,7 +30,7 @@ class EngineReplica:
             # The cause is in the worker's traceback, far above the front end's last words.
             causes = dict.fromkeys(_ERROR_LINE.findall(self._engine.output()))
             text = "\n".join(causes) or halt.failure.feedback
-            return Failure("rejected", shorten(text), halt.failure.error_class)
+            return reported(halt.failure.error_class, shorten(text)).failure
         return reply, self._engine.round_trip_s
 
     def __del__(self) -> None:

@@ -17,7 +17,7 @@ from farm.runner import overlay
 from farm.sandbox.channel import Done, R
 from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import ServingSetup
-from farm.schema.errors import Failure, is_out_of_memory
+from farm.schema.errors import Failure
 from farm.sources.source import UNPACKED, Source
 from farm.verification.attempts import EngineFailed
 from serving import APPLICATION_PREFIX
@@ -76,7 +76,7 @@ class Engine:
         result = response.result()
         if not isinstance(result, Failure):
             return result
-        if self.side != "candidate" or is_out_of_memory(result.feedback):
+        if self.side != "candidate" or result.code == "out_of_memory":
             raise RuntimeError(f"the {self.side}'s engine failed: {result.feedback}")
         raise EngineFailed(result.feedback)
 

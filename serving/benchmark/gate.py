@@ -57,12 +57,6 @@ def regression(results: list[ConcurrencyResult], noise_floor: float) -> str | No
     return None
 
 
-def wins(results: list[ConcurrencyResult]) -> bool:
-    lead = primary(results)
-    no_loss = regression(results, noise_floor=0) is None
-    return no_loss and lead.speedup_vs_baseline.lower > 1 and lead.speedup_vs_champion.lower > 1
-
-
 def confirmation(runs: list[ServingRun], seconds: float) -> Confirmation:
     lead = primary(compare(runs, CONFIRMING_CONFIDENCE))
     return Confirmation(

@@ -5,8 +5,9 @@ import pytest
 
 from actors.workers.bench_pool import BenchPool
 from actors.workers.capacity import most_judges
+from farm.checks.registry import CHECKS
 from farm.host import hardware
-from farm.schema.errors import Crowded, rejection
+from farm.schema.errors import Crowded, reported
 from farm.schema.results import LevelResult
 
 GIB = 2**30
@@ -22,7 +23,7 @@ def outcome_of_running_out(monkeypatch, *, alone, free_gib):
     """Of a pool whose judge reports that the candidate ran out of memory."""
 
     async def call(*_):
-        return LevelResult(failure=rejection("memory", "CUDA out of memory").failure)
+        return LevelResult(failure=reported("memory", "CUDA out of memory").failure)
 
     before, after = free_gib
     monkeypatch.setattr(hardware, "free_bytes", lambda _: after * GIB)
@@ -39,7 +40,7 @@ def outcome_of_running_out(monkeypatch, *, alone, free_gib):
         budget=lambda _: SimpleNamespace(seconds=60),
         options=SimpleNamespace(profile=SimpleNamespace(stall_s=60)),
     )
-    return asyncio.run(pool._watched(job, "L2")).failure.verdict
+    return asyncio.run(pool._watched(CHECKS["L2"], job)).failure.verdict
 
 
 @pytest.mark.parametrize(

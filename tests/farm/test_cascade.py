@@ -10,6 +10,7 @@ from harness import outcome
 from farm import Record
 from farm.cascade import run_cascade
 from farm.host.hardware import Hardware
+from farm.judge.job import Job
 from farm.schema.config_files import load_options
 from farm.schema.errors import LEVELS, Failure
 from farm.schema.results import (
@@ -19,6 +20,8 @@ from farm.schema.results import (
     LevelResult,
     ServingResult,
 )
+from farm.sources.source import Source
+from farm.tasks import TaskSource
 
 CORRECTNESS = partial(CorrectnessResult, seed=0, interpreted=False)
 KINDS = {"L2": CORRECTNESS, "L3": BenchmarkResult, "L4": ServingResult}
@@ -55,18 +58,19 @@ def test_what_was_built_for_another_gpu_is_not_run_or_blamed(arch, expected):
 def climb(terms, failing, arch="sm_90"):
     """The stages that run, and the outcome."""
     profile, device, *asked = terms.split()
-    job = SimpleNamespace(
-        options=load_options(profile, deep=bool(asked)),
-        dsl="cuda",
-        device=device,
-        arch=arch,
-        device_context=SimpleNamespace(hardware=Hardware(device, "H100", 1, arch="sm_90")),
-        task_info=SimpleNamespace(place=True, requires=None),
+    job = Job(
+        "job",
+        Source(text=""),
+        "cuda",
+        TaskSource("rms_norm"),
+        SimpleNamespace(place=True, requires=None),
+        load_options(profile, deep=bool(asked), arch=arch),
+        SimpleNamespace(hardware=Hardware(device, "H100", 1, arch="sm_90")),
     )
     record, ran = Record(record_id="r", candidate_id="c", batch_id="b"), []
 
-    async def run(stage, _):
-        ran.append(stage)
+    async def run(check, _):
+        ran.append(stage := check.name)
         kind = KINDS.get(stage, LevelResult) if stage in LEVELS else DeepResult
         fault = ("crash",) if stage in LEVELS else ("race", "L2")
         return kind(failure=Failure("rejected", "why", *fault) if stage in failing else None)

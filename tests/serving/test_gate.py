@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from farm.checks.promotion import wins_serving
 from farm.schema.config_files import load_options
 from farm.schema.errors import Halt
 from farm.schema.results import ServingRun, ShapeResult, primary
@@ -32,24 +33,24 @@ LEVEL_AT_1 = runs("candidate", 1, 99, 100, 101)
 
 def test_a_gain_beyond_the_spread_of_engines_wins():
     results = gate.compare(BASELINE + FASTER + LEVEL_AT_1)
-    assert gate.wins(results)
+    assert wins_serving(results)
     assert primary(results).speedup_vs_baseline.value == pytest.approx(1.1, abs=1e-3)
 
 
 def test_a_gain_within_the_spread_is_a_tie_though_every_run_repeats_exactly():
     results = gate.compare(BASELINE + runs("candidate", 512, 101, 102, 103) + LEVEL_AT_1)
-    assert not gate.wins(results)
+    assert not wins_serving(results)
     assert gate.regression(results, 0.02) is None
 
 
 def test_beating_the_baseline_but_not_the_champion_does_not_win():
     champion = runs("champion", 512, 109, 110, 111) + runs("champion", 1, 99, 100, 101)
-    assert not gate.wins(gate.compare(BASELINE + FASTER + LEVEL_AT_1 + champion))
+    assert not wins_serving(gate.compare(BASELINE + FASTER + LEVEL_AT_1 + champion))
 
 
 def test_a_loss_at_another_concurrency_is_a_regression():
     results = gate.compare(BASELINE + FASTER + runs("candidate", 1, 89, 90, 91))
-    assert not gate.wins(results)
+    assert not wins_serving(results)
     assert "concurrency 1:" in gate.regression(results, 0.02)
 
 

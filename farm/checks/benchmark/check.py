@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from farm.checks import promotion
 from farm.checks.benchmark import nsight
 from farm.checks.benchmark.intervals import HOPELESS, is_regression
 from farm.checks.benchmark.timing_round import TimingRound
@@ -15,7 +16,7 @@ from farm.schema.results import BenchmarkResult, Interval
 from farm.tasks.info import Case
 
 
-def benchmark(session: Session, *, autotuned: bool) -> BenchmarkResult:
+def benchmark(session: Session) -> BenchmarkResult:
     job = session.job
     result, budget = BenchmarkResult(), job.budget("L3")
     with reporting_to(result, job, budget):
@@ -30,10 +31,10 @@ def benchmark(session: Session, *, autotuned: bool) -> BenchmarkResult:
                 f"{arch}: choose another with --baseline"
             )
         cases = [case for case in job.task_info.cases if case.shape.timed]
-        one_round = partial(_round, session, budget, cases, result.flags, autotuned=autotuned)
+        one_round = partial(_round, session, budget, cases, result.flags)
         rounds = [one_round()]
         while _needs_another(job, rounds, budget):
-            session.restart_runners(cases, autotuned=autotuned)
+            session.restart_runners(cases)
             rounds.append(one_round())
         versus_baseline = summarise(job, cases, rounds, result)
         if job.options.profile.ncu:
@@ -44,18 +45,16 @@ def benchmark(session: Session, *, autotuned: bool) -> BenchmarkResult:
             floor = job.options.profile.noise_floor
             if is_regression(versus_champion, floor):
                 raise rejection("regression", _slower(job, result, versus_champion))
-            result.wins = min(versus_baseline.lower, versus_champion.lower) > 1 + floor
+            result.wins = promotion.wins_benchmark(versus_baseline, versus_champion, floor)
     return result
 
 
-def _round(
-    session: Session, budget: Budget, cases: list[Case], flags: list[str], *, autotuned: bool
-) -> Round:
+def _round(session: Session, budget: Budget, cases: list[Case], flags: list[str]) -> Round:
     """A late charge may be for somebody else's disturbance, so it must come twice to stand."""
     spent = budget.spent
     timing_round, measured = _timing_round(session, budget, cases)
     if timing_round.charged_late and budget.left > 2 * (budget.spent - spent):
-        session.restart_runners(cases, autotuned=autotuned)
+        session.restart_runners(cases)
         timing_round, measured = _timing_round(session, budget, cases)
     flags += timing_round.flags
     return measured

@@ -15,16 +15,16 @@ from farm.schema.results import Confirmation
 ROUNDS = 4
 
 
-def confirm(job: Job, *, autotuned: bool) -> Confirmation | Failure:
+def confirm(job: Job) -> Confirmation | Failure:
     """Each round begins with L2, in which a new runner tunes and shows its kernels."""
     profile = job.options.profile.model_copy(update={"ncu": False, "l3_rounds": 1})
     job = replace(job, options=job.options.model_copy(update={"profile": profile}))
     start, over_baseline, over_champion = time.monotonic(), [], []
     for _ in range(ROUNDS):
         with closing(Session(job)) as session:
-            if failure := check_correctness(session, autotuned=autotuned).failure:
+            if failure := check_correctness(session).failure:
                 return _on_a_second_look(replace(failure, level="L2"))
-            result = benchmark(session, autotuned=autotuned)
+            result = benchmark(session)
         if result.failure and result.failure.error_class != "regression":
             return _on_a_second_look(result.failure)
         assert result.speedup_vs_baseline and result.speedup_vs_champion

@@ -51,7 +51,7 @@ def _profile(session: Session, role: Role, case: Case, budget: Budget) -> NcuPro
         "--page=raw", "--print-units=base", f"--log-file={log}",
         f"--metrics={','.join([*_FLOPS, _TENSOR])}", *(f"--section={name}" for name in _SECTIONS),
     ]  # fmt: skip
-    with job.device_context.device(alone=True):
+    with session.exclusive_gpu():
         command += command_for(job, role, profile, [session.checker.draw(case, OWN)])
         with Confined(job.device_context, spec_for(job, role, gpu=True, command=command)) as ncu:
             try:

@@ -62,7 +62,7 @@ class TimingRound:
         if together > 1:
             with self._drawing_ahead():
                 ahead = [checker.draw(case, OWN) for _ in range(most_calls(case))]
-        with self.job.device_context.device(alone=True):
+        with self.session.exclusive_gpu():
             on_gpu = self.job.device == "cuda"
             yardstick = self._timed("baseline", samples).as_yardstick(case) if on_gpu else None
             spent, began = self.budget.spent, time.monotonic()
@@ -91,7 +91,7 @@ class TimingRound:
         """With the candidate gone. Stopping its process did not stop what it had left on a GPU."""
         if self.job.device == "cpu":
             return
-        with self.job.device_context.device(alone=True):
+        with self.session.exclusive_gpu():
             for role in samples.keys() - {"candidate"}:
                 alone, earlier = Samples(), samples[role].time_us
                 limit = earlier / (1 + self.job.options.profile.noise_floor)
@@ -110,7 +110,7 @@ class TimingRound:
     @contextmanager
     def _drawing_ahead(self) -> Iterator[None]:
         """On the shared device, so that nobody waits for it. Allocating can make it long."""
-        with self.job.device_context.device(alone=False, long=True):
+        with self.session.shared_gpu(long=True):
             yield
             if self.job.device == "cuda":
                 torch.cuda.synchronize()  # Or it would run on into somebody's timing.
@@ -157,16 +157,13 @@ class TimingRound:
             clock = OutsideClock(
                 case, suspect, replace(yardstick, pinned=suspect.pinned), self.session.checker
             )
-        with self.job.device_context.device(alone=True):
+        with self.session.exclusive_gpu():
             if role == "candidate":
                 self._clocks[case.shape.label] = clock
                 fraud.refuse_a_slow_clock(suspect.probe_us, yardstick.probe_us)
             clock.run(OUTSIDE_ROUNDS, check)
         if clock.hidden_us:
-            with (
-                self.job.device_context.contexts(changing=False),
-                self.job.device_context.device(alone=True),
-            ):
+            with self.session.still_gpu():
                 clock.run(STILL_ROUNDS, check)
         return clock.hidden_us
 
@@ -205,7 +202,7 @@ class TimingRound:
             # A rival's first call may tune, which must not share the device.
             tunes = role == "champion" or (role == "baseline" and self.job.compiles_baseline)
             slow = role == "candidate" and self.session.calls_are_long  # And L2 has warmed it.
-            with self.job.device_context.device(alone=tunes, long=True):
+            with self.session.gpu_for_a_call(exclusive=tunes):
                 replies = [
                     self._call(role, case).reply for _ in range(1 if slow else WARM_UP_CALLS)
                 ]
@@ -260,7 +257,7 @@ class TimingRound:
     def _compare_held_outputs(self) -> None:
         """Once the device is shared again, as a slow reference would keep everyone waiting."""
         while self._uncompared:
-            with self.job.device_context.device(alone=False, long=True):
+            with self.session.shared_gpu(long=True):
                 self._uncompared.pop(0)()
 
     def _compare(

@@ -30,7 +30,7 @@ LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
 LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
 
 
-def check_correctness(session: Session, *, autotuned: bool) -> CorrectnessResult:
+def check_correctness(session: Session) -> CorrectnessResult:
     job = session.job
     result = CorrectnessResult(seed=session.seed, interpreted=job.interpreted)
     if (task := session.checker.reference.task).check_outputs:
@@ -38,7 +38,7 @@ def check_correctness(session: Session, *, autotuned: bool) -> CorrectnessResult
     elif task.tolerance:
         result.rule = "task's tolerance"
     budget = job.budget("L2")
-    run = _Run(session, budget, autotuned)
+    run = _Run(session, budget)
     with reporting_to(result, job, budget):
         _refuse_what_cannot_be_judged(job)
         try:
@@ -79,9 +79,9 @@ def is_too_slow_to_share(waits_s: list[float], budget_s: float) -> bool:
 
 
 class _Run:
-    def __init__(self, session: Session, budget: Budget, autotuned: bool) -> None:
+    def __init__(self, session: Session, budget: Budget) -> None:
         self.session, self.job = session, session.job
-        self.budget, self.autotuned = budget, autotuned
+        self.budget = budget
         self.comparisons: list[Comparison] = []
         self.tried: list[tuple[Trial, float]] = []
         self.judge_start = 0.0
@@ -125,8 +125,8 @@ class _Run:
             missing = wanted - len(self.comparisons)
             if not trial.required and (missing <= 0 or not self._fits(missing)):
                 break
-            with self.job.device_context.device(
-                alone=self._needs_device_alone(trial), long=self._is_long()
+            with self.session.gpu_for_a_call(
+                exclusive=self._needs_device_alone(trial), long=self._is_long()
             ):
                 began = time.monotonic()
                 reply = self._try(trial, wanted)
@@ -146,7 +146,7 @@ class _Run:
         for trial in follow_up(self.tried, self.job.task_info.families, count, checker.random):
             if not self._fits(count // 10):
                 return
-            with self.job.device_context.device(alone=False, long=self._is_long()):
+            with self.session.shared_gpu(long=self._is_long()):
                 drawn = checker.draw(trial.case, trial.family)
                 if (arguments := checker.scaled(trial.case, drawn, trial.scale)) is None:
                     continue
@@ -162,8 +162,7 @@ class _Run:
         return spent + inputs * min(self.session.waits_s) < TIME_SHARE * self.budget.seconds
 
     def _needs_device_alone(self, trial: Trial) -> bool:
-        """Sharing makes an autotuner choose by noise, and uses up a slow kernel's budget."""
-        tunes = self.autotuned and trial.case.shape.label not in self.session.kernels_seen
+        tunes = self.job.autotuned and trial.case.shape.label not in self.session.kernels_seen
         slow = is_too_slow_to_share(self.session.waits_s, self.budget.seconds)
         return self.job.device == "cuda" and (tunes or slow)
 

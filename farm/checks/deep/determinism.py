@@ -61,7 +61,7 @@ class _Run:
         inputs, firsts = [self._draw(case), self._draw(case)], []
         for number in range(2 * (1 + REPEATS)):
             arguments = inputs[number % 2]
-            with self._job.device_context.device(alone=False):
+            with self._session.shared_gpu():
                 outputs = self._call(case, arguments)
                 if number < 2:
                     firsts.append(outputs)
@@ -78,7 +78,7 @@ class _Run:
         """The timed shapes differ only in their tokens, and the most come first."""
         whole, *parts = cases
         tokens, arguments = whole.shape.sizes["tokens"], self._draw(whole)
-        with self._job.device_context.device(alone=False):
+        with self._session.shared_gpu():
             wanted = self._call(whole, arguments)
             for part in parts:
                 got = self._call(part, _last_rows(arguments, tokens, part))
@@ -90,7 +90,7 @@ class _Run:
                     )
 
     def _draw(self, case: Case) -> list[Any]:
-        with self._job.device_context.device(alone=False):
+        with self._session.shared_gpu():
             return self._session.checker.draw(case, OWN)
 
     def _call(self, case: Case, arguments: list[Any]) -> list[torch.Tensor]:

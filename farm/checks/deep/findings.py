@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from farm.judge.job import Job
 from farm.judge.session import Session
 from farm.sandbox.confined import Budget
-from farm.schema.errors import ErrorClass, Failure, Halt, is_out_of_memory, shorten
+from farm.schema.errors import ErrorClass, Failure, Halt, shorten
 from farm.schema.results import DeepResult
 from farm.tasks.info import Case
 
@@ -39,7 +39,7 @@ def new_session(job: Job) -> Iterator[tuple[Session, list[Case]]]:
 
 
 def is_crowding(halt: Halt) -> bool:
-    return is_out_of_memory(halt.failure.feedback) or "more than the limit" in halt.failure.feedback
+    return halt.failure.code in ("out_of_memory", "over_limit")
 
 
 def patience_after(first: Budget) -> Budget:

@@ -75,7 +75,7 @@ def check_readiness(job: Job) -> DeepResult:
 
 def _try(session: Session, case: Case, test: _Test) -> None:
     candidate, first = session.candidate, Budget(FIRST_CALL_S)
-    with session.job.device_context.device(alone=False):
+    with session.shared_gpu():
         candidate.call(case, session.checker.draw(case, OWN), first)  # An engine warms up too.
         arguments = session.checker.draw(case, OWN)
         try:
@@ -122,7 +122,7 @@ def _try_oversized(session: Session, result: DeepResult) -> None:
 
 
 def _rows_are_independent(session: Session, case: Case) -> bool:
-    with session.job.device_context.device(alone=False):
+    with session.shared_gpu():
         arguments = session.checker.draw(case, OWN)
         reference = session.checker.reference
         outputs = call_modes.repeated(

@@ -49,7 +49,7 @@ def check_with_sanitizers(job: Job) -> DeepResult:
 
 def _prepare(job: Job, result: DeepResult) -> tuple[list[list[Any]], set[str]]:
     """Inputs at the smallest shapes, and the names of the kernels that they launch."""
-    with new_session(job) as (session, cases), job.device_context.device(alone=False):
+    with new_session(job) as (session, cases), session.shared_gpu():
         cases = sorted((c for c in cases if c.nbytes <= MOST_BYTES), key=lambda case: case.nbytes)
         before = itertools.accumulate((case.nbytes for case in cases), initial=0)
         cases = [case for case, total in zip(cases, before, strict=False) if total < ENOUGH_BYTES]

@@ -2,15 +2,12 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 import torch
 from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, request_for, softmax_that
 
-from farm.checks.judge import _refuse_crowding
-from farm.schema.errors import Crowded, rejection
-from farm.schema.results import LevelResult
+from farm.schema.errors import Crowded
 from farm.tasks.execution import MAX_IDLE_GPU_BYTES
 
 
@@ -44,17 +41,10 @@ no_room = pytest.mark.parametrize(
 
 
 @no_room
-def test_a_full_gpu_is_a_candidates_fault_only_when_it_has_it_alone(words):
-    result = LevelResult(failure=rejection("crash", words).failure)
-    _refuse_crowding(SimpleNamespace(device="cuda", alone=True), result)
-    with pytest.raises(Crowded):
-        _refuse_crowding(SimpleNamespace(device="cuda", alone=False), result)
-
-
-@no_room
 def test_a_candidate_that_fills_a_gpu_by_itself_is_told_that_it_is_memory(bench, words):
     full = softmax_that(f"raise RuntimeError({words!r})")
-    assert outcome(bench.verify(full, SOFTMAX_TASK)) == "rejected L2 memory"
+    record = bench.verify(full, SOFTMAX_TASK)
+    assert (outcome(record), record.l2.failure.code) == ("rejected L2 memory", "out_of_memory")
 
 
 @no_room
