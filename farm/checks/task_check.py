@@ -11,6 +11,7 @@ from farm.judge.comparison.deviation import deviation, rms, tolerance
 from farm.schema.config import Device, ServingSetup
 from farm.schema.errors import invalid_task, is_out_of_memory
 from farm.tasks import TaskSource
+from farm.tasks.formats import format_of
 from farm.tasks.info import OWN, Case, InitArguments, Requirement, Secrecy, Shape, TaskInfo
 from farm.tasks.inputs.secrecy import find_secrecy
 from farm.tasks.reference import Reference, load_task
@@ -52,6 +53,7 @@ def check_task(
     outputs = reference.as_timed(arguments)
     _refuse_randomness(reference, arguments, outputs)
     changed = _changed_inputs(reference, arguments)
+    task.check_operands(case.shape, arguments, outputs, changed)
     in_place = {n: output for n, output in changed.items() if output is not None and not imported}
 
     exact = _attempt(lambda: reference.exact(arguments)) if trying("float64") else None
@@ -152,7 +154,8 @@ def _overflows(
 
 
 def _count(test: Callable[[torch.Tensor], torch.Tensor], outputs: Outputs) -> int:
-    return sum(int(test(output).count_nonzero()) for output in outputs if output.itemsize > 1)
+    testable = (output for output in outputs if format_of(output.dtype).has_arithmetic)
+    return sum(int(test(output).count_nonzero()) for output in testable)
 
 
 def _differ(

@@ -14,7 +14,6 @@ from farm.host.hardware import Hardware
 from farm.judge.job import Job
 from farm.regions import REGIONS
 from farm.schema.config_files import load_options
-from farm.schema.errors import Halt
 from farm.sources.source import Source
 from farm.submit.submission import read_task
 from farm.tasks import TaskSource
@@ -164,12 +163,10 @@ def check_operands(region, shape, pattern="own"):
         ('"rows, columns"', '"rows, columns", in_place=True', "table has in_place=True"),
     ],
 )
-def test_a_region_that_is_not_as_it_declares_is_refused_with_the_cause(one_file, old, new, cause):
-    with pytest.raises(Halt) as refusal:
-        region = load_task(TaskSource.of_text(Source(text=edited(one_file, old, new))))
-        check_operands(region, region.shapes("cpu", None)[0])
-    assert refusal.value.failure.verdict == "invalid_task"
-    assert cause in refusal.value.failure.feedback
+def test_a_region_that_is_not_as_it_declares_is_refused(bench, one_file, old, new, cause):
+    record = bench.verify(STARTER, edited(one_file, old, new))
+    assert record.verdict == "invalid_task"
+    assert cause in record.feedback
 
 
 @pytest.mark.parametrize("name", REGIONS)
