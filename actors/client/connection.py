@@ -3,13 +3,11 @@
 import logging
 import os
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import ray_constants
 from ray._private.authentication import authentication_token_setup
 from ray.exceptions import ActorDiedError, AuthenticationError
 
@@ -20,6 +18,7 @@ from actors.cluster.rendezvous import Rendezvous
 from actors.cluster.shutdown import stop_actors
 from farm.host.home import Home
 from farm.link.base import CLOSED, STOPPED, Link, NotRunning
+from farm.patching.ray import IS_CLUSTER, UPLOADS_UNDER_UV
 from farm.schema.errors import FarmError
 
 
@@ -139,14 +138,15 @@ def _copy_outcome(done: Future[Any], reply: Future[Any]) -> None:
 
 
 def _init_ray(address: str, environment: dict[str, str], *, loopback: bool) -> None:
-    # Ray has read these already. Under `uv run` it would upload the working folder.
-    constants: dict[str, Any] = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False} | (
-        {"ENABLE_RAY_CLUSTER": False} if loopback else {}
-    )
     # Despite its name, a count of tries at the address. Each takes 40 s, and Ray's default is 20.
     tries = "RAY_gcs_server_port_wait_time_s"
     environment = environment | {tries: os.environ.get(tries, "1")}
-    with environment_with(environment), patch.multiple(ray_constants, **constants):
+    with (
+        environment_with(environment),
+        # Ray has read these already. Under `uv run` it would upload the working folder.
+        UPLOADS_UNDER_UV.replaced(False),
+        IS_CLUSTER.replaced(False) if loopback else nullcontext(),
+    ):
         authentication_token_setup.AuthenticationTokenLoader.instance().reset_cache()
         try:
             ray.init(address, namespace=NAMESPACE, log_to_driver=False, logging_level=logging.ERROR)

@@ -5,13 +5,13 @@ import os
 import secrets
 import select
 import subprocess
-import sys
 import time
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import psutil
 
+from farm.host.children import child_environment, last_line, python_module
 from farm.host.home import Home
 from farm.host.linux import pidfd_open
 from farm.host.locks import has_owner, is_held, lock
@@ -158,7 +158,7 @@ class Rendezvous:
         paths = environment.pop("PYTHONPATH", "").split(":")
         if kept := [p for p in paths if _is_installation(Path(p))]:
             environment["PYTHONPATH"] = ":".join(kept)
-        return environment | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+        return child_environment(environment) | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
 
 def wait_for_exit(process: psutil.Process) -> None:
@@ -172,12 +172,3 @@ def wait_for_exit(process: psutil.Process) -> None:
 def _is_installation(path: Path) -> bool:
     of_a_job = "runtime_resources" in path.parts  # Where Ray unpacks a job's uploads.
     return path.is_absolute() and path.resolve() != Path.cwd() and not of_a_job
-
-
-def python_module(module: str) -> list[str]:
-    return [sys.executable, "-P", "-m", module]
-
-
-def last_line(text: str) -> str:
-    line = (text.strip().splitlines() or ["it printed nothing"])[-1]
-    return line.removeprefix(f"{FarmError.__module__}.{FarmError.__name__}: ")

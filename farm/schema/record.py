@@ -12,7 +12,6 @@ from farm.schema.results import (
     CompileResult,
     Confirmation,
     CorrectnessResult,
-    DeepCheck,
     DeepResult,
     Dsl,
     LevelResult,
@@ -89,7 +88,7 @@ class Record(BaseModel):
     l2: CorrectnessResult | None = None
     l3: BenchmarkResult | None = None
     l4: ServingResult | None = None
-    deep: dict[Annotated[DeepCheck, _OPEN], DeepResult] | None = None  # The deep checks that ran.
+    deep: dict[str, DeepResult] | None = None  # The deep checks that ran.
 
     source_sha256: str | None = None
     task_sha256: str | None = None  # Null for a built-in region.
@@ -149,8 +148,6 @@ class Record(BaseModel):
         match result:
             case CompileResult():
                 self.l1_compile_time_s = result.seconds
-                if self.dsl == "torch":  # Which of several it uses shows only when it runs.
-                    self.dsl = result.language or self.dsl
             case CorrectnessResult():
                 self.l2_max_rtol, self.l2_mean_rtol = result.max_deviation, result.mean_deviation
                 self.dsl = result.language or self.dsl
