@@ -14,6 +14,10 @@ _OPERANDS = {
     **dict.fromkeys(["mm", "bmm", "mv", "dot", "convolution"], (0, 1)),
     **dict.fromkeys(["addmm", "baddbmm", "addbmm", "addmv"], (1, 2)),
 }
+_LINEAR = {
+    "_to_copy", "clone", "copy", "cat", "stack", "add", "sub", "neg", "mul", "div", "sum", "cumsum",
+    "tril", "triu", "masked_fill", "where",
+}  # fmt: skip
 _MAY_OVERFLOW = {"exp", "exp2", "expm1", "pow", "mul", "prod", "cumprod", "sum", *_OPERANDS}
 
 
@@ -29,37 +33,37 @@ class TensorCores(OpMode):
 
     A kernel rounds them to `dtype`, which adds noise, or has them truncated to TF32, which adds
     bias. This does both. A `scale` that is no power of 2 gives another sample of the noise. With
-    `exact_too` it also moves operands that `dtype` holds exactly, as a kernel that scales them
-    first, or takes the products in another order, does.
+    `exact_too` it also moves operands that `dtype` holds exactly, which stands for taking the
+    products in another order.
     """
 
     def __init__(self, dtype: torch.dtype, scale: float, *, exact_too: bool) -> None:
         super().__init__()
         self._dtype, self._scale, self._exact_too = dtype, scale, exact_too
-        self._inexact: list[torch.Tensor | bool] = []
+        self._inexact: list[torch.Tensor] = []
+        self.may_be_reordered = False  # One product feeds another, through linear ops alone.
         self._from_products = WeakSet[torch.UntypedStorage]()
 
     @property
     def applies(self) -> bool:
         """False for products of exact inputs alone, where a kernel has nothing to round."""
-        return any(self._inexact)
+        return self.may_be_reordered or any(self._inexact)
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operands = _OPERANDS.get(op_name(func), ())
         result = func(
             *(self._rounded(x) if n in operands else x for n, x in enumerate(args)), **kwargs
         )
-        if operands or not self._from_products.isdisjoint(storages_in(args)):
+        is_linear = op_name(func).rstrip("_") in _LINEAR
+        if operands or (is_linear and not self._from_products.isdisjoint(storages_in(args))):
             self._from_products.update(storages_in(result))
         return result
 
     def _rounded(self, x: torch.Tensor) -> torch.Tensor:
-        if x.dtype == self._dtype and self._exact_too:
-            self._inexact.append(x.untyped_storage() in self._from_products)
-        elif x.dtype == torch.float32:
-            self._inexact.append((x.to(self._dtype) != x).any())
-        else:
+        if x.dtype not in (self._dtype, torch.float32):
             return x
+        self.may_be_reordered |= x.untyped_storage() in self._from_products
+        self._inexact.append((x.to(self._dtype) != x).any())
         narrow = (truncated_to_tf32(x.float()) * self._scale).to(self._dtype).float() / self._scale
         moves = (x.to(self._dtype) != x) | self._exact_too
         return narrow.to(x.dtype).where(narrow.isfinite() & moves, x)

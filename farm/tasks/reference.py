@@ -78,17 +78,19 @@ class Reference:
         return self._answer(self._tf32_model, arguments, truncated_to_tf32)
 
     def on_tensor_cores(
-        self, arguments: list[Any], *, exact_too: bool
+        self, arguments: list[Any], *, reordering: bool
     ) -> Iterator[list[torch.Tensor]]:
         """Samples of its answer with its products' operands in the inputs' 16-bit type, if any."""
         given = {tensor.dtype for tensor in tensors_in(arguments)}
         if dtype := next((d for d in (torch.bfloat16, torch.float16) if d in given), None):
+            exact_too = False
             for sample in range(TENSOR_CORE_SAMPLES):
                 scale = 2 ** (sample / TENSOR_CORE_SAMPLES)
                 with TensorCores(dtype, scale, exact_too=exact_too) as mode:
                     outputs = self.as_timed(arguments)
                 if not mode.applies:
                     return
+                exact_too = reordering and mode.may_be_reordered
                 yield outputs
 
     def overflows(self, arguments: list[Any]) -> bool:

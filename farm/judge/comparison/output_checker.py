@@ -187,7 +187,7 @@ class OutputChecker:
             found = [Deviation()] * len(got)
         if 1 < excess(found) < math.inf and not self._is_built_in:
             samples = map(
-                judged, self.reference.on_tensor_cores(arguments, exact_too=family != OWN)
+                judged, self.reference.on_tensor_cores(arguments, reordering=family != OWN)
             )
             # The task's own inputs are all alike, so their samples serve for one another.
             known = self._chained.setdefault(case.shape.label, {}) if family == OWN else {}

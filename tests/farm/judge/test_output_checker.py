@@ -247,3 +247,18 @@ def test_a_single_product_earns_no_allowance(bench, family, widened):
 def test_a_reference_whose_flops_cannot_be_counted_is_still_a_task(bench, monkeypatch):
     monkeypatch.setattr("torch.utils.flop_counter.FlopCounterMode.__enter__", lambda *_: [][0])
     assert checker_of(bench, task("x.tan()")).task_info.cases[0].flops == 0
+
+
+def test_softmax_attention_may_not_add_up_its_scores_in_bf16(bench):
+    def in_short_chains(x):
+        q, k, v = x.float()
+        scores = torch.zeros(256, 256)
+        for chain in torch.arange(64).split(4):
+            partial = torch.zeros(256, 256)
+            for d in chain:
+                partial = (partial + q[:, d, None] * k[:, d]).bfloat16().float()
+            scores += partial
+        return ((scores / 8).softmax(-1) @ v).bfloat16()
+
+    text = LINEAR_ATTENTION.replace(").tril()", " / 8).softmax(-1)")
+    assert compare(bench, text, in_short_chains, "times 30").excess > 5
