@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from farm.host.toolchain import NVCC_PARTS
-from farm.languages import detect
+from farm.languages import LANGUAGES, detect
 from farm.schema.config import ServingSetup
 from farm.schema.record import Record
 from farm.sources.source import Source
@@ -44,7 +44,7 @@ def export_plugin(folder: Path, record: Record, kernel: Source, task_info: TaskI
     # A user's region imports the farm, and its file is the plugin's reference.
     packages = ["vllm", *(["kernel-farm"] if record.task_sha256 else [])]
     needs = [f"{package}=={record.versions[package]}" for package in packages]
-    if detect(kernel) in ("cuda", "tilelang"):
+    if LANGUAGES[detect(kernel)].uses_nvcc:
         needs += [f"{package}=={version(package)}" for package in NVCC_PARTS]
     project = _PROJECT.format(
         name=name,
@@ -64,9 +64,9 @@ def write_package(package: Path, kernel: Source, task_info: TaskInfo) -> None:
     else:
         place = {"module": "vllm_hook"}
         (package / "vllm_hook.py").write_text(task_info.place or "", "utf-8")
-    (package / "place.json").write_text(
-        json.dumps(place | {"builds_cuda": detect(kernel) == "cuda"})
-    )
+    language = LANGUAGES[detect(kernel)]
+    builds_cuda = language.is_extension and language.uses_nvcc
+    (package / "place.json").write_text(json.dumps(place | {"builds_cuda": builds_cuda}))
 
 
 def write_model(folder: Path, setup: ServingSetup, weights: list[Path]) -> None:
