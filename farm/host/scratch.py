@@ -24,6 +24,13 @@ def clear_abandoned(parent: Path, prefix: str) -> None:
     """Removes this user's folders from `new_scratch` whose owners have gone."""
     for folder in parent.glob(f"{prefix}*"):
         with contextlib.suppress(OSError):
-            ours = folder.lstat().st_uid == os.getuid() and os.access(folder / _TENANCY, os.R_OK)
-            if ours and not has_owner(folder / _TENANCY):
+            if folder.lstat().st_uid == os.getuid() and _is_abandoned(folder):
                 shutil.rmtree(folder)
+
+
+def _is_abandoned(folder: Path) -> bool:
+    if os.access(folder / _TENANCY, os.R_OK):
+        return not has_owner(folder / _TENANCY)
+    # A Ray worker that starts as its host dies makes the cleared folders again, with no file.
+    remade = (folder / "ray/session_latest").is_symlink()
+    return remade and all(path.is_dir() for path in folder.rglob("*"))
