@@ -128,10 +128,9 @@ def test_a_candidate_is_judged_on_the_shapes_that_it_supports(bench):
     "source",
     [
         edited(SOFTMAX, "tl.exp(", "tl.extra.cuda.libdevice.exp("),
-        softmax_that("torch.cuda.Stream().synchronize()"),
-        SOFTMAX.read_text() + "STREAM = torch.cuda.Stream()\n",
+        softmax_that("compiled = softmax.warmup(x, x, 1, 4096, grid=(1,)); compiled.n_regs"),
     ],
-    ids=["libdevice", "a stream", "a stream at import"],
+    ids=["libdevice", "a binary's registers"],
 )
 def test_what_needs_a_real_gpu_is_incomplete_without_one(bench, source):
     record = bench.verify(source, SOFTMAX_TASK)

@@ -5,7 +5,7 @@ import pytest
 
 from farm.judge import runner_client
 from farm.judge.runner_client import RunnerClient
-from farm.runner.protocol import Calls, Forget
+from farm.runner.protocol import Calls, Finish, Forget
 from farm.schema.errors import Halt
 
 
@@ -21,13 +21,13 @@ def candidate(monkeypatch):
     return RunnerClient(job, "candidate", ExitStack(), None)
 
 
-def test_the_records_of_untimed_calls_are_dropped_once_and_before_a_timed_call(candidate):
-    candidate.runner.ask.return_value.calls = []
-    untimed, timed = Calls([], timed=False), Calls([])
-    for request in (untimed, untimed, timed, timed):
-        candidate._ask(request, 0, None)
-    sent = [call.args[0] for call in candidate.runner.ask.call_args_list]
-    assert sent == [untimed, untimed, Forget(), timed, timed]
+def test_the_records_of_queued_calls_are_dropped_once_and_before_a_timed_call(candidate):
+    candidate.runner.ask.return_value.calls = [MagicMock()]
+    candidate.queue(MagicMock(), "queue", 0, None)
+    for _ in range(2):
+        candidate.probe_us(None)
+    sent = [type(call.args[0]) for call in candidate.runner.ask.call_args_list]
+    assert sent == [str, Finish, Forget, Calls, Calls]
 
 
 def test_a_runner_is_weighed_after_its_first_call_and_each_half_second(candidate, monkeypatch):

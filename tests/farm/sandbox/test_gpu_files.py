@@ -19,7 +19,7 @@ import json, os, sys
 from pathlib import Path
 from farm.schema.config_files import load_options
 from farm.sandbox import gpu_files
-from farm.sandbox.spec import Cell
+from farm.sandbox.spec import SandboxSpec
 
 def opens(path):
     try:
@@ -29,7 +29,8 @@ def opens(path):
 
 gpu_files.DEVICES = Path(sys.argv[1], "dev")
 files, inherited = sorted(gpu_files.DEVICES.iterdir()), (gpu_files.DEVICES / "nvidia0").open()
-Cell(Path(sys.argv[1], "scratch"), load_options("rl").profile.limits, gpu=sys.argv[2]).enter(
+limits = load_options("rl").profile.limits
+SandboxSpec(Path(sys.argv[1], "scratch"), limits, gpu=sys.argv[2]).enter(
     [], ["namespaces"]
 )
 names = " ".join(path.name for path in files if opens(path))
