@@ -92,8 +92,8 @@ class Connection(Link):
         address = address or meeting.address() or os.environ.get("RAY_ADDRESS")
         if address and address.startswith("http"):
             raise FarmError(
-                f"{address} is Ray's job server: give the cluster's HOST:PORT, or from another "
-                "machine ray://HOST:10001"
+                "an HTTP address is a gateway's or Ray's job server's, and this needs the "
+                "cluster's: give HOST:PORT, or from another machine ray://HOST:10001"
             )
         if not address and not start:
             raise NotRunning(f"no farm is running on {meeting.home.root}")
