@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel
 from pydantic_core import from_json
@@ -49,6 +49,7 @@ class GatewayLink(Link):
 
     def send(self, actor: str, method: str, *arguments: Any) -> Future[Any]:
         reply: Future[Any] = Future()
+        calls: dict[str, Callable[..., Any]]
         calls = {"cancel": self._cancel, "stages": self._stages, "ask": self._ask}
         with self._changed:
             if self._ending:
@@ -165,9 +166,13 @@ class GatewayLink(Link):
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         """A Polars frame or, as Polars alone is 170 MB and may be missing, a dict of columns."""
-        if question not in ("leaderboard", "constraints"):
-            _not_served()
-        task, _, top = arguments if question == "leaderboard" else (*arguments, None, 0)
+        match question, arguments:
+            case "leaderboard", (task, None, top):
+                pass
+            case "constraints", (task,):
+                top = 0
+            case _:
+                _not_served()
         arrow = find_spec("polars") is not None
         table = self._query(question, Query(task=task, top=top, arrow=arrow))
         if not arrow:
@@ -198,5 +203,5 @@ def _fulfil(reply: Future[Any], call: Callable[[], Any]) -> None:
         reply.set_exception(error if isinstance(error, FarmError) else FarmError(repr(error)))
 
 
-def _not_served(*_: object) -> None:
+def _not_served(*_: object) -> NoReturn:
     raise FarmError("the gateway does not serve this: give the Ray cluster's address")
