@@ -27,12 +27,15 @@ def mend(folder: Path) -> Path:
     return folder
 
 
+def task_of(name: str) -> Path | str:
+    return FAULTY / f"tasks/{name.split('__')[0]}.py" if "__" in name else "rms_norm"
+
+
 def verify(farm: Farm, folder: Path, names: list[str], at_once: int) -> list[Record]:
     kind = "faulty" if folder == FAULTY else "mended"
 
     def one(name: str) -> Record:
-        task = FAULTY / f"tasks/{name.split('__')[0]}.py" if "__" in name else "rms_norm"
-        return farm.verify(folder / name, task, candidate_id=name, state_vector=kind)
+        return farm.verify(folder / name, task_of(name), candidate_id=name, state_vector=kind)
 
     with ThreadPoolExecutor(at_once) as callers:
         calls = [callers.submit(one, name) for name in names]

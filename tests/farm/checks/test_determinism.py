@@ -1,4 +1,4 @@
-"""What a task may require of repeated calls. scripts/deep_checks.py has the GPU's part."""
+"""What a task may require of repeated calls. test_fault_pairs.py has the GPU's part."""
 
 import pytest
 from harness import EXAMPLES, ROOT, SOFTMAX, SOFTMAX_TASK, edited, outcome, softmax_that
