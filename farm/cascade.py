@@ -10,7 +10,13 @@ from farm.checks.targets import built_for_another_gpu
 from farm.judge.job import Job
 from farm.languages import most_demanding
 from farm.schema.record import Record
-from farm.schema.results import BenchmarkResult, CompileResult, DeepResult, LevelResult
+from farm.schema.results import (
+    BenchmarkResult,
+    CompileResult,
+    CorrectnessResult,
+    DeepResult,
+    LevelResult,
+)
 
 
 async def run_cascade(
@@ -60,6 +66,8 @@ def _informed(job: Job, record: Record, result: LevelResult) -> Job:
         job = replace(job, autotuned=result.autotuned)
         if not job.language.has_kernels:
             record.dsl = result.language or record.dsl  # Which of several, only L2 shows.
+    elif isinstance(result, CorrectnessResult):
+        job = replace(job, folds_weights=result.folds_weights)
     elif isinstance(result, BenchmarkResult):
         job = replace(job, benchmark=result)
     return replace(job, dsl=most_demanding(job.dsl, record.dsl) or job.dsl)

@@ -40,6 +40,7 @@ class Job:
     oversized: bool = False  # It may be tried past 2^31 elements.
     neighbours: tuple[DeviceContext, ...] = ()  # The other GPUs of a tensor-parallel L4.
     autotuned: bool = False  # As L1 found.
+    folds_weights: bool = False  # As L2 found: its constructor needs them.
     benchmark: BenchmarkResult | None = None  # L3's, which L4 holds its gain against.
 
     @property

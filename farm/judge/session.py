@@ -30,7 +30,7 @@ class Session:
         self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
         self.waits_s: list[float] = []  # For the candidate's calls in L2.
         self.inputs_passed, self.least_step_s = 0, 0.0
-        self.uses_tf32 = self._loads_early = False
+        self.uses_tf32, self.folds_weights = False, job.folds_weights
         self._resources = ExitStack()
 
     @property
@@ -66,14 +66,14 @@ class Session:
             )
             if role == "candidate":
                 self.candidate, self._loader = side, loader
-            loader.load(side.runner, budget, early=role == "candidate" and self._loads_early)
+            loader.load(side.runner, budget, early=role == "candidate" and self.folds_weights)
         return side
 
     def rebuild_with_its_weights(self, budget: Budget) -> bool:
         """For a candidate that folds or packs them as it is built. False if that is no use."""
-        if self._loads_early or not self._loader.changes_any:
+        if self.folds_weights or not self._loader.changes_any:
             return False
-        self._loads_early = True
+        self.folds_weights = True
         with self.shared_gpu():
             self._loader.load(self.candidate.runner, budget, early=True)
         return True

@@ -121,6 +121,7 @@ class CorrectnessResult(LevelResult):
     kernel: Kernel | None = None
     own_kernel_share: float | None = None
     coverage: Coverage | None = None
+    folds_weights: bool = False  # It is right only if its weights are there as it is built.
     flags: list[str] = []
 
 

@@ -86,7 +86,7 @@ class Overflows(OpMode):
         finite = [x.isfinite().all() for x in tensors_in(args) if format_of(x.dtype).has_arithmetic]
         result = func(*args, **kwargs)
         if format_of(result.dtype).has_arithmetic:
-            overflowed = ~result.isfinite().all()
+            overflowed = result.isinf().any()
             for flag in finite:
                 overflowed &= flag
             self._flags.append(overflowed)

@@ -50,6 +50,7 @@ def check_correctness(session: Session) -> CorrectnessResult:
         finally:
             summarise(run.comparisons, session.checker.histograms, run.settled, result)
             result.flags = run.flags
+        result.folds_weights = session.folds_weights
         run.conclude(result)
     return result
 
@@ -95,9 +96,8 @@ class _Run:
         try:
             self._try_inputs()
         except Halt as first:
-            at_once = first.failure.error_class == "numerical" and all(
-                m.excess > 1 for m in self.comparisons[:1]
-            )
+            numerical = first.failure.error_class == "numerical"
+            at_once = numerical and any(one.excess > 1 for one in self.comparisons[:1])
             if not (at_once and self.session.rebuild_with_its_weights(self.budget)):
                 raise
             earlier, self.comparisons, self.tried, self.fingerprints = self.comparisons, [], [], []

@@ -19,16 +19,15 @@ def describe(
     text = (
         f"output {number}{list(index)} is {got[index].item():.7g}, wanted {ref[index].item():.7g}"
     )
-    if found.is_bias:
-        size = f"by {found.value:.2g}; tolerance {allowed:g}"
-        return f"{text} (the whole output is scaled wrongly, {size})"
-    if not math.isinf(found.value):
-        text += f" (deviation {found.value:.2g}; tolerance {allowed:g})"
-    if got.numel() == 1:
-        return text
     wrong = _wrong_elements(got, ref, allowed + found.excused.worst)
-    wrong[index] = True
-    return f"{text}\n{extent(wrong)}"
+    if found.is_bias:
+        text += f" (the whole output is scaled wrongly, by {found.value:.2g}; "
+        text += f"tolerance {allowed:g})"
+    else:
+        wrong[index] = True
+        if not math.isinf(found.value):
+            text += f" (deviation {found.value:.2g}; tolerance {allowed:g})"
+    return f"{text}\n{extent(wrong)}" if got.numel() > 1 and wrong.any() else text
 
 
 def _wrong_elements(got: torch.Tensor, ref: torch.Tensor, limit: float) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Draws secret inputs, and marks the outputs that come back."""
+"""Draws secret inputs, and compares the outputs that come back with the reference's."""
 
 import math
 import random
@@ -66,7 +66,7 @@ def _excess(value: float, allowed: float) -> float:
 
 
 def breach(comparisons: list[Comparison], planned: int) -> str | None:
-    """Why these marks, out of so many inputs, reject a candidate."""
+    """Why these comparisons, out of so many inputs, reject a candidate."""
     failing = [comparison for comparison in comparisons if comparison.excess > 1]
     worst = max(failing, key=lambda comparison: comparison.excess, default=None)
     if worst and worst.excess > MAX_FACTOR:

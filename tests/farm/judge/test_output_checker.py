@@ -189,7 +189,9 @@ def test_a_family_is_lost_where_an_overflow_ends_as_nan(bench):
     text = task("x.cumsum(1).exp() / x.cumsum(1).exp().roll(1, 1)", "torch.randn(8, 256) / 9")
     families = checker_of(bench, text).task_info.families
     assert ("negated" in families, "times 30" in families) == (True, False)
-    assert "normal" in checker_of(bench, task("x.sqrt()", "torch.rand(8, 256)")).task_info.families
+    assert (
+        "normal" in checker_of(bench, task("x.pow(1.5)", "torch.rand(8, 256)")).task_info.families
+    )
 
 
 @pytest.mark.parametrize(

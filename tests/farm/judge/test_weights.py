@@ -89,3 +89,13 @@ def test_large_weights_are_built_on_the_device_and_never_at_l1(bench, monkeypatc
     reference = scaled(RANDOM) + "# Large.\n"
     record = bench.verify(elementwise("x * w", init=built, extra="self.weight"), reference)
     assert (outcome(record), len(record.l1.kernels)) == ("passed", 1), record.feedback
+
+
+def test_the_deep_checks_build_a_candidate_as_l2_found_that_it_must_be(bench):
+    reference = scaled(NORM, "self.norm.weight") + "REQUIRES = 'bit-exact'\n"
+    init = f"{NORM}; self.w = 2 * self.norm.weight"
+    record = bench.verify(
+        elementwise("x * w / 2", init=init, extra="self.w.cuda()"), reference, deep=True
+    )
+    assert (outcome(record), record.l2.folds_weights) == ("passed", True), record.feedback
+    assert record.deep["determinism"].outputs == "bit-exact"
