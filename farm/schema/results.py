@@ -12,7 +12,6 @@ Name = Annotated[str, Field(max_length=MAX_NAME)]
 Count = Annotated[NonNegativeInt, Field(lt=2**53)]
 MAX_WARNINGS = 8
 Dsl = Name  # Of a registered language.
-DeepCheck = Literal["static", "sanitizer", "determinism", "readiness"]
 
 
 class Measured(BaseModel):
