@@ -22,8 +22,6 @@ class Tape(OpMode):
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
-        if isinstance(result, list):  # FlashAttention's has holes, which no mode may hand back.
-            result = [torch.empty(0) if tensor is None else tensor for tensor in result]
         addresses = set(map(address_of, tensors_in(result)))
         if op_name(func) in UNINITIALISED or self._tainted & set(map(address_of, tensors_in(args))):
             self._tainted |= addresses

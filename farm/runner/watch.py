@@ -61,10 +61,7 @@ class MemoryWatch(OpMode):
             with self:
                 return body(*args, **kwargs)
         # Whatever the watch added to a CUDA graph would be in every replay, and be timed.
-        result = func(*args, **kwargs) if self._is_capturing() else self._watch(func, args, kwargs)
-        if isinstance(result, list):  # FlashAttention's has holes, which no mode may hand back.
-            return [torch.empty(0) if tensor is None else tensor for tensor in result]
-        return result
+        return func(*args, **kwargs) if self._is_capturing() else self._watch(func, args, kwargs)
 
     def _is_capturing(self) -> bool:
         return self._program.device == "cuda" and torch.cuda.is_current_stream_capturing()

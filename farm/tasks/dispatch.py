@@ -16,7 +16,10 @@ class OpMode(TorchDispatchMode):
         return True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.run(func, args, kwargs or {})
+        result = self.run(func, args, kwargs or {})
+        if isinstance(result, list):  # FlashAttention's has holes, which no mode may hand back.
+            return [torch.empty(0) if tensor is None else tensor for tensor in result]
+        return result
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
