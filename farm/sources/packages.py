@@ -13,6 +13,7 @@ from pathlib import Path
 from sysconfig import get_path
 
 from farm.schema.errors import incomplete
+from farm.sources.native_files import native_files
 from farm.sources.reading import MAX_BYTES, Unreadable, as_text, read_bytes, read_text
 from farm.sources.source import NEVER_REPLACED, Source, imported_modules
 from farm.sources.unchanged import Unchanged
@@ -44,6 +45,7 @@ def with_neighbours(text: str, path: Path) -> Source:
     return Source(
         text=text,
         helpers=dict(sorted(helpers.items())),
+        files=native_files([text, *helpers.values()], path),
         packages=dict(sorted(packages.texts.items())),
         unchanged=Unchanged.of(packages.unchanged) if packages.unchanged else None,
     )

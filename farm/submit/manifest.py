@@ -60,7 +60,7 @@ def _anchored(line: Submission, folder: Path, default_task: str | None) -> Submi
 
 
 def candidates_in(folder: Path, task: str | None) -> list[Path]:
-    """Solutions and source files, less the task and the helper modules that the others import."""
+    """Solutions and source files, less the task and the files that the others import or build."""
     solutions = [path for path in sorted(folder.glob("*.json")) if _is_solution(path)]
     if solutions and (folder / "definition.json").exists():
         return solutions  # The files beside them are their sources, and the reference.
@@ -69,7 +69,7 @@ def candidates_in(folder: Path, task: str | None) -> list[Path]:
         for path in folder.iterdir()
         if path.is_file() and path.suffix in ("", *SUFFIXES) and not path.name.startswith(".")
     )
-    others = {f"{name}.py" for path in files for name in helpers_of(path)} | {"__init__.py"}
+    others = {name for path in files for name in helpers_of(path)} | {"__init__.py"}
     task_file = Path(task).resolve() if task else None
     return solutions + [p for p in files if p.name not in others and p.resolve() != task_file]
 

@@ -19,7 +19,7 @@ from farm.schema.errors import Failure, FarmError, Halt, incomplete, invalid_tas
 from farm.sources import packages, wheels
 from farm.sources.reading import Unreadable, decode, read_text
 from farm.sources.replies import code_in
-from farm.sources.source import Source
+from farm.sources.source import MAIN, Source
 from farm.submit import patches
 from farm.submit.precision import Precision
 from farm.submit.request import Request, new_id
@@ -163,9 +163,11 @@ def _from_text(text: str) -> Source:
 
 
 def helpers_of(path: Path) -> list[str]:
-    """The modules beside a candidate that it imports, or none if it cannot be read."""
+    """The files beside a candidate that it imports or builds, or none if it cannot be read."""
     try:
-        return list(packages.with_neighbours(code_in(read_text(path)), path).helpers)
+        return list(
+            packages.with_neighbours(code_in(read_text(path)), path).by_path.keys() - {MAIN}
+        )
     except (Unreadable, Halt):
         return []
 

@@ -11,6 +11,7 @@ from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, request_for
 from farm.schema.errors import Halt
 from farm.sources import packages
 from farm.sources.source import Source
+from farm.submit.manifest import candidates_in
 
 INSTALLED = Path(sysconfig.get_path("purelib"))
 
@@ -113,3 +114,45 @@ def test_packages_have_limits(tmp_path, monkeypatch, limit, words):
     assert read(entry).failure is None
     monkeypatch.setattr(packages, limit, 2)
     assert read(entry).failure.feedback.endswith(f"are over the limit of {words}")
+
+
+BUILDS_A_FILE = """
+from pathlib import Path
+import torch
+from torch.utils.cpp_extension import load
+here = Path(__file__).parent
+extension = load("side", [str(here / "csrc" / "kernel.cu")])
+UNUSED = "../outside.h", "missing.cu"
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return extension.run(x)
+"""
+KERNEL_CU = """
+#include <torch/extension.h>
+#include "common.cuh"
+__global__ void twice(float* x) { *x *= FACTOR; }
+torch::Tensor run(torch::Tensor x) { twice<<<1, 1>>>(x.data_ptr<float>()); return x; }
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("run", &run); }
+"""
+
+
+def test_the_cuda_files_that_it_names_travel_and_are_built(bench, tmp_path):
+    files = {
+        "entry.py": BUILDS_A_FILE,
+        "csrc/kernel.cu": KERNEL_CU,
+        "csrc/common.cuh": "#define FACTOR 2",
+        "csrc/other.cu": "",
+        "../outside.h": "",
+    }
+    entry = write(tmp_path / "folder", files)
+    assert list(read(entry).candidate.files) == ["csrc/common.cuh", "csrc/kernel.cu"]
+    record = bench.verify(entry, SOFTMAX_TASK, until="L1")
+    assert (outcome(record), record.dsl, len(record.l1.kernels)) == ("passed", "cuda", 1), (
+        record.feedback
+    )
+
+
+def test_a_cuda_file_that_a_candidate_builds_is_no_candidate_of_its_folder(tmp_path):
+    files = {"entry.py": BUILDS_A_FILE, "kernel.cu": KERNEL_CU, "alone.cu": KERNEL_CU}
+    write(tmp_path, files)
+    assert [path.name for path in candidates_in(tmp_path, None)] == ["alone.cu", "entry.py"]
