@@ -97,8 +97,10 @@ class GatewayService:
         return Record.model_validate_json(answer) if answer else None
 
     async def _still_stands(self, stored: Record) -> bool:
-        """Not if it was not judged, or lacked a module, or its id has since been other code's."""
+        """Not if it was not judged, or lacked a module, or its task's files or id's code differ."""
         if reply_to(stored).status != "completed" or stored.error_class == "import":
+            return False
+        if stored.hardware and not await self._dispatcher.is_current.remote(stored.record_id):
             return False
         latest = await self._latest(stored.candidate_id)
         return latest is not None and latest.record_id == stored.record_id

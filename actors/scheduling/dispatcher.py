@@ -100,6 +100,9 @@ class Dispatcher:
             and candidate_id in (None, verification.request.candidate_id)
         }
 
+    async def is_current(self, record_id: str) -> bool:
+        return await self._services.is_current(record_id)
+
     async def check_task(self, task: TaskSource, options: Options) -> TaskInfo | Failure:
         self._wake()
         try:

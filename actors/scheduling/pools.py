@@ -64,7 +64,7 @@ class Pools:
             .options(num_cpus=0, num_gpus=int(device == "cuda"), label_selector=selector)
             .remote(device, [home])
         )
-        self._is_current: Batcher[Stamps, bool] = Batcher(self._bench.are_current.remote)
+        self.is_current: Batcher[Stamps, bool] = Batcher(self._bench.are_current.remote)
 
     async def start(self) -> None:
         """Waits for as long as Ray has no free GPU for it."""
@@ -135,7 +135,7 @@ class Pools:
         limit_s = options.profile.budgets_s["L2"]
         key = (task.key, setup and setup.label, limit_s)
         kept = self._checks.get(key)
-        stale = kept and kept.done() and not await self._is_current(kept.result().stamps)
+        stale = kept and kept.done() and not await self.is_current(kept.result().stamps)
         if key not in self._checks or (stale and self._checks[key] is kept):
             self._checks[key] = asyncio.ensure_future(self._check(key, task, setup, limit_s))
         return await asyncio.shield(self._checks[key])

@@ -6,6 +6,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from cachetools import FIFOCache
+from ray.exceptions import RayError
+
 from actors.cluster.ray_errors import cause_of, describe
 from actors.scheduling.meters import Meters
 from actors.scheduling.pools import Pools
@@ -21,8 +24,8 @@ from farm.submit.request import Request, new_id
 from farm.tracking.champions import champion_key
 from farm.verification.attempts import Attempts, Setback, setback_of
 from farm.verification.provenance import new_record, stamp
-from farm.verification.reuse import Reusable
-from farm.verification.surroundings import digest_of
+from farm.verification.reuse import MAX_KEPT, Reusable
+from farm.verification.surroundings import Stamps, digest_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,17 @@ class Services:
     recorder: Any
     meters: Meters = field(default_factory=Meters)
     reusable: Reusable = field(default_factory=Reusable)
+    judged_with: FIFOCache[str, tuple[Pools, Stamps]] = field(
+        default_factory=lambda: FIFOCache(MAX_KEPT)
+    )
+
+    async def is_current(self, record_id: str) -> bool:
+        """Whether the modules and files that a record was judged with are known to be unchanged."""
+        try:
+            pools, stamps = self.judged_with[record_id]
+            return await pools.is_current(stamps)
+        except (KeyError, RayError):
+            return False
 
 
 class Verification:
@@ -99,6 +113,7 @@ class Verification:
         stamp(record, pools.device_context, setup)
         task_info, stamps = await pools.check(request.task, setup, options)
         self._surroundings = digest_of(stamps)
+        services.judged_with[record.record_id] = pools, stamps
         if isinstance(task_info, Failure):
             record.fail(task_info)
             return False

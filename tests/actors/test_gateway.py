@@ -90,6 +90,19 @@ def test_what_was_not_judged_is_judged_when_it_is_sent_again(gateway, tmp_path):
     assert gateway.post("/evaluate", json=asked).json()["status"] == "completed"
 
 
+def test_a_request_is_judged_again_after_a_file_that_its_task_reads_has_changed(gateway, tmp_path):
+    (data := tmp_path / "scale").write_text("1")
+    scaled = f"""
+class Model(Model):
+    def forward(self, x):
+        return super().forward(x) * float(open({str(data)!r}).read())
+"""
+    asked = evaluation("data", SOFTMAX.read_text(), TASK + scaled)
+    assert gateway.post("/evaluate", json=asked).json()["correctness"] is True
+    data.write_text("2")
+    assert gateway.post("/evaluate", json=asked).json()["correctness"] is False
+
+
 def test_every_route_gives_the_code_that_a_task_id_was_last_sent_with(gateway):
     for kernel in ("def f(:", "def g(", "def f(:", "def f(:"):
         reply = gateway.post("/evaluate", json=evaluation("edited", kernel)).json()
