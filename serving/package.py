@@ -56,7 +56,8 @@ def export_plugin(folder: Path, record: Record, kernel: Source, task_info: TaskI
 
 def write_package(package: Path, kernel: Source, task_info: TaskInfo) -> None:
     kernel.write(package / "kernel")
-    for path in Path(__file__).with_name("plugin").glob("*.py"):
+    shared = Path(__file__).parents[1] / "farm/runner/relative_sources.py"
+    for path in [*Path(__file__).with_name("plugin").glob("*.py"), shared]:
         shutil.copyfile(path, package / path.name)
     (package / "reference.py").write_text(task_info.reference.text, "utf-8")
     if isinstance(task_info.place, Place):

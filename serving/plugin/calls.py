@@ -17,6 +17,7 @@ runs = 0  # Of the kernel. Its name in a trace is no proof, as vLLM may launch o
 def _kernel() -> Any:
     """Imported on first use: vLLM loads plugins in its front end too, which does the measuring."""
     sys.path.insert(0, folder := str(Path(__file__).with_name("kernel")))
+    importlib.import_module(".relative_sources", __package__).find_in(Path(folder))
     own = {module.name for module in pkgutil.iter_modules([folder])}  # They win, as in a runner.
     for name in [name for name in sys.modules if name.partition(".")[0] in own]:
         del sys.modules[name]

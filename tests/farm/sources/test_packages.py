@@ -136,9 +136,10 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("run", &run); }
 """
 
 
-def test_the_cuda_files_that_it_names_travel_and_are_built(bench, tmp_path):
+@pytest.mark.parametrize("start", ["Path(__file__).parent", "Path()"])
+def test_the_cuda_files_that_it_names_travel_and_are_built(bench, tmp_path, start):
     files = {
-        "entry.py": BUILDS_A_FILE,
+        "entry.py": BUILDS_A_FILE.replace("Path(__file__).parent", start),
         "csrc/kernel.cu": KERNEL_CU,
         "csrc/common.cuh": "#define FACTOR 2",
         "csrc/other.cu": "",
