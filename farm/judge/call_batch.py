@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
 from farm.runner.arena import GUARD, Arena, Slot, lay_out, size_for
 from farm.runner.protocol import Call, Queue
 from farm.schema.errors import rejection
 from farm.tasks.info import Case, TensorSpec
-from farm.tasks.tensors import map_tensors, storage_slice, tensors_in
+from farm.tasks.tensors import map_leaves, map_tensors, storage_slice, tensors_in
 
 MAX_CALLS = 48
 MAX_BYTES = 2**29
@@ -94,7 +93,7 @@ class CallBatch:
         def private(slot: Slot) -> torch.Tensor:
             return storage_slice(self._inputs, slot.start, slot.spec)
 
-        return pytree.tree_map_only(Slot, private, call.arguments)
+        return map_leaves(Slot, private, call.arguments)
 
     def lay_out_outputs(self, axis_orders: list[list[int]]) -> None:
         """As the runner says that it has stored them."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from farm.host.hardware import held_bytes
 from farm.judge.call_batch import CallBatch, arena_bytes
@@ -40,7 +39,7 @@ from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Meanwhile
 from farm.schema.errors import ErrorClass, incomplete, over_limit, rejection
 from farm.tasks.info import Case
-from farm.tasks.tensors import Flags, bits_differ, map_tensors, tensors_in
+from farm.tasks.tensors import Flags, bits_differ, leaves_in, map_tensors, tensors_in
 
 WEIGH_EVERY_S = 0.5
 YARDSTICK_CALLS = 3
@@ -247,7 +246,7 @@ class RunnerClient:
         yield ("memory", "wrote outside the bounds of an input"), (guards != GUARD).any()
         task_info = self._job.task_info
         for call, arguments in zip(calls, inputs, strict=True):
-            given = [leaf for leaf in pytree.tree_leaves(call.arguments) if isinstance(leaf, Slot)]
+            given = leaves_in(Slot, call.arguments)
             for number, (slot, before) in enumerate(zip(given, tensors_in(arguments), strict=True)):
                 after, name = self._arena.view(slot), f"input {number} ({slot.spec})"
                 if slot.has_gaps:

@@ -9,7 +9,6 @@ from time import perf_counter_ns
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from farm.languages import LANGUAGES
 from farm.languages.launches import Launches
@@ -33,7 +32,7 @@ from farm.runner.protocol import (
 from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched
 from farm.tasks.execution import LARGE_GPU_BYTES, trim_gpu_cache
 from farm.tasks.info import TensorSpec
-from farm.tasks.tensors import dtype_of, map_tensors, tensors_in
+from farm.tasks.tensors import dtype_of, leaves_in, map_leaves, map_tensors, tensors_in
 
 Function = Callable[..., Any]
 
@@ -63,22 +62,32 @@ class Caller:
         self._unreported: list[Called] = []
         self._unsent: list[Called] = []
         self._pinned: dict[tuple[TensorSpec, ...], list[Any]] = {}
+        self._has_unread_records = False
+        self._traced_shapes: set[tuple[TensorSpec, ...]] = set()
         self.forget()
 
     def forget(self) -> None:
         self._held = HeldOutputs()
 
     def calls(self, program: Function, request: Calls) -> AllCalled:
+        if self._clock and request.timed and self._has_unread_records:
+            self._clock.drain()  # Or it would seem to have used the device between calls.
+            self._has_unread_records = False
         self._unreported += [self._call(program, call, request) for call in request.calls]
         if request.watch == "provenance":  # Its copies are several times what a call needs.
             trim_gpu_cache(LARGE_GPU_BYTES)
         if self._clock:
             torch._C._cuda_synchronize()
-        return AllCalled(calls=[]) if request.deferred else self.report()
+        if request.deferred:
+            return AllCalled(calls=[])
+        traced = self._needs_a_trace(request)
+        self._has_unread_records = not traced
+        self._traced_shapes.update(map(_shape_of, request.calls))
+        return self.report(traced=traced)
 
-    def report(self) -> AllCalled:
+    def report(self, *, traced: bool = True) -> AllCalled:
         replies, self._unreported = self._unreported, []
-        activities = self._clock.stop(len(replies)) if self._clock and replies else []
+        activities = self._clock.stop(len(replies)) if self._clock and replies and traced else []
         for reply, activity in zip(replies, activities, strict=False):
             ran = self._own_kernels.among(list(activity.by_kernel_us), reply.kernels)
             self._watched.opaque |= activity.from_graph or any(k not in reply.kernels for k in ran)
@@ -105,6 +114,12 @@ class Caller:
                 self._arena.view(Slot(slot.start, slot.spec.stored_in(order))).copy_(output)
         self._arena.raise_flag(request.done)
         return Queued(axis_orders=orders)
+
+    def _needs_a_trace(self, request: Calls) -> bool:
+        """Reading CUPTI takes a millisecond, and a language's hook has seen most launches."""
+        known = self._traced_shapes.issuperset(map(_shape_of, request.calls))
+        hooked = not self._watched.opaque and all(reply.kernels for reply in self._unreported)
+        return request.timed or request.watch == "provenance" or not (known and hooked)
 
     def _call(self, program: Function, call: Call, request: Calls) -> Called:
         with self._aside():
@@ -156,7 +171,7 @@ class Caller:
             self._watch, self._launches.around = None, contextlib.nullcontext
 
     def _arguments(self, call: Call, *, pinned: bool) -> list[Any]:
-        arguments = pytree.tree_map_only(Slot, self._arena.view, call.arguments)
+        arguments = map_leaves(Slot, self._arena.view, call.arguments)
         # The judge has refilled them, which torch cannot know.
         torch.autograd.graph.increment_version(tensors_in(arguments))
         if not pinned:
@@ -189,8 +204,7 @@ class Caller:
 
 
 def _shape_of(call: Call) -> tuple[TensorSpec, ...]:
-    leaves = pytree.tree_leaves(call.arguments)
-    return tuple(leaf.spec for leaf in leaves if isinstance(leaf, Slot))
+    return tuple(slot.spec for slot in leaves_in(Slot, call.arguments))
 
 
 def _axis_order(tensor: torch.Tensor) -> list[int]:

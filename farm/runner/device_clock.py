@@ -42,11 +42,11 @@ def device_time_us(spans: list[Span]) -> float:
 
 
 def activities(spans: list[Span], farms_stream: int, calls: int) -> list[Activity]:
-    """The farm's own work, on a stream that nothing else uses, parts one call from the next."""
+    """Of the last calls. The farm's own work, on a stream of its own, parts each from the next."""
     runs = groupby(spans, lambda span: span.stream == farms_stream)
     theirs = [list(run) for is_the_farms, run in runs if not is_the_farms]
     outside_call = len(theirs) > calls or not spans or spans[0].stream != farms_stream
-    return [_activity(run, outside_call) for run in (theirs + [[]] * calls)[:calls]]
+    return [_activity(run, outside_call) for run in (theirs[-calls:] + [[]] * calls)[:calls]]
 
 
 def _activity(spans: list[Span], outside_call: bool) -> Activity:

@@ -23,8 +23,25 @@ def dtype_of(spec: TensorSpec) -> torch.dtype:
     return getattr(torch, spec.dtype)
 
 
+def leaves_in(kind: type[T], tree: Any) -> list[T]:
+    """Most trees are plain lists, over which pytree takes longer than a small kernel."""
+    if isinstance(tree, kind):
+        return [tree]
+    if type(tree) in (list, tuple):
+        return [leaf for branch in tree for leaf in leaves_in(kind, branch)]
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, kind)]
+
+
+def map_leaves(kind: type[T], function: Callable[[T], Any], tree: Any) -> Any:
+    if isinstance(tree, kind):
+        return function(tree)
+    if type(tree) in (list, tuple):
+        return type(tree)([map_leaves(kind, function, branch) for branch in tree])
+    return pytree.tree_map_only(kind, function, tree)
+
+
 def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    return leaves_in(torch.Tensor, tree)
 
 
 def bytes_in(tree: Any) -> int:
@@ -42,7 +59,7 @@ def storages_in(tree: Any) -> list[torch.UntypedStorage]:
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
-    return pytree.tree_map_only(torch.Tensor, function, tree)
+    return map_leaves(torch.Tensor, function, tree)
 
 
 def map_unkept(
@@ -52,7 +69,7 @@ def map_unkept(
 
 
 def map_specs(function: Callable[[TensorSpec], Any], tree: Any) -> Any:
-    return pytree.tree_map_only(TensorSpec, function, tree)
+    return map_leaves(TensorSpec, function, tree)
 
 
 def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:

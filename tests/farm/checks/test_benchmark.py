@@ -196,7 +196,7 @@ def spans_on(streams):
 
 @pytest.mark.parametrize(
     ("streams", "times_us", "outside_call"),
-    [("0120010", [2, 1], False), ("0100", [1, 0], False), ("101010", [1, 1], True)],
+    [("0120010", [2, 1], False), ("0100", [1, 0], False), ("1110101", [1, 1], True)],
     ids=["two streams", "a call with no work", "work before the first"],
 )
 def test_the_farms_stream_parts_the_calls(streams, times_us, outside_call):
