@@ -18,7 +18,6 @@ from farm.checks.compile import compile_candidate
 from farm.host import hardware
 from farm.judge.job import Job
 from farm.regions import REGIONS
-from farm.sandbox.channel import Done
 from farm.sandbox.confined import Confined
 from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.schema.config import ServingSetup
@@ -29,7 +28,7 @@ from farm.tasks.region_folder import RegionFolder
 from serving.benchmark import fleet, gate
 from serving.benchmark.engine_groups import Side
 from serving.benchmark.load import load_of, parity_prompts_of
-from serving.engine.messages import Scored, Trace, Traced
+from serving.engine.messages import Scored, Started, Trace, Traced
 
 REQUESTS = 50  # So that a CUDA graph's batch is padded.
 Outcome = tuple[list[float | None], int]
@@ -61,7 +60,7 @@ def serve(job: Job, side: Side) -> Outcome:
     )
     with Confined(job.device_context, spec) as engine:
         try:
-            engine.ask(fleet.start_of(job, setup, side, spec), Done, budget)
+            engine.ask(fleet.start_of(job, setup, side, spec), Started, budget)
             scores = engine.ask(parity_prompts, Scored, budget).log_probabilities
             traced = engine.ask(Trace(load), Traced, budget).kernels if own else {}
         except Halt:

@@ -1,11 +1,13 @@
 """Writing the folders that vLLM finds a plugin or a model in."""
 
+import ast
 import json
 import re
 import shutil
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.host.toolchain import NVCC_PARTS
 from farm.languages import LANGUAGES, detect
@@ -13,61 +15,99 @@ from farm.schema.config import ServingSetup
 from farm.schema.record import Record
 from farm.sources.source import Source
 from farm.tasks.info import Place, TaskInfo
+from farm.tasks.places import source_of
 from serving import PACKAGE
+from serving.plugin.targets import interface_of
 
+_PLUGIN = Path(__file__).with_name("plugin")
+_SHARED_WITH_RUNNERS = Path(__file__).parents[1] / "farm/runner/extension_builds.py"
 _PROJECT = """[project]
 name = "{name}"
 version = "{version}"
 dependencies = {needs}
 
 [project.entry-points."vllm.general_plugins"]
-{name} = "{name}:register"
+{entry_points}
 
 [build-system]
 requires = ["hatchling"]
 build-backend = "hatchling.build"
+
+[tool.hatch.build.targets.wheel]
+packages = {packages}
 """
 
 
-def write_plugin(folder: Path, kernel: Source, task_info: TaskInfo) -> None:
+class Export(NamedTuple):
+    record: Record
+    kernel: Source
+    task_info: TaskInfo
+
+
+def write_plugin(folder: Path, kernel: Source, task_info: TaskInfo, name: str = PACKAGE) -> None:
     """Installed by putting `folder` on Python's path."""
-    write_package(folder / PACKAGE, kernel, task_info)
-    _declare(folder, PACKAGE, "vllm.general_plugins", f"{PACKAGE}:register")
-
-
-def export_plugin(folder: Path, record: Record, kernel: Source, task_info: TaskInfo) -> None:
-    """Installed by pip. A task's later champion has the same name, and so takes its place."""
-    words = re.findall(r"[a-z0-9]+", str(record.target_region).lower())
-    name = "_".join([PACKAGE, *words])
     write_package(folder / name, kernel, task_info)
-    (folder / name / "record.json").write_text(record.model_dump_json(indent=2), "utf-8")
-    # A user's region imports the farm, and its file is the plugin's reference.
-    packages = ["vllm", *(["kernel-farm"] if record.task_sha256 else [])]
-    needs = [f"{package}=={record.versions[package]}" for package in packages]
-    if LANGUAGES[detect(kernel)].uses_nvcc:
-        needs += [f"{package}=={version(package)}" for package in NVCC_PARTS]
+    _declare(folder, name, "vllm.general_plugins", f"{name}:register")
+
+
+def export_plugin(folder: Path, exports: list[Export]) -> None:
+    """One project for pip, with a package for each kernel.
+
+    A later export of the same task, or a later bundle, has the same name and so takes its place.
+    """
+    prefix = PACKAGE if len(exports) == 1 else f"{PACKAGE}_bundle"
+    packages = []
+    for record, kernel, task_info in exports:
+        words = re.findall(r"[a-z0-9]+", str(record.target_region).lower())
+        packages.append(package := "_".join([prefix, *words]))
+        write_package(folder / package, kernel, task_info)
+        (folder / package / "record.json").write_text(record.model_dump_json(indent=2), "utf-8")
     project = _PROJECT.format(
-        name=name,
-        version=f"{record.timestamp:%Y%m%d.%H%M%S}",
-        needs=json.dumps(needs),
+        name=packages[0] if len(exports) == 1 else prefix,
+        version=f"{max(export.record.timestamp for export in exports):%Y%m%d.%H%M%S}",
+        needs=json.dumps(sorted({need for export in exports for need in _needs(export)})),
+        entry_points="\n".join(f'{package} = "{package}:register"' for package in packages),
+        packages=json.dumps(packages),
     )
     (folder / "pyproject.toml").write_text(project)
 
 
+def _needs(export: Export) -> list[str]:
+    """A hook that does not check its targets is held to the vLLM that it is known to suit."""
+    place = export.task_info.place
+    checks = isinstance(place, Place) or "targets" in _helpers_of(place or "")
+    # A user's region imports the farm, and its file is the plugin's reference.
+    pinned = ["kernel-farm"] if export.record.task_sha256 else []
+    pinned += NVCC_PARTS if LANGUAGES[detect(export.kernel)].uses_nvcc else []
+    vllm = f"vllm{'>=' if checks else '=='}{version('vllm')}"
+    return [vllm, *(f"{package}=={version(package)}" for package in pinned)]
+
+
 def write_package(package: Path, kernel: Source, task_info: TaskInfo) -> None:
     kernel.write(package / "kernel")
-    shared = Path(__file__).parents[1] / "farm/runner/relative_sources.py"
-    for path in [*Path(__file__).with_name("plugin").glob("*.py"), shared]:
-        shutil.copyfile(path, package / path.name)
     (package / "reference.py").write_text(task_info.reference.text, "utf-8")
-    if isinstance(task_info.place, Place):
-        place = {"module": "layer", **asdict(task_info.place)}
+    language, own = LANGUAGES[detect(kernel)], task_info.place
+    builds_cuda = language.is_extension and language.uses_nvcc
+    modules = {"__init__", "calls", *["toolkit"] * builds_cuda}
+    if isinstance(own, Place):
+        interface = interface_of(own.layer, source_of(own.layer.partition(":")[0]) or "")
+        place = {"module": "layer", "interface": interface, **asdict(own)}
+        modules |= _helpers_of("from . import layer")
     else:
         place = {"module": "vllm_hook"}
-        (package / "vllm_hook.py").write_text(task_info.place or "", "utf-8")
-    language = LANGUAGES[detect(kernel)]
-    builds_cuda = language.is_extension and language.uses_nvcc
+        (package / "vllm_hook.py").write_text(own or "", "utf-8")
+        modules |= _helpers_of(own or "")
+    for path in [*(_PLUGIN / f"{name}.py" for name in modules), _SHARED_WITH_RUNNERS]:
+        shutil.copyfile(path, package / path.name)
     (package / "place.json").write_text(json.dumps(place | {"builds_cuda": builds_cuda}))
+
+
+def _helpers_of(source: str) -> set[str]:
+    """The modules of serving.plugin that it imports, and those that they import."""
+    imports = (n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.ImportFrom) and n.level)
+    names = {node.module or alias.name for node in imports for alias in node.names}
+    files = [path for name in names if (path := _PLUGIN / f"{name}.py").exists()]
+    return {name for path in files for name in (path.stem, *_helpers_of(path.read_text("utf-8")))}
 
 
 def write_model(folder: Path, setup: ServingSetup, weights: list[Path]) -> None:

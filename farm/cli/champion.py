@@ -95,7 +95,7 @@ def _roll_back(record_id: str, address: str | None) -> None:
 
 def _export(archive: "Archive", record_id: str, folder: Path, address: str | None) -> None:
     from farm.client import Farm
-    from serving.package import export_plugin
+    from serving.package import Export, export_plugin
 
     record = archive.latest(record_id)
     assert record and record.target_region
@@ -113,7 +113,7 @@ def _export(archive: "Archive", record_id: str, folder: Path, address: str | Non
     if isinstance(task_info, Failure):
         raise FarmError(f"its task can no longer be used: {task_info.feedback}")
     try:
-        export_plugin(folder, record, kernel, task_info)
+        export_plugin(folder, [Export(record, kernel, task_info)])
     except OSError as error:
         raise FarmError(f"cannot write {folder}: {error.strerror}") from None
     print(display.plain(f"wrote {record.name} to {folder}: `pip install` it beside vLLM"))

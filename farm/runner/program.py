@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from farm.runner import presets, relative_sources
+from farm.runner import extension_builds, presets
 from farm.runner.protocol import LoadWeights
 from farm.schema.errors import rejection
 from farm.sources.source import MAIN
@@ -22,7 +22,7 @@ class Program:
     def __init__(self, folder: Path, entry_point: str) -> None:
         self._folder = folder
         sys.path.insert(0, str(folder))
-        relative_sources.find_in(folder)
+        extension_builds.adapt_to(folder)
         module = importlib.import_module(Path(MAIN).stem)
         self._entry: Any = vars(module).get(entry_point)
         if not callable(self._entry):

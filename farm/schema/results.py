@@ -197,8 +197,12 @@ def primary(results: list[ConcurrencyResult]) -> ConcurrencyResult:
     return next(result for result in results if result.concurrency == PRIMARY_CONCURRENCY)
 
 
+BackEnds = dict[Name, list[Name]]  # What vLLM chose, by the kind of layer.
+
+
 class ServingResult(LevelResult):
     start_s: float | None = None
+    back_ends: dict[str, BackEnds] = {}  # By the engines' side.
     runs: list[ServingRun] = []
     concurrencies: list[ConcurrencyResult] = []
     kernel_calls: int | None = None

@@ -118,6 +118,7 @@ class Place:
     tensors: int
     attributes: tuple[str, ...] = ()  # Of the layer; they follow the tensors as arguments.
     conditions: dict[str, Any] = field(default_factory=dict)  # Attributes and their needed values.
+    own_models: bool = False  # Models that vLLM takes from Transformers never call it so.
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,21 @@ def fault_in(place: Place) -> Failure | None:
     return Failure("invalid_task", f"its place, {place.layer!r}, {reason}") if reason else None
 
 
+def source_of(module: str) -> str | None:
+    spec = _spec_of(module.split("."))
+    read = getattr(spec and spec.loader, "get_source", None)
+    return read(spec.name) if spec and read else None
+
+
 def _why_missing(layer: str) -> str | None:
     module, _, name = str(layer).partition(":")
     parts = module.split(".")
     if not all(part.isidentifier() for part in [*parts, name]):
         return 'is not of the form "module:Class"'
-    if not (spec := _spec_of(parts)):
+    if not _spec_of(parts):
         without_vllm = parts[0] == "vllm" and not find_spec("vllm")  # Only L4 needs it.
         return None if without_vllm else f"does not exist: there is no module {module}"
-    read = getattr(spec.loader, "get_source", None)
-    if (source := read and read(spec.name)) is None or "import *" in source:
+    if (source := source_of(module)) is None or "import *" in source:
         return None
     names = symtable.symtable(source, module, "exec").get_identifiers()
     return None if {name, "__getattr__"} & set(names) else f"does not exist: {module} has no {name}"

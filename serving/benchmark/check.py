@@ -81,6 +81,7 @@ class _Comparison:
             start = time.monotonic()
             with self._running(group) as engines:
                 result.start_s = (result.start_s or 0) + time.monotonic() - start
+                result.back_ends |= {engine.side: engine.back_ends for engine in engines}
                 self._check_parity([engine for engine in engines if engine.number == 0])
                 measured = [engine for engine in engines if engine.side != "control"]
                 self._measure(measured, self.setup.runs, result.runs)
@@ -177,7 +178,7 @@ class _Comparison:
         own = [traced.kernels[name] for name in names if name in traced.kernels]
         self.result.kernel_calls = proved = sum(calls for calls, _ in own)
         if not self.job.candidate.changes_vllm:  # vLLM may launch kernels of the same names.
-            proved = min(proved, traced.runs)
+            proved = min(proved, traced.runs.get(PACKAGE, 0))
         steps = gate.least_steps(
             self.setup, PRIMARY_CONCURRENCY, decodes=self.job.task_info.decodes
         )

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,17 @@ from ray import serve
 from farm.judge.job import Job, Role
 from farm.judge.runners import spec_for
 from farm.runner import overlay
-from farm.sandbox.channel import Done, R
+from farm.sandbox.channel import R
 from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import ServingSetup
 from farm.schema.errors import Failure
+from farm.schema.results import BackEnds
 from farm.sources.source import UNPACKED, Source
 from farm.verification.attempts import EngineFailed
 from serving import APPLICATION_PREFIX
 from serving.benchmark.deployment import engine_application
 from serving.benchmark.engine_groups import EngineGroup, Side
-from serving.engine.messages import StartEngine
+from serving.engine.messages import Started, StartEngine
 from serving.package import write_model, write_plugin
 
 _CALLED = "region-was-called"
@@ -37,7 +38,7 @@ def run(*arguments):
         like.copy_(value)
     return wanted
 """
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_OFFLINE": "1",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -68,6 +69,7 @@ class Engine:
     number: int
     handle: Any
     scratch: Path
+    back_ends: BackEnds = field(default_factory=dict)  # Once it has started.
 
     def send(self, request: object, schema: type[R], seconds: float) -> Any:
         return self.handle.ask.remote(request, schema, seconds)
@@ -121,12 +123,12 @@ def running(
             for member, handle, spec in zip(members, handles, cells, strict=True)
         ]
         starts = [
-            (engine, engine.send(start_of(job, setup, engine.side, spec), Done, seconds))
+            (engine, engine.send(start_of(job, setup, engine.side, spec), Started, seconds))
             for engine, spec in zip(engines, cells, strict=True)
         ]
         # The candidate's last: it is to blame only if the others could start.
         for engine, response in sorted(starts, key=lambda start: start[0].side == "candidate"):
-            engine.receive(response)
+            engine.back_ends.update(engine.receive(response)[0].back_ends)
         yield engines
     finally:
         for target in targets:
@@ -156,7 +158,7 @@ def cell_of(
         job, role, gpu=True, command=[sys.executable, "-P", "-m", "serving.engine.front_end"]
     )
     # Each engine compiles for itself, as that is part of how engines differ, but C++ is built once.
-    environment = _ENVIRONMENT | (_CPU_ENVIRONMENT if setup.device == "cpu" else {})
+    environment = ENVIRONMENT | (_CPU_ENVIRONMENT if setup.device == "cpu" else {})
     environment["TORCH_EXTENSIONS_DIR"] = str(spec.scratch / "extensions")
     environment["PYTHONPATH"] = ":".join(filter(None, [str(files), os.environ.get("PYTHONPATH")]))
     memory_gib = spec.limits.memory_gib + _HOST_MEMORY_GIB * setup.ranks + _gib(weights)

@@ -13,18 +13,21 @@ from farm.patching.vllm import (
     CPU_GEMM,
     CPU_IDLE_OPS,
     CPU_MEMORY_OP,
-    SLOT_MAPPING,
+    CPU_STEP_OPS,
 )
+from serving.cpu import step_ops
 
 
 class TorchCpuWorker(CPUWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        torch.compiler.set_stance("force_eager")  # Its sampler would compile C++.
         CPU_MEMORY_OP.replace(lambda nodes: None)
         for op in CPU_IDLE_OPS:
             op.replace(None)
         CPU_ATTENTION_METADATA.replace(lambda **_: None)
         CPU_ATTENTION_ISA.replace(lambda *_: "torch")  # It refuses small heads.
-        SLOT_MAPPING.replace(_compute_slot_mapping)
+        for op in CPU_STEP_OPS:
+            op.replace(getattr(step_ops, op.path.removesuffix("_cpu")))
         CPU_GEMM.replace(_multiply_in_float32)
         super().__init__(*args, **kwargs)
 
@@ -35,21 +38,6 @@ def _multiply_in_float32(layer: Any, remove_weight: bool) -> None:
     layer.cpu_linear = lambda x, _, bias: functional.linear(
         x.float(), weight, None if bias is None else bias.float()
     ).to(x.dtype)
-
-
-def _requests_of_tokens(query_start_loc: torch.Tensor) -> torch.Tensor:
-    return torch.repeat_interleave(query_start_loc.diff().long())
-
-
-def _compute_slot_mapping(
-    table: Any, num_reqs: int, query_start_loc: torch.Tensor, positions: torch.Tensor
-) -> None:
-    requests = _requests_of_tokens(query_start_loc[: num_reqs + 1])
-    positions = positions[: len(requests)]
-    blocks = table.block_table.gpu[requests, positions // table.block_size]
-    table.slot_mapping.gpu[: len(requests)] = (
-        blocks * table.block_size + positions % table.block_size
-    )
 
 
 class TorchAttention(CPUAttentionBackendImpl):
@@ -83,7 +71,7 @@ class TorchAttention(CPUAttentionBackendImpl):
         if attn_metadata is None:
             return output.zero_()
         starts, block_size = attn_metadata.query_start_loc, kv_cache.shape[2]
-        requests = _requests_of_tokens(starts)
+        requests = step_ops.requests_of_tokens(starts)
         tokens = len(requests)
         positions = torch.arange(tokens) - starts[requests + 1] + attn_metadata.seq_lens[requests]
         past = torch.arange(attn_metadata.max_seq_len)

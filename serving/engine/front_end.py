@@ -12,8 +12,17 @@ from pydantic import BaseModel
 
 from farm.host import imports
 from farm.patching.vllm import INSPECT_IN_SUBPROCESS
-from farm.sandbox.channel import Done, answer_requests
-from serving.engine.messages import Generate, Generated, Score, Scored, StartEngine, Trace, Traced
+from farm.sandbox.channel import answer_requests
+from serving.engine.messages import (
+    Generate,
+    Generated,
+    Score,
+    Scored,
+    Started,
+    StartEngine,
+    Trace,
+    Traced,
+)
 
 with imports.gc_frozen():
     from vllm import AsyncEngineArgs, SamplingParams
@@ -38,7 +47,7 @@ class FrontEnd:
                     usage_context=UsageContext.OPENAI_API_SERVER,  # For `vllm serve`'s defaults.
                 )
                 freeze_gc_heap()  # As `vllm serve` does, or every few runs would have a pause.
-                return Done()
+                return Started(back_ends=(await self.llm.collective_rpc("back_ends"))[0])
             case Generate():
                 return await self._generate(request)
             case Trace():
@@ -83,10 +92,7 @@ class FrontEnd:
         return Scored(log_probabilities=[value for score in scores for value in score])
 
     async def _score(self, sequence: list[int], steps: int) -> list[float | None]:
-        """Log-probabilities are of the raw logits, before the bias.
-
-        vLLM loses a request's `allowed_token_ids` when it reorders a batch, as it does for MLA.
-        """
+        """Log-probabilities are of the raw logits, before the bias."""
         forced = {"max_tokens": steps, "logit_bias": {sequence[0]: _DECISIVE_BIAS}, "logprobs": 0}
         *_, last = [output async for output in self._stream(sequence, prompt_logprobs=0, **forced)]
         tokens = sequence[1:] + sequence[:1] * steps

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from farm.schema.results import Count, Measured, Name
+from farm.schema.results import BackEnds, Count, Measured, Name
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Score:
     crowd: Generate  # They are scored one at a time, and then together in the midst of this.
 
 
+class Started(Measured):
+    back_ends: BackEnds
+
+
 class Generated(Measured):
     tokens: Count
     ttft_s: list[float]
@@ -41,7 +45,7 @@ class Generated(Measured):
 
 class Traced(Measured):
     kernels: dict[Name, tuple[Count, float]]  # Calls and microseconds.
-    runs: Count  # Of the plugin's kernel, eager or replayed.
+    runs: dict[Name, Count]  # Of each plugin's kernel, eager or replayed.
 
 
 class Scored(Measured):

@@ -1,25 +1,26 @@
 """vLLM's `worker_extension_cls`, imported in the worker before the model is built."""
 
-import itertools
-from collections import defaultdict
+import zlib
+from collections import Counter, defaultdict
 from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from farm.patching.vllm import DUMMY_WEIGHT, DUMMY_WEIGHTS
+from farm.patching.vllm import DUMMY_WEIGHT
 from farm.schema.results import MAX_NAME
 from farm.tasks.formats import format_of
+from serving.engine.back_ends import back_ends_of
 from serving.engine.run_counter import RunCounter
 
 _FP8_GAIN = 256  # Or most of an FP8 matrix would be denormal.
 _TRACE_BYTES = 2**23
-_seeds = itertools.count()
+_seeded: Counter[str] = Counter()
 _runs = RunCounter()
 
 
 @torch.no_grad()
-def _seed(weight: torch.Tensor, name: str = "") -> None:
+def _seed(weight: torch.Tensor, name: str) -> None:
     """vLLM's dummy weights are so small that a wrong kernel would change no output."""
     if weight.is_meta or not weight.is_floating_point() or weight.dim() == 0:
         return
@@ -29,20 +30,17 @@ def _seed(weight: torch.Tensor, name: str = "") -> None:
         mean, spread = 0, 0.01
     else:
         mean, spread = (1, 0.1) if weight.dim() == 1 else (0, weight.shape[-1] ** -0.5)
-    generator = torch.Generator(weight.device).manual_seed(next(_seeds))
+    # By name and shape, as engines with other back ends must get the same model.
+    _seeded[kind := f"{name} {weight.shape}"] += 1
+    seed = zlib.crc32(f"{kind} {_seeded[kind]}".encode())
+    generator = torch.Generator(weight.device).manual_seed(seed)
     for part in weight.data if weight.dim() > 2 else [weight.data]:  # An expert at a time.
         drawn = torch.empty_like(part, dtype=torch.float32)
         drawn.normal_(mean, spread, generator=generator)
         part.copy_(drawn.mul_(_FP8_GAIN) if format_of(weight.dtype).is_fp8 else drawn)
 
 
-def _seed_layer(layer: torch.nn.Module, *_: Any) -> None:
-    for name, weight in layer.named_parameters(recurse=False):
-        _seed(weight, name)
-
-
-DUMMY_WEIGHTS.replace(_seed_layer)
-DUMMY_WEIGHT.replace(_seed)  # For a layer that is quantised as it loads.
+DUMMY_WEIGHT.replace(_seed)
 
 
 class Tracer:
@@ -53,8 +51,11 @@ class Tracer:
 
     device: torch.device
 
+    def back_ends(self: Any) -> dict[str, list[str]]:
+        return back_ends_of(self.get_model())
+
     def start_trace(self) -> None:
-        self._runs_before = _runs.total()
+        self._runs_before = _runs.totals()
         if self.device.type == "cuda":
             from farm.runner.device_clock import CuptiTrace  # Only a traced engine loads CUPTI.
 
@@ -78,4 +79,4 @@ class Tracer:
         for name, time_us in spans:
             times[name[:MAX_NAME]].append(time_us)
         kernels = {name: (len(each), sum(each)) for name, each in times.items()}
-        return {"kernels": kernels, "runs": _runs.total() - self._runs_before}
+        return {"kernels": kernels, "runs": dict(_runs.totals() - self._runs_before)}

@@ -11,11 +11,11 @@ import os
 from functools import cache
 from pathlib import Path
 
-from vllm import envs
-
 
 def _use_own_cache() -> None:
     """vLLM's cache key knows no plugins, so it would load a model compiled without this one."""
+    from vllm import envs  # Here, as the farm imports `targets` without vLLM.
+
     if __name__ not in (root := Path(envs.VLLM_CACHE_ROOT)).parts:
         os.environ["VLLM_CACHE_ROOT"] = str(root / __name__)
 

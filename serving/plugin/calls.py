@@ -17,7 +17,7 @@ runs = 0  # Of the kernel. Its name in a trace is no proof, as vLLM may launch o
 def _kernel() -> Any:
     """Imported on first use: vLLM loads plugins in its front end too, which does the measuring."""
     sys.path.insert(0, folder := str(Path(__file__).with_name("kernel")))
-    importlib.import_module(".relative_sources", __package__).find_in(Path(folder))
+    importlib.import_module(".extension_builds", __package__).adapt_to(Path(folder))
     own = {module.name for module in pkgutil.iter_modules([folder])}  # They win, as in a runner.
     for name in [name for name in sys.modules if name.partition(".")[0] in own]:
         del sys.modules[name]
@@ -28,8 +28,12 @@ def reference(*arguments: Any) -> Any:
     return importlib.import_module(".reference", __package__).run(*arguments)
 
 
+def may_decline() -> bool:
+    return "supports" in vars(_kernel())
+
+
 def supports(*arguments: Any) -> bool:
-    return "supports" not in vars(_kernel()) or bool(_kernel().supports(*arguments))
+    return not may_decline() or bool(_kernel().supports(*arguments))
 
 
 def run(*arguments: Any) -> Any:

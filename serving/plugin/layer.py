@@ -1,11 +1,12 @@
 """A `farm.Place`: the `forward` of one of vLLM's small layers."""
 
-import importlib
+import inspect
+import sys
 from typing import Any
 
 import torch
 
-from . import calls
+from . import calls, models, targets
 
 
 def _outputs(result: Any) -> list[torch.Tensor]:
@@ -22,13 +23,25 @@ def _shapes(tensors: list[torch.Tensor], scalars: list[float]) -> list[torch.Ten
     return _outputs(calls.reference(*tensors, *scalars))
 
 
-def install(layer: str, tensors: int, attributes: list[str], conditions: dict[str, Any]) -> None:
+def install(
+    layer: str,
+    tensors: int,
+    attributes: list[str],
+    conditions: dict[str, Any],
+    own_models: bool,
+    interface: dict[str, str],
+) -> None:
+    """`interface` is the layer's in the vLLM that the plugin was written beside."""
+    targets.find(layer)
+    source = inspect.getsource(sys.modules[layer.partition(":")[0]])
+    if interface and (now := targets.interface_of(layer, source)) != interface:
+        raise targets.TargetChanged(layer, f"its methods took {interface}, and now take {now}")
+    if own_models:
+        models.prefer_vllms_own()
     region = calls.custom_op("(Tensor[] tensors, float[] scalars) -> Tensor[]", _run, _shapes)
-    module, _, name = layer.partition(":")
-    kind = getattr(importlib.import_module(module), name)
-    shipped, names, needed = kind.forward, tuple(attributes), tuple(conditions.items())
+    names, needed = tuple(attributes), tuple(conditions.items())
 
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward(shipped: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         given = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
         applies = all([getattr(self, key) == value for key, value in needed])  # noqa: C419
         if not applies or len(given) != tensors or given[0].dtype != torch.bfloat16:
@@ -40,4 +53,4 @@ def install(layer: str, tensors: int, attributes: list[str], conditions: dict[st
         outputs = [output.view(*given[0].shape[:-1], output.shape[-1]) for output in flat]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    kind.forward = forward
+    targets.replace(f"{layer}.forward", forward)

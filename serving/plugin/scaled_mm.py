@@ -9,10 +9,11 @@ from vllm import _custom_ops
 
 from . import calls
 
+KERNELS = "vllm.model_executor.kernels.linear"
 
-def fits(b: Tensor, k_step: int) -> bool:
-    n, k = b.shape
-    return b.is_contiguous() and n % 64 == 0 and k % k_step == 0 and max(n, k) <= 16384
+
+def fits(n: int, k: int, k_step: int) -> bool:
+    return n % 64 == 0 and k % k_step == 0 and max(n, k) <= 16384
 
 
 def product(arranged: Callable[[Tensor], Tensor]) -> Any:

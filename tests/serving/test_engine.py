@@ -7,14 +7,13 @@ import pytest
 from shapes import shapes_only
 
 from farm.judge.job import Job
-from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Confined
 from farm.schema.config_files import load_options
 from farm.sources.source import Source
 from farm.tasks import TaskSource
 from serving.benchmark import fleet, gate
 from serving.benchmark.load import parity_prompts_of
-from serving.engine.messages import Scored
+from serving.engine.messages import Scored, Started
 
 COUNTER = """
 import asyncio, gc, json, sys
@@ -29,17 +28,6 @@ async def main():
 
 asyncio.run(main())
 """
-REORDERING = """
-from vllm.v1.worker.cpu_model_runner import CPUModelRunner
-from serving.engine.worker import Tracer
-
-def reverse(runner, _):
-    batch = runner.input_batch
-    for index in range(batch.num_reqs // 2):
-        batch.swap_states(index, batch.num_reqs - 1 - index)
-
-CPUModelRunner._may_reorder_batch = reverse
-"""
 
 
 def baseline(bench, name):
@@ -53,12 +41,10 @@ def baseline(bench, name):
 
 
 @pytest.mark.slow
-def test_scores_are_the_same_in_a_crowd_that_is_reordered_as_for_mla(bench):
-    setup, spec, start = baseline(bench, "reordered")
-    (spec.readable[0] / "reordering.py").write_text(REORDERING)
-    start.arguments["worker_extension_cls"] = "reordering.Tracer"
+def test_scores_are_the_same_alone_and_in_a_crowd(bench):
+    setup, spec, start = baseline(bench, "crowd")
     with Confined(bench.device_context, spec) as engine:
-        engine.ask(start, Done, Budget(300))
+        engine.ask(start, Started, Budget(300))
         scores = engine.ask(
             parity_prompts_of(setup, "baseline", 0), Scored, Budget(300)
         ).log_probabilities

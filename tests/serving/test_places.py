@@ -3,11 +3,9 @@
 import sys
 import zipfile
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import yaml
-from harness import run
 from shapes import shapes_only
 
 from farm.host.hardware import Hardware
@@ -23,15 +21,8 @@ from farm.tasks import TaskSource
 from farm.tasks.reference import load_task
 from serving.benchmark import fleet
 from serving.benchmark.check import serve_candidate
-from serving.package import write_package
 
 NAMES = [name for name in REGIONS if load_task(TaskSource(name)).baseline]
-COUNTING = """
-calls = 0
-def run(*arguments):
-    globals()["calls"] += 1
-    return reference(*arguments)
-"""
 WHICH = "import importlib.util as u; print('CHANGED' in open(u.find_spec('vllm').origin).read())"
 SETUPS = load_options("full")
 STEPS = {
@@ -49,16 +40,6 @@ def own_sizes(name):
     """The region's own, and the largest of them again at the step of its default set-up."""
     own = timed(name, None)
     return [own[0] | {"tokens": STEPS[name]}, *own] if name in STEPS else own
-
-
-def test_each_plugin_gives_its_kernel_the_regions_arguments_and_vllm_the_answer(tmp_path):
-    for name in NAMES:
-        task_info = shapes_only(TaskSource(name))
-        kernel = Source(text=task_info.reference.text + COUNTING)
-        write_package(tmp_path / f"kernel_farm_plugin_{name}", kernel, task_info)
-    script = Path(__file__).with_name("through_vllm.py")
-    done = run("python", script, *NAMES, home=tmp_path, PYTHONPATH=str(tmp_path))
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("name", REGIONS)

@@ -25,13 +25,13 @@ def test_a_replay_counts_the_runs_that_its_graph_captured_and_no_others(calls, m
         graph.capture_begin(pool=1)
         calls.runs += runs
         graph.capture_end()
-    before = counter.total()
+    before = counter.totals()
     graphs[0].replay()
-    assert counter.total() == before
+    assert counter.totals() == before
     graphs[3].replay()
     graphs[3].replay()
     calls.runs += 1
-    assert counter.total() == before + 7
+    assert counter.totals() - before == {PACKAGE: 7}
 
 
 @pytest.mark.gpu
@@ -44,7 +44,7 @@ def test_it_counts_in_torchs_own_graphs(calls, monkeypatch):
     with torch.cuda.graph(graph):
         calls.runs += 1
         total += 1
-    before = counter.total()
+    before = counter.totals()
     for _ in range(4):
         graph.replay()
-    assert counter.total() - before == total.item() == 4
+    assert (counter.totals() - before)[PACKAGE] == total.item() == 4

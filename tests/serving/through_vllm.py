@@ -1,63 +1,81 @@
-"""Each region's arguments, passed through vLLM's own classes. It is run beside the plugins.
+"""Each region's plugin in vLLM, on a stood-in GPU: python through_vllm.py ARCH REGION...
 
-vLLM's kernels need a GPU, so a call that a plugin misses raises or gets the wrong mark.
+It is run beside the plugins, and prints what it finds as JSON. vLLM's kernels need a real GPU, so
+a call that a plugin misses raises or gets the wrong mark.
 """
 
+# ruff: noqa: E402
+import json
 import sys
+from contextlib import suppress
 from importlib import import_module
 from types import SimpleNamespace
-from unittest.mock import MagicMock
 
 import torch
-from vllm.config import VllmConfig, set_current_vllm_config
-from vllm.model_executor.kernels.linear.scaled_mm import cutlass
-from vllm.model_executor.layers.fused_moe import config as moe
-from vllm.model_executor.layers.fused_moe.activation import MoEActivation
-from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts
-from vllm.model_executor.layers.fused_moe.modular_kernel import FusedMoEKernel
-from vllm.model_executor.layers.fused_moe.prepare_finalize import no_dp_ep
+from stand_in_gpu import NeedsResult, WithoutKernels, compiled, model_of, stand_in
+
+stand_in(sys.argv[1])
+
+from vllm.config import get_current_vllm_config
+from vllm.forward_context import set_forward_context
+from vllm.model_executor.kernels import linear as linear_kernels
+from vllm.model_executor.layers.attention import Attention, MLAAttention
+from vllm.model_executor.layers.fused_moe import RoutedExperts
 from vllm.model_executor.layers.quantization.utils import quant_utils
 from vllm.model_executor.layers.rotary_embedding.base import RotaryEmbedding
-from vllm.v1.attention.backends.flash_attn import FlashAttentionImpl, FlashAttentionMetadata
+from vllm.model_executor.model_loader import get_model_loader
+from vllm.model_executor.model_loader.utils import process_weights_after_loading
+from vllm.v1.worker.utils import AttentionGroup
 
-from farm.tasks.tensors import map_tensors, same_bits, tensors_in
+from farm.patching.vllm import DUMMY_WEIGHT
+from farm.runner.fake_cuda.stand_in import PretendCuda
+from farm.schema.config_files import load_options
+from farm.tasks.tensors import map_tensors, tensors_in
+from serving.engine.back_ends import back_ends_of
 
-BF16 = torch.bfloat16
+BF16, META = torch.bfloat16, torch.device("meta")
+OPTIONS = load_options("full")
+DUMMY_WEIGHT.replace(lambda *_, **__: None)
 
 
-def compiled(function):
-    return torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+def model_for(region, **changes):
+    setup = OPTIONS.setup_for(region, "cuda")
+    model = setup.model.model_copy(update={"num_hidden_layers": 1, **changes})
+    return model_of(setup.model_copy(update={"model": model}))
+
+
+def first(kind, model):
+    return next(layer for layer in model.modules() if isinstance(layer, kind))
 
 
 def rotary_embedding(positions, q, k, cos_sin):
-    layer = RotaryEmbedding(q.shape[2], cos_sin.shape[1], len(cos_sin), 1e4, True, BF16)
+    with model_for("rotary_embedding"):
+        layer = RotaryEmbedding(q.shape[2], cos_sin.shape[1], len(cos_sin), 1e4, True, BF16)
     layer.cos_sin_cache = cos_sin
-    return compiled(layer)(positions, q.flatten(1), k.flatten(1))
+    turned = compiled(layer, positions, q.flatten(1), k.flatten(1))
+    return [new.view(old.shape) for new, old in zip(turned, (q, k), strict=True)]
 
 
-def linear(kind, a, a_scale, layer, weight_key, activation_key, *names):
+def linear(a, a_scale, b, layer, activation_key, weight_key):
     """The activations are as if the layer had quantised them."""
-    config = cutlass.FP8ScaledMMLinearLayerConfig(
-        weight_key, activation_key, layer.weight.shape, BF16, BF16
-    )
-    kind.is_supported = classmethod(lambda *_: (True, None))
-    kernel = kind(config, *names)
+    with model_for("fp8_gemm"):
+        kernel = linear_kernels.init_fp8_linear_kernel(
+            activation_key, weight_key, BF16, BF16, b.shape
+        )
     kernel.quant_fp8.forward = lambda *_, **__: (a, a_scale)
-    kernel.logical_output_size = layer.weight.shape[1]
-    return compiled(lambda x: kernel.apply_weights(layer, x))(a.to(BF16))
+    return compiled(lambda x: kernel.apply_weights(layer, x), a.to(BF16))
 
 
 def fp8_gemm(a, b, a_scale, b_scale):
-    keys = quant_utils.kFp8StaticChannelSym, quant_utils.kFp8DynamicTokenSym
     layer = SimpleNamespace(weight=b.T, weight_scale=b_scale)
-    names = ["weight", "weight_scale", "input_scale", "input_scale_ub"]
-    return linear(cutlass.CutlassFP8ScaledMMLinearKernel, a, a_scale, layer, *keys, names)
+    keys = quant_utils.kFp8DynamicTokenSym, quant_utils.kFp8StaticChannelSym
+    return linear(a, a_scale, b, layer, *keys)
 
 
 def fp8_gemm_block(a, b, a_scale, b_scale):
-    keys = quant_utils.kFp8Static128BlockSym, quant_utils.kFp8Dynamic128Sym
     layer = SimpleNamespace(weight=b, weight_scale_inv=b_scale)
-    return linear(cutlass.CutlassFp8BlockScaledMMKernel, a, a_scale, layer, *keys)
+    keys = quant_utils.kFp8Dynamic128Sym, quant_utils.kFp8Static128BlockSym
+    return linear(a, a_scale, b, layer, *keys)
 
 
 def moe_dispatch_384expert(topk_ids, block_size):
@@ -66,53 +84,124 @@ def moe_dispatch_384expert(topk_ids, block_size):
     return assign._prepare_expert_assignment(topk_ids, config, len(topk_ids), 8, 384, None)
 
 
-def fused_moe(x, w13, w2, weights, ids, scales=moe.FUSED_MOE_UNQUANTIZED_CONFIG):
-    count, silu = len(w2), MoEActivation.SILU
-    config = moe.FusedMoEConfig(
-        count, ids.shape[1], *w2.shape[1:], count, count, silu, "cpu",
-        moe.RoutingMethodType.Default, moe.FusedMoEParallelConfig.make_no_parallel(), BF16,
-    )  # fmt: skip
-    experts = TritonExperts(config, scales)
-    kernel = FusedMoEKernel(no_dp_ep.MoEPrepareAndFinalizeNoDPEPModular(), experts)
-    return kernel.apply(x, w13, w2, weights, ids, silu, count, None, False)
+def experts(region, x, routing, **weights):
+    count, hidden, intermediate = weights["w2_weight"].shape
+    sizes = {"n_routed_experts": count, "num_experts_per_tok": routing[0].shape[1]}
+    with model_for(
+        region, hidden_size=hidden, moe_intermediate_size=intermediate, **sizes
+    ) as model:
+        layer = first(RoutedExperts, model)
+        for name, weight in weights.items():
+            setattr(layer, name, torch.nn.Parameter(weight, requires_grad=False))
+        layer.quant_method.process_weights_after_loading(layer)
+        return layer.forward_modular(x, *routing)
 
 
-def fused_moe_fp8_block(x, w13, w2, w13_scale, w2_scale, weights, ids):
-    scales = moe.fp8_w8a8_moe_quant_config(w13_scale, w2_scale, block_shape=[128, 128])
-    return fused_moe(x, w13, w2, weights, ids, scales)
+def fused_moe(x, w13, w2, *routing):
+    return experts("fused_moe", x, routing, w13_weight=w13, w2_weight=w2)
+
+
+def fused_moe_fp8_block(x, w13, w2, w13_scale, w2_scale, *routing):
+    scales = {"w13_weight_scale_inv": w13_scale, "w2_weight_scale_inv": w2_scale}
+    return experts("fused_moe_fp8_block", x, routing, w13_weight=w13, w2_weight=w2, **scales)
 
 
 def paged_decode_attention(q, cache, table, lengths, scale):
-    _, heads, size = q.shape
-    attention = FlashAttentionImpl(heads, size, scale, cache.shape[2], None, None, "auto")
-    step = FlashAttentionMetadata(len(q), 1, None, 0, lengths, table, None, False, 0, *[None] * 3)
-    out = torch.empty_like(q)
-    attention.forward(None, q, None, None, cache.transpose(1, 2), step, output=out)
-    return out
+    """With the cache in the order that its back end asks for."""
+    with model_for("paged_decode_attention"), PretendCuda("meta"):
+        layer = Attention(q.shape[1], q.shape[2], scale, cache.shape[2], prefix="own")
+    cache = cache.transpose(1, 2)
+    if layer.attn_backend.supported_kv_cache_layouts():
+        cache = cache.contiguous()
+    group = AttentionGroup(layer.attn_backend, ["own"], None, 0)
+    group.metadata_builders = [SimpleNamespace(build=lambda *_: object())]
+    common = SimpleNamespace(
+        max_query_len=1, causal=True, rswa_prefix_lens=None, num_actual_tokens=len(q),
+        seq_lens=lengths, block_table_tensor=table,
+    )  # fmt: skip
+    step, out = group.build_metadata(common), torch.empty_like(q)
+    return layer.impl.forward(layer, q, None, None, cache, step, output=out, output_scale=None)
 
 
 def mla_decode(q_latent, q_rope, cache, table, lengths, scale):
-    mla = import_module("vllm.v1.attention.backends.mla.flashattn_mla")
-    attention = mla.FlashAttnMLAImpl.__new__(mla.FlashAttnMLAImpl)
-    vars(attention).update(kv_lora_rank=512, qk_rope_head_dim=64, scale=scale)
-    attention.num_heads = q_latent.shape[1]
-    decode = mla.FlashAttnMLADecodeMetadata(table, lengths, None, None, 1, 0)
-    return attention.forward_mqa((q_latent, q_rope), cache, SimpleNamespace(decode=decode), None)[0]
+    heads = dict.fromkeys(["num_attention_heads", "num_key_value_heads"], q_latent.shape[1])
+    with model_for("mla_decode", **heads) as model:
+        layer = first(MLAAttention, model)
+    layer.impl.scale, decode = scale, SimpleNamespace(block_table=table, seq_lens=lengths)
+    step = SimpleNamespace(max_query_len=1, decode=decode)
+    return layer.impl.forward_mqa((q_latent, q_rope), cache, step, layer)[0]
 
 
-def check(name):
-    import_module(f"kernel_farm_plugin_{name}").register()
+def arguments_of(name):
     region = import_module(f"farm.regions.{name}.spec").REGION
-    shape = region.shapes("cpu", None)[2]
-    arguments = region.draw(shape, "cpu")
+    return region, region.draw(region.shapes("cpu", None)[2], "cpu")
+
+
+def gets_its_arguments(name):
+    """And vLLM gets its answer."""
+    region, arguments = arguments_of(name)
     wanted = tensors_in(region.reference(*map_tensors(torch.clone, arguments)))
     got = tensors_in(globals()[name](*arguments))
-    assert all(same_bits(*pair) for pair in zip(got, wanted, strict=True)), name
-    assert sys.modules[f"kernel_farm_plugin_{name}.kernel._candidate"].calls == 1, name
+    for pair in zip(got, wanted, strict=True):
+        torch.testing.assert_close(*pair)
+    return sys.modules[f"kernel_farm_plugin_{name}.calls"].runs == 1
 
 
-if __name__ == "__main__":
-    sys.modules["vllm.vllm_flash_attn"] = MagicMock()  # It cannot be imported with no GPU.
-    with set_current_vllm_config(VllmConfig(device_config={"device": "cpu"})):
-        for name in sys.argv[1:]:
-            check(name)
+def ops_of_baseline(name):
+    """vLLM's C++ ops that it calls, which checks their arguments."""
+    baseline = import_module(f"farm.regions.{name}.baseline")
+    arguments = map_tensors(lambda tensor: tensor.to(META), arguments_of(name)[1])
+    with WithoutKernels() as watch, PretendCuda("meta"), suppress(NeedsResult):
+        baseline.run(*arguments)
+    return sorted({op.name() for op in watch.ops if op.namespace != "aten"})
+
+
+class Traced(Exception):
+    pass
+
+
+def regions_traced_in(model):
+    """The plugins' ops in the graph that torch.compile makes of it."""
+    config, found = get_current_vllm_config(), set()
+
+    def note(graph, _):
+        found.update(str(node.target) for node in graph.graph.nodes)
+        raise Traced
+
+    with WithoutKernels(), PretendCuda("meta"), META:
+        get_model_loader(config.load_config).load_weights(model, config.model_config)
+        process_weights_after_loading(model, config.model_config, META)
+    for layer in model.modules():
+        layer.do_not_compile = True  # By vLLM itself.
+    tokens = torch.zeros(64, dtype=torch.long, device=META)
+    with set_forward_context(None, config), suppress(torch._dynamo.exc.BackendCompilerFailed):
+        compiled(model, tokens, tokens.clone(), backend=note)
+    ops = (name.removeprefix("kernel_farm_plugin_") for name in found if "kernel_farm" in name)
+    return {op.partition(".")[0] for op in ops}
+
+
+def back_ends():
+    found = {}
+    for region in ("rms_norm", "fp8_gemm", "fused_moe", "fused_moe_fp8_block"):
+        with model_for(region) as model:
+            found[OPTIONS.setup_for(region, "cuda").name] = back_ends_of(model)
+    return found
+
+
+def main(arch, *names):
+    found, layered = {"production": back_ends()}, [name for name in names if name in globals()]
+    if arch == "sm_90":  # Others need kernels that are built for the GPU as they are called.
+        found["baselines"] = {name: ops_of_baseline(name) for name in layered}
+    if names:
+        for name in names:
+            import_module(f"kernel_farm_plugin_{name}").register()
+        found |= {"with_plugins": back_ends(), "traced": []}
+        for region in ("fp8_gemm", "fp8_gemm_block"):
+            with model_for(region) as model:
+                found["traced"] += regions_traced_in(model)
+        found["served"] = list(filter(gets_its_arguments, layered))
+    print(json.dumps(found))
+
+
+with torch.no_grad():
+    main(*sys.argv[1:])

@@ -30,6 +30,7 @@ _SHORTHAND = ("-arch", "--gpu-architecture")
 _FIRST_SPECIFIC = 90  # Earlier GPUs have no architecture-specific target.
 _DRIVER = ("-lcuda", "-l:libcuda.so", "-l:libcuda.so.1")
 _KEPT = "kept"
+_STANDARD = "-std=c++20"  # Torch's own.
 _TORCH_LIBRARIES = ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch", "torch_python")
 
 
@@ -90,7 +91,7 @@ def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
         if file.endswith(".cu"):
             start = [str(home / "bin/nvcc"), *common, *_nvcc_flags(extension.cuda_flags, arch)]
         else:
-            start = [cxx, *common, "-fPIC", "-std=c++17", *words(extension.cflags)]
+            start = [cxx, *common, "-fPIC", _STANDARD, *words(extension.cflags)]
         commands.insert(0, [*start, "-c", file, "-o", f"{file}.o"])
     (kept := folder / _KEPT).mkdir(exist_ok=True)
     try:
@@ -160,7 +161,7 @@ def _nvcc_flags(given: list[str], arch: str) -> list[str]:
     """Those that torch would pass, on a host whose GPU is the target."""
     flags = _targeted(words(given), arch)
     if not any(flag.startswith("-std=") for flag in flags):
-        flags.append("-std=c++17")
+        flags.append(_STANDARD)
     if host_compiler := os.environ.get("CC"):
         flags += ["-ccbin", host_compiler]
     reports = ["--resource-usage", "-lineinfo", "--keep", f"--keep-dir={_KEPT}"]

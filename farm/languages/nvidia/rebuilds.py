@@ -23,14 +23,21 @@ extern "C" __attribute__((visibility("hidden"))) void** register{n}(Wrapper{n}* 
 """
 
 
-def binary(ptx: str, arch: str, how: Rebuild, kind: str = "cubin") -> bytes:
+def binary(
+    ptx: str, arch: str, how: Rebuild, kind: str = "cubin", ptxas: str | None = None
+) -> bytes:
+    """`ptxas` is for a compiler that brings its own, as its PTX may be too new for nvcc's."""
     target = arch + re.findall(r"\.target sm_\d+([af]?)", ptx)[0]
-    ptx, flags = (with_delays(ptx), []) if how == "delayed" else (ptx, ["-Xptxas=-O0", "-lineinfo"])
+    ptx, flags = (with_delays(ptx), []) if how == "delayed" else (ptx, ["-O0", "-lineinfo"])
+    if ptxas:
+        command = [ptxas, f"--gpu-name={target}", *flags]
+    else:
+        command = [str(nvcc.toolkit() / "bin/nvcc"), f"--{kind}", nvcc.target_flag(target)]
+        command += [f"-Xptxas={flag}" for flag in flags]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "again.ptx").write_text(ptx.rstrip("\0"), "utf-8")
-        command = [str(nvcc.toolkit() / "bin/nvcc"), f"--{kind}", nvcc.target_flag(target)]
-        nvcc.run_together([[*command, *flags, "again.ptx"]], Path(folder))
-        return Path(folder, f"again.{kind}").read_bytes()
+        nvcc.run_together([[*command, "again.ptx", "-o", "again"]], Path(folder))
+        return Path(folder, "again").read_bytes()
 
 
 def relinked(

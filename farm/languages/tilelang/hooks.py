@@ -21,6 +21,7 @@ from farm.patching.tilelang import (
     COMPILE_CUDA,
     CREATE_ADAPTER,
     LAUNCH,
+    LOAD_BINARY,
     SAVE_KERNEL,
 )
 from farm.ptx.block import Launch
@@ -55,7 +56,8 @@ class _Build:
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
     prepare_import()
-    # A kernel from its disk cache has lost its launch sizes. `cubin` keeps the slow part.
+    # Its disk caches lose a kernel's launch sizes and ptxas's report. `cubin` keeps the slow part.
+    LOAD_BINARY.replace(lambda *_: None)
     SAVE_KERNEL.replace(lambda *_: None)
     shipped_run = AUTOTUNER_RUN.get()
 
@@ -65,7 +67,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
 
     AUTOTUNER_RUN.replace(run)
     if mode != "cuda":
-        AUTOTUNER_TRIAL.replace(lambda *_: (0.0, None))  # It takes the first that builds.
+        AUTOTUNER_TRIAL.replace(lambda *_, **__: (0.0, None))  # It takes the first that builds.
     if mode == "parse":
         CREATE_ADAPTER.replace(lambda *_, **__: MadeUp())
     else:
@@ -83,6 +85,7 @@ def prepare_import() -> None:
 def _hook_builds(arch: str, rebuild: Rebuild | None) -> dict[Any, _Build]:
     """Returns each executable's build, filled in as they are made."""
     from tilelang import tvm
+    from tilelang.backend.execution_backend import resolve_execution_backend_spec
     from tilelang.contrib import nvcc as shipped_nvcc
 
     target = f"sm_{shipped_nvcc.get_target_arch(divmod(int(arch.removeprefix('sm_')), 10))}"
@@ -96,6 +99,7 @@ def _hook_builds(arch: str, rebuild: Rebuild | None) -> dict[Any, _Build]:
     def create(self: Any, *args: Any) -> Any:
         self.target = tvm.target.Target({"kind": "cuda", "arch": target})
         self.execution_backend = "tvm_ffi"
+        self.execution_backend_spec = resolve_execution_backend_spec("tvm_ffi", self.target)
         try:
             adapter = shipped_create(self, *args)
             kernels = [
@@ -104,6 +108,7 @@ def _hook_builds(arch: str, rebuild: Rebuild | None) -> dict[Any, _Build]:
         except Exception as error:
             _faults.append(error)
             raise
+        adapter.executable = adapter.get_exportable_executable()  # Or it is made at the launch.
         builds[adapter.executable] = _Build(kernels, self.artifact, this_build.ptx)
         return adapter
 

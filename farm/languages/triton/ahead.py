@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from triton import knobs, testing
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver
 from triton.runtime.autotuner import Autotuner
@@ -51,7 +50,9 @@ class BadLaunch(Exception):
 class _StandInDriver:
     def __init__(self, arch: str) -> None:
         self._target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
-        self.utils = SimpleNamespace(get_device_properties=_device_properties)
+        self.utils = SimpleNamespace(
+            get_device_properties=_device_properties, unload_module=lambda module: None
+        )
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"Triton's `{name}` needs an NVIDIA driver")
@@ -126,7 +127,6 @@ def zero_scratch_memory() -> None:
 
 
 def install(arch: str, launches: Launches) -> None:
-    on_gpu_host = isinstance(driver._active, CudaDriver)
     do_without_gpu(arch, attempt=lambda call: call())
     compile_configurations_together(launches)
     # ptxas's report is only ever printed, and a cached kernel has none.
@@ -151,9 +151,6 @@ def install(arch: str, launches: Launches) -> None:
             # A search that is written by hand launches one kernel in many configurations.
             with off_budget() if id(self) in built else contextlib.nullcontext():
                 compiled = shipped_run(self, *args, grid=grid, warmup=True, **kwargs)
-                if on_gpu_host and id(compiled) not in seen:
-                    # Or the C compiler would run while L2 holds the GPU.
-                    CudaLauncher(compiled.src, compiled.metadata)
         except (TypeError, KeyError) as error:
             raise BadLaunch(f"{self.__name__}: {error}".replace("dynamic_func", "")) from error
         except TooLarge as error:

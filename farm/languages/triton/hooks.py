@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler import CompiledKernel
 from triton.compiler.errors import CompilationError
@@ -107,10 +108,15 @@ def _load_rebuilt(arch: str, how: Rebuild) -> None:
 
     def load(self: CompiledKernel) -> None:
         if self.module is None:
-            self.kernel = rebuilds.binary(self.asm["ptx"], arch, how)
+            self.kernel = rebuilt(self, arch, how)
         shipped_load(self)
 
     LOAD_KERNEL.replace(load)
+
+
+def rebuilt(kernel: CompiledKernel, arch: str, how: Rebuild) -> bytes:
+    own = get_ptxas(kernel.metadata.target.arch).path
+    return rebuilds.binary(kernel.asm["ptx"], arch, how, ptxas=own)
 
 
 def _interpreting(launches: Launches) -> Callable[..., Any]:

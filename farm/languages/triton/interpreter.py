@@ -1,7 +1,7 @@
-"""Workarounds that make Triton 3.6's interpreter compute as a GPU does.
+"""Workarounds that make Triton's interpreter compute as a GPU does.
 
 As shipped it holds BF16 and FP8 as integers, so it truncates casts to the one, misrounds casts to
-the other, and multiplies bit patterns. It also ignores TF32, and lets NaN win a minimum.
+the other, and multiplies bit patterns. It also ignores TF32.
 """
 
 import ast
@@ -27,7 +27,9 @@ from farm.languages.triton.write_bounds import WriteBounds
 from farm.patching.triton import (
     INTERPRETER_BUILDER_CLASS,
     INTERPRETER_DTYPE,
+    INTERPRETER_MIN_MAX,
     INTERPRETER_PATCH_LANGUAGE,
+    INTERPRETER_SCALED_OPERAND,
     INTERPRETER_SUM,
     JIT_CALL,
 )
@@ -40,6 +42,7 @@ _NARROW = {
 }
 _shipped_dtype = INTERPRETER_DTYPE.get()
 _shipped_sum = INTERPRETER_SUM.get()
+_shipped_min_max = INTERPRETER_MIN_MAX.get()
 
 
 class _Builder(InterpreterBuilder):
@@ -94,19 +97,6 @@ class _Builder(InterpreterBuilder):
         left, right = (x.astype(d.data.dtype) for x in operands)
         return TensorHandle(left @ right + d.data, d.dtype.scalar)
 
-    def create_minnumf(self, lhs: TensorHandle, rhs: TensorHandle) -> TensorHandle:
-        return self.binary_op(lhs, rhs, np.fmin)
-
-    def create_maxnumf(self, lhs: TensorHandle, rhs: TensorHandle) -> TensorHandle:
-        return self.binary_op(lhs, rhs, np.fmax)
-
-    def create_clampf(
-        self, x: TensorHandle, low: TensorHandle, high: TensorHandle, propagate_nan: Any
-    ) -> TensorHandle:
-        if propagate_nan == ir.PROPAGATE_NAN.NONE:
-            return self.create_minnumf(self.create_maxnumf(x, low), high)
-        return super().create_clampf(x, low, high, propagate_nan)
-
     def create_erf(self, x: TensorHandle) -> TensorHandle:
         return self.unary_op(x, special.erf)  # The shipped one calls Python for each element.
 
@@ -148,6 +138,16 @@ def _sum(self: Any, operand: Any) -> Any:
     return _shipped_sum(self, wide)
 
 
+def _min_max(self: Any, operand: Any, val_reduce_op: Any, idx_reduce_op: Any = None) -> Any:
+    """NumPy raises for the index in a row that is all NaN, where a GPU gives one of them."""
+
+    def index(data: np.ndarray, axis: int | None, keepdims: bool) -> Any:
+        data = np.where(np.isnan(data).all(axis, keepdims=True), 0, _widened(data))
+        return idx_reduce_op(data, axis=axis, keepdims=keepdims)
+
+    return _shipped_min_max(self, operand, val_reduce_op, idx_reduce_op and index)
+
+
 @cache
 def _rewritten(function: Any) -> Any:
     return interpreter.FunctionRewriter(function).rewrite_ast()
@@ -159,6 +159,8 @@ def install() -> None:
     INTERPRETER_BUILDER_CLASS.replace(_Builder)
     INTERPRETER_DTYPE.replace(_numpy_dtype)
     INTERPRETER_SUM.replace(_sum)
+    INTERPRETER_MIN_MAX.replace(_min_max)
+    INTERPRETER_SCALED_OPERAND.replace(lambda operand: operand.data.astype(np.float32))
     loops.install()
     # As shipped the language is patched again at every call, which is most of the run time.
     INTERPRETER_PATCH_LANGUAGE.get()(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))

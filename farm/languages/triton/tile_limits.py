@@ -46,7 +46,7 @@ def _shared_bytes(module: Any, capability: int, ptx_version: int) -> int:
         copy = ir.parse_mlir_module(file.name, module.context)
     manager = ir.pass_manager(module.context)
     passes.ttgpuir.add_combine_tensor_select_and_if(manager)
-    passes.ttgpuir.add_allocate_warp_groups(manager)
+    passes.ttgpuir.add_allocate_warp_groups(manager, False)
     passes.convert.add_scf_to_cf(manager)
     passes.gluon.add_inliner(manager)
     nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(manager, capability, ptx_version)

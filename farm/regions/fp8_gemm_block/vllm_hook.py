@@ -1,42 +1,44 @@
-"""The product in a block-scaled FP8 linear layer, whichever library vLLM has chosen for it."""
+"""The product in a block-scaled FP8 linear layer.
+
+Such layers are given to vLLM's CUTLASS kernel, as DeepGEMM would quantise their weights again.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from vllm.model_executor.kernels.linear.scaled_mm.BlockScaledMMLinearKernel import (
-    Fp8BlockScaledMMLinearKernel,
-)
-from vllm.model_executor.layers.quantization.utils.fp8_utils import per_token_group_quant_fp8
 
-from . import scaled_mm
+from . import scaled_mm, targets
+
+_CUTLASS = f"{scaled_mm.KERNELS}.fp8.cutlass:CutlassFp8BlockLinearKernel"
+
+
+def _suits(config: Any) -> bool:
+    return (
+        config.weight_quant_key.scale.group_shape == (128, 128)
+        and config.out_dtype == torch.bfloat16
+        and not config.activation_scale_ue8m0
+        and scaled_mm.fits(*config.weight_shape, 128)
+    )
 
 
 def install() -> None:
     region = scaled_mm.product(lambda a_scale: a_scale.T.contiguous().T)
-    shipped = Fp8BlockScaledMMLinearKernel.apply_weights
+    cutlass = targets.find(_CUTLASS)
 
-    def apply_weights(
-        self: Any, layer: Any, x: Tensor, bias: Tensor | None = None, **rest: Any
-    ) -> Tensor:
-        given = self._get_layer_params(layer)
-        b, b_scale = given.weight, given.weight_scale_inv
-        b_scale = given.weight_scale if b_scale is None else b_scale
-        if not (
-            x.dtype == self.config.out_dtype == torch.bfloat16
-            and b_scale.dtype == torch.float32
-            and b_scale.shape == (-(-len(b) // 128), b.shape[1] // 128)
-            and scaled_mm.fits(b, 128)
-        ):
-            return shipped(self, layer, x, bias, **rest)
-        rows = x.view(-1, x.shape[-1])
-        if self.apply_input_quant:
-            a, a_scale = self.quant_fp8(rows)
-        else:  # The library would do it inside its product.
-            a, a_scale = per_token_group_quant_fp8(
-                rows, 128, column_major_scales=True, use_ue8m0=False
-            )
-        out = region(a, b, a_scale, b_scale.contiguous())
-        return (out if bias is None else out + bias).view(*x.shape[:-1], len(b))
+    def choose(shipped: Any, config: Any, *args: Any, **given: Any) -> Any:
+        if given["quantization"] == "fp8_block_w8a8" and _suits(config):
+            given["force_kernel"] = given.get("force_kernel") or cutlass
+        return shipped(config, *args, **given)
 
-    Fp8BlockScaledMMLinearKernel.apply_weights = apply_weights
+    def multiply(shipped: Any, self: Any, A: Tensor, B: Tensor, As: Tensor, Bs: Tensor) -> Tensor:
+        if _suits(self.config) and B.is_contiguous() and As.dtype == Bs.dtype == torch.float32:
+            return region(A, B, As, Bs.contiguous())
+        return shipped(self, A, B, As, Bs)
+
+    targets.replace(
+        f"{scaled_mm.KERNELS}:choose_scaled_mm_linear_kernel",
+        choose,
+        "config possible_kernels compute_capability force_kernel quantization activation_quant_key",
+    )
+    targets.replace(f"{_CUTLASS}.apply_block_scaled_mm", multiply, "self A B As Bs")

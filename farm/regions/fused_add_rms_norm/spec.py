@@ -24,5 +24,5 @@ REGION = Region(
     outputs=[Operand("bfloat16", "tokens, width"), Operand("bfloat16", "tokens, width")],
     arguments=arguments,
     flops_per_input=5,
-    place=replace(rms_norm.PLACE, tensors=2),
+    place=replace(rms_norm.PLACE, tensors=2, own_models=True),
 )

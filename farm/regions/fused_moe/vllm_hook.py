@@ -1,4 +1,4 @@
-"""The routed experts where vLLM runs its Triton ones. Other back ends rearrange the weights."""
+"""The routed experts, where the weights are bfloat16."""
 
 import torch
 
@@ -6,4 +6,5 @@ from . import moe
 
 
 def install() -> None:
+    moe.prefer_triton("bf16", moe.fits)
     moe.replace_experts(lambda _, w13: [] if w13.dtype == torch.bfloat16 else None)

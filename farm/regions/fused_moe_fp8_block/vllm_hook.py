@@ -14,4 +14,5 @@ def _scales(experts: Any, w13: Tensor) -> list[Tensor] | None:
 
 
 def install() -> None:
+    moe.prefer_triton("fp8_block", moe.fits)
     moe.replace_experts(_scales)

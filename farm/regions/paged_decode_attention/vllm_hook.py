@@ -1,59 +1,96 @@
-"""FlashAttention's steps in which every request has one query. It keeps those with a prefill."""
+"""Attention on any back end, in steps in which every request has one query."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from vllm.v1.attention.backend import AttentionCGSupport, AttentionType
-from vllm.v1.attention.backends.flash_attn import FlashAttentionImpl, FlashAttentionMetadataBuilder
 
-from . import calls
+from . import attention, calls, targets
+
+_GROUP = "vllm.v1.worker.utils:AttentionGroup"
+# By layer: its back end's own account of the step, and the common one that it was made from.
+_steps: dict[str, tuple[Any, Any]] = {}
 
 
-def _is_plain_decode(attention: Any, cache: Tensor, step: Any) -> bool:
+def _build(shipped: Any, group: Any, common: Any, ubatch_idx: int = 0, **rest: Any) -> Any:
+    own = shipped(group, common, ubatch_idx, **rest)
+    if common.max_query_len == 1 and common.causal is True and common.rswa_prefix_lens is None:
+        step = own, group._with_kernel_block_table(common, ubatch_idx)
+        _steps.update(dict.fromkeys(group.layer_names, step))
+    return own
+
+
+def _arguments(query: Tensor, cache: Tensor, step: Any) -> tuple[Tensor, ...] | None:
+    """`cache` is [pages, KV heads, page, key and value], in whichever order it is stored."""
+    count, kv_heads = min(len(step.seq_lens), step.num_actual_tokens), cache.shape[1]
+    # The requests that pad a CUDA graph's batch have no tokens.
+    table, lengths = step.block_table_tensor[:count], step.seq_lens[:count].clamp(1)
+    query = query[:count].contiguous()
+    if cache.transpose(1, 2).is_contiguous():
+        return query, cache.transpose(1, 2), table.contiguous(), lengths
+    if not cache.is_contiguous():
+        return None
+    # Each head has pages of its own, as FlashInfer needs. So each is shown as a sequence.
+    heads = torch.arange(kv_heads, dtype=table.dtype, device=table.device)
     return (
-        step is not None
-        and step.max_query_len == 1
-        and not step.use_cascade
-        and step.sliding_window in (None, (-1, -1))
-        and step.rswa_prefix_lens is None
-        and attention.attn_type == AttentionType.DECODER
-        and attention.sliding_window == (-1, -1)
-        and attention.alibi_slopes is attention.sinks is None
-        and not attention.logits_soft_cap
-        and attention.dcp_world_size <= 1
-        and attention.head_size in (64, 128, 256)
-        and attention.num_queries_per_kv <= 16
-        and cache.dtype == torch.bfloat16
-        and cache.shape[2] in (16, 32, 64)
-        and cache.transpose(1, 2).is_contiguous()
+        query.view(count * kv_heads, -1, query.shape[2]),
+        cache.flatten(0, 1).unsqueeze(2),
+        torch.add(heads[:, None], table[:, None], alpha=kv_heads).flatten(0, 1),
+        lengths[:, None].expand(-1, kv_heads).flatten().contiguous(),
     )
 
 
+def _forward(
+    shipped: Any,
+    scale: float,
+    layer: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    cache: Tensor,
+    step: Any,
+    output: Tensor,
+    **quantising: Tensor | None,
+) -> Tensor:
+    own, common = _steps.get(layer.layer_name, (None, None))
+    if (
+        step is own is not None
+        and all(given is None for given in quantising.values())
+        and query.dtype == cache.dtype == output.dtype == torch.bfloat16
+        and cache.shape[1::2] == (layer.num_kv_heads, 2 * layer.head_size)
+        and cache.shape[2] in (16, 32, 64)
+        and (arguments := _arguments(query, cache, common))
+        and calls.supports(*arguments, scale)
+    ):
+        attended = calls.run(*arguments, scale).reshape(-1, *output.shape[1:])
+        output[: len(attended)] = attended
+        return output
+    return shipped(layer, query, key, value, cache, step, output=output, **quantising)
+
+
+def _hook(layer: Any, given: dict[str, Any]) -> None:
+    if (
+        layer.attn_type == "decoder"
+        and layer.sliding_window is given.get("alibi_slopes") is None
+        and not given.get("logits_soft_cap")
+        and all(value is None for value in given.get("extra_impl_args", {}).values())
+        and layer.head_size == layer.head_size_v in (64, 128, 256)
+        and layer.num_heads <= 16 * layer.num_kv_heads
+        and layer.impl.dcp_world_size <= 1
+        and not layer.attn_backend.forward_includes_kv_cache_update
+    ):
+        layer.impl.forward = partial(_forward, layer.impl.forward, float(given["scale"]))
+
+
 def install() -> None:
-    shipped = FlashAttentionImpl.forward
-
-    def forward(
-        self: Any,
-        layer: Any,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        cache: Tensor,
-        step: Any,
-        output: Tensor,
-        **scales: Tensor | None,
-    ) -> Tensor:
-        if _is_plain_decode(self, cache, step) and all(s is None for s in scales.values()):
-            count = min(len(step.seq_lens), step.num_actual_tokens)
-            # The requests that pad a CUDA graph's batch have no tokens.
-            table, lengths = step.block_table[:count].contiguous(), step.seq_lens[:count].clamp(1)
-            arguments = query[:count].contiguous(), cache.transpose(1, 2), table, lengths
-            if calls.supports(*arguments, self.scale):
-                output[:count] = calls.run(*arguments, self.scale)
-                return output
-        return shipped(self, layer, query, key, value, cache, step, output, **scales)
-
-    FlashAttentionImpl.forward = forward
-    # Or a graph that was captured with one query a request might be replayed for a prefill.
-    FlashAttentionMetadataBuilder._cudagraph_support = AttentionCGSupport.UNIFORM_BATCH
+    targets.find(
+        "vllm.v1.attention.backend:AttentionImpl.forward",
+        "self layer query key value kv_cache attn_metadata output output_scale output_block_scale",
+    )
+    common = "self common_attn_metadata ubatch_idx"
+    targets.find(f"{_GROUP}._with_kernel_block_table", common)
+    targets.replace(f"{_GROUP}.build_metadata", _build, f"{common} common_prefix_len kwargs")
+    targets.replace(f"{_GROUP}.build_metadata_for_cudagraph_capture", _build, common)
+    attention.after_init("Attention", _hook)
+    attention.keep_prefills_out_of_decoding_graphs()

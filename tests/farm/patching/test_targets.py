@@ -51,6 +51,7 @@ def test_every_target_is_in_the_installed_dependencies(survey):
 
 def test_the_patches_of_a_runner_on_a_gpu_install_without_one(survey):
     assert set(survey["patched_for_a_gpu"]) == {
+        "CUDABinaryCache.load",
         "JITFunction.run", "CompiledKernel._init_handles", "CudaDriver.is_active",
         "CUDABackend.make_llir", "Autotuner._bench", "Autotuner.prune_configs",
         "load_inline", "_jit_compile",

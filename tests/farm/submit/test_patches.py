@@ -67,7 +67,7 @@ def test_a_renamed_file_leaves_its_old_place(saved):
     ("patch", "task", "verdict", "words"),
     [
         (diff(KERNEL, LOGGER, "").replace("-logger", "-log"), "fused_moe", "rejected",
-         "does not apply to vLLM 0.26.0:\nerror: while searching for:"),
+         "does not apply to vLLM 0.36.0:\nerror: while searching for:"),
         (diff(KERNEL, LOGGER, "").replace("fused_moe.py", "gone.py"), "fused_moe", "rejected",
          "gone.py: No such file"),
         ("not a patch\n", "fused_moe", "rejected", "No valid patches"),

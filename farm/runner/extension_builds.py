@@ -1,0 +1,45 @@
+"""Lets torch build an extension that was written for another place. Plugins carry this file."""
+
+import functools
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+from torch.utils import cpp_extension
+
+_EARLIER_STANDARD = re.compile(r"-?-std[= ](c|gnu)\+\+1\w")
+
+
+def adapt_to(folder: Path) -> None:
+    _find_sources_in(folder)
+    _raise_the_standard()
+
+
+def _raise_the_standard() -> None:
+    """Much code names C++17, once torch's default, and torch's headers now need C++20."""
+    shipped = cpp_extension._jit_compile
+
+    def raised(flags: list[str] | None) -> list[str] | None:
+        return flags and [_EARLIER_STANDARD.sub(r"-std=\1++20", flag) for flag in flags]
+
+    def jit_compile(name: str, files: Any, cxx: Any, cuda: Any, *rest: Any, **named: Any) -> Any:
+        return shipped(name, files, raised(cxx), raised(cuda), *rest, **named)
+
+    cpp_extension._jit_compile = jit_compile  # type: ignore[assignment]
+
+
+def _find_sources_in(folder: Path) -> None:
+    """Its author ran it from that folder, which is neither a runner's nor vLLM's working one."""
+    shipped = cpp_extension.load
+
+    @functools.wraps(shipped)
+    def load(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(shipped).bind(*args, **kwargs).arguments
+        for name in ("sources", "extra_include_paths"):
+            if paths := given.get(name):
+                paths = [paths] if isinstance(paths, str) else paths
+                given[name] = [str(folder / p) if (folder / p).exists() else p for p in paths]
+        return shipped(**given)
+
+    cpp_extension.load = load
