@@ -1,7 +1,9 @@
 """Lets torch build an extension that was written for another place. Plugins carry this file."""
 
+import builtins
 import functools
 import inspect
+import io
 import re
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ _EARLIER_STANDARD = re.compile(r"-?-std[= ](c|gnu)\+\+1\w")
 
 def adapt_to(folder: Path) -> None:
     _find_sources_in(folder)
+    _find_files_in(folder)
     _raise_the_standard()
 
 
@@ -43,3 +46,19 @@ def _find_sources_in(folder: Path) -> None:
         return shipped(**given)
 
     cpp_extension.load = load
+
+
+def _find_files_in(folder: Path) -> None:
+    """The same for code that reads its source itself, as in `open("kernel.cu")`."""
+    shipped = builtins.open
+
+    @functools.wraps(shipped)
+    def open_file(file: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return shipped(file, *args, **kwargs)
+        except FileNotFoundError:
+            if not (isinstance(file, str | Path) and (folder / file).is_file()):
+                raise
+        return shipped(folder / file, *args, **kwargs)
+
+    builtins.open = io.open = open_file

@@ -1,4 +1,4 @@
-"""C++ for the CPU, through torch's `load_inline`."""
+"""C++ for the CPU, through torch's `load_inline` or `load`."""
 
 import re
 from collections.abc import Callable
@@ -9,26 +9,28 @@ import torch
 
 from farm.languages import Mode, skipped
 from farm.languages.launches import Launches
-from farm.patching.torch import LOAD_INLINE
+from farm.patching.torch import JIT_COMPILE, LOAD_INLINE
 from farm.schema.errors import Halt, rejection
 from farm.schema.results import Kernel
 
-_SHIPPED_LOAD_INLINE = LOAD_INLINE.get()
+_SHIPPED_JIT_COMPILE = JIT_COMPILE.get()
 _UNDEFINED = re.compile(r"undefined symbol: (\w+)")
 # In ninja's log, between the command and collect2's word that it failed.
 _LINKERS_WORDS = re.compile(r".* -o \S+\.so\n(.*)\ncollect2: ", re.DOTALL)
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
-    def load_inline(*args: Any, **kwargs: Any) -> Any:
+    def jit_compile(*args: Any, **kwargs: Any) -> Any:
         if mode == "parse":
             return skipped.extension()  # Building is L1's work.
-        extension = _SHIPPED_LOAD_INLINE(*args, **kwargs)
+        extension = _SHIPPED_JIT_COMPILE(*args, **kwargs)
         if isinstance(extension, ModuleType):
             wrap_functions(extension, lambda name: [Kernel(name=name)], launches)
         return extension
 
-    LOAD_INLINE.replace(load_inline)
+    JIT_COMPILE.replace(jit_compile)
+    if mode == "parse":  # It may precompile headers first.
+        LOAD_INLINE.replace(jit_compile)
 
 
 def wrap_functions(

@@ -20,19 +20,17 @@ from farm.sandbox.allowance import off_budget
 from farm.schema.errors import Halt, rejection
 from farm.schema.results import Kernel
 
-_SHIPPED_JIT_COMPILE = JIT_COMPILE.get()
 _TF32 = re.compile(r"precision::tf32|\.tf32")
 
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
     os.environ["PATH"] += f"{os.pathsep}{nvcc.toolkit() / 'bin'}"  # For code that runs nvcc itself.
+    as_cpp = JIT_COMPILE.get()
 
     def jit_compile(name: str, files: list[str], *args: Any, **kwargs: Any) -> Any:
-        if mode == "parse":
-            return skipped.extension()  # Reached through `load`.
         cflags, cuda_flags, _, ldflags, includes, _, _, with_cuda, _, is_module, *_ = args
-        if not (with_cuda or any(str(file).endswith(".cu") for file in files)):
-            return _SHIPPED_JIT_COMPILE(name, files, *args, **kwargs)
+        if mode == "parse" or not (with_cuda or any(str(file).endswith(".cu") for file in files)):
+            return as_cpp(name, files, *args, **kwargs)
         sources = {Path(file).name: Path(file).read_text("utf-8") for file in files}
         includes = [os.path.abspath(path) for path in includes or [] if Path(path).exists()]
         flags = cflags or [], cuda_flags or [], ldflags or []

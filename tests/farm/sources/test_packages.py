@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import SOFTMAX, SOFTMAX_TASK, edited, outcome, request_for
+from programs import task
 
 from farm.schema.errors import Halt
 from farm.sources import packages
@@ -151,6 +152,28 @@ def test_the_cuda_files_that_it_names_travel_and_are_built(bench, tmp_path, star
     assert (outcome(record), record.dsl, len(record.l1.kernels)) == ("passed", "cuda", 1), (
         record.feedback
     )
+
+
+def test_a_cpp_file_is_read_by_its_relative_path_and_built_as_its_own_kernel(bench, tmp_path):
+    entry = """
+import torch
+from pathlib import Path
+from torch.utils.cpp_extension import load
+assert open("twice.cpp").read() == Path("twice.cpp").read_text()
+twice = load("twice", ["twice.cpp"]).twice
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        out = torch.empty_like(x)
+        twice(x.data_ptr(), out.data_ptr(), x.numel())
+        return out
+"""
+    cpp = """
+#include <pybind11/pybind11.h>
+void twice(long x, long out, long n) { while (n--) ((float*)out)[n] = 2 * ((float*)x)[n]; }
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }
+"""
+    record = bench.verify(write(tmp_path, {"entry.py": entry, "twice.cpp": cpp}), task("x * 2"))
+    assert (outcome(record), record.dsl) == ("passed", "cpp"), record.feedback
 
 
 def test_a_cuda_file_that_a_candidate_builds_is_no_candidate_of_its_folder(tmp_path):
