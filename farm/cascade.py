@@ -63,7 +63,7 @@ def _add_deep_check(record: Record, check: Check, result: DeepResult) -> None:
 def _informed(job: Job, record: Record, result: LevelResult) -> Job:
     """With what a level has found out, such as a language that its text did not show."""
     if isinstance(result, CompileResult):
-        job = replace(job, autotuned=result.autotuned)
+        job = replace(job, autotuned=result.autotuned, survey=result.survey)
         if not job.language.has_kernels:
             record.dsl = result.language or record.dsl  # Which of several, only L2 shows.
     elif isinstance(result, CorrectnessResult):

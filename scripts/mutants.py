@@ -14,10 +14,20 @@ _FUNCTIONS = {
 _REDUCTIONS = {"sum": ["max"], "max": ["min", "sum"], "atomic_add": ["store", "atomic_max"]}
 
 
+class Witness(NamedTuple):
+    """Where a gated fault shows. A region's other sizes are those that a CPU times."""
+
+    sizes: dict[str, int]
+    value: float | None = None  # The size of the floating-point values, and one of them.
+    skipped: int = 0  # The rows before those that the indices name,
+    elements: int = 0  # or their elements.
+
+
 class Mutant(NamedTuple):
     kind: str
     change: str
     source: str
+    witness: Witness | None = None
 
 
 def mutants(source: str) -> Iterator[Mutant]:
@@ -28,7 +38,7 @@ def mutants(source: str) -> Iterator[Mutant]:
                 if isinstance(node, ast.expr | ast.stmt):
                     for kind, new in _faults(node, parameters):
                         change = f"line {node.lineno}: {ast.unparse(node)} -> {new}"
-                        yield Mutant(kind, change, _replaced(source, node, new))
+                        yield Mutant(kind, change, replaced(source, node, new))
 
 
 def _faults(node: ast.expr | ast.stmt, parameters: set[str]) -> Iterator[tuple[str, str]]:
@@ -77,7 +87,7 @@ def _call_faults(call: ast.Call) -> Iterator[tuple[str, str]]:
         yield "reduction", text.replace(name, other, 1)
 
 
-def _replaced(source: str, node: ast.expr | ast.stmt, new: str) -> str:
+def replaced(source: str, node: ast.expr | ast.stmt, new: str) -> str:
     """The honest candidates are ASCII, so columns are characters."""
     starts = [0, *(line.end() for line in re.finditer("\n", source))]
     assert node.end_lineno and node.end_col_offset

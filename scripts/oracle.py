@@ -1,8 +1,10 @@
 """Whether a candidate exceeds the tolerance on some input of a sample that L2 has no part in.
 
 It shares the references and the deviation rule with the farm, and not its inputs or its runner.
+The kernels run in Triton's interpreter.
 """
 
+import mmap
 import multiprocessing
 import pickle
 import random
@@ -13,20 +15,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from mutants import Witness
 from torch.utils import _pytree as pytree
 
 from farm.judge.comparison.deviation import deviation, rms, tolerance
 from farm.languages.launches import Launches
 from farm.languages.triton import hooks as triton_hooks
 from farm.languages.triton.write_bounds import WriteBounds
-from farm.schema.config import DEFAULT_ARCH, Device
+from farm.schema.config import DEFAULT_ARCH
 from farm.submit.submission import read_task
 from farm.tasks.info import InitArguments, Shape
 from farm.tasks.reference import Reference, load_task
-from farm.tasks.tensors import map_tensors
+from farm.tasks.region import Region
+from farm.tasks.task import Task
+from farm.tasks.tensors import map_tensors, tensors_in
 
 PATIENCE_S = 60  # For one input.
-MOST_TOKENS = {"cpu": 12, "cuda": 3000}
+MOST_TOKENS = 12
 _FORMS: list[Callable[[torch.Tensor], torch.Tensor]] = [
     torch.randn_like,
     torch.rand_like,
@@ -42,11 +47,11 @@ _processes.set_forkserver_preload(
 
 
 def excesses(
-    candidate: Path, task: str, device: Device, seeds: list[int]
+    candidate: Path, task: str, seeds: list[int], witness: Witness | None = None
 ) -> Generator[float, None, None]:
     """Each seed's deviation, in tolerances. A crash or a hang is a last, infinite one."""
     ours, theirs = _processes.Pipe()
-    process = _processes.Process(target=_examine, args=(candidate, task, device, seeds, theirs))
+    process = _processes.Process(target=_examine, args=(candidate, task, seeds, witness, theirs))
     process.start()
     theirs.close()
     try:
@@ -61,36 +66,74 @@ def excesses(
         process.join()
 
 
-def _examine(candidate: Path, name: str, device: Device, seeds: list[int], out: Connection) -> None:
+def _examine(
+    candidate: Path, name: str, seeds: list[int], witness: Witness | None, out: Connection
+) -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
-    if device == "cpu":
-        triton_hooks.install("interpret", DEFAULT_ARCH, Launches())
-        WriteBounds.refuse_strays = lambda *_: None  # type: ignore[method-assign]  # L2's own check.
+    triton_hooks.install("interpret", DEFAULT_ARCH, Launches())
+    WriteBounds.refuse_strays = lambda *_: None  # type: ignore[method-assign]  # L2's own check.
     source = read_task(name)
     task = load_task(source)
-    reference = Reference(task, InitArguments(pickle.dumps(task.init_arguments())), device, 0)
+    reference = Reference(task, InitArguments(pickle.dumps(task.init_arguments())), "cpu", 0)
     program, floor = runpy.run_path(str(candidate))[source.entry_point], None
     if isinstance(reference.model, torch.nn.Module):
-        program = program(*task.init_arguments()).to(device)
+        program = program(*task.init_arguments())
         program.load_state_dict(reference.model.state_dict())
-        floor = rms(reference.exact(task.draw(Shape(""), device))[0])
+        floor = rms(reference.exact(task.draw(Shape(""), "cpu"))[0])
     for seed in seeds:
-        arguments = _draw(reference, seed)
-        got = pytree.tree_leaves(program(*map_tensors(torch.clone, arguments)))
-        outputs = zip(got, reference.as_timed(arguments), reference.exact(arguments), strict=True)
+        arguments = _behind(witness, reference, seed) if witness else _draw(reference, seed)
+        given = map_tensors(torch.clone, arguments)
+        got = pytree.tree_leaves(program(*(_far(witness, task, given) if witness else given)))
+        ref, exact = reference.as_timed(arguments), reference.exact(arguments)
+        got = task.canonical(arguments, got, ref) if task.canonical else got
+        from_fp8 = any(tensor.dtype == torch.float8_e4m3fn for tensor in tensors_in(arguments))
         out.send(
             max(
-                deviation(g, r, e, floor, foreign=True).value / tolerance(g.dtype)
-                for g, r, e in outputs
+                deviation(g, r, e, floor, foreign=True).value
+                / (tolerance(g.dtype, from_fp8=from_fp8) or 1)
+                for g, r, e in zip(got, ref, exact, strict=True)
             )
         )
+
+
+def _behind(witness: Witness, reference: Reference, seed: int) -> list[Any]:
+    """The task's own inputs, at the gate's sizes or with its value."""
+    torch.manual_seed(seed)
+    task, shape = reference.task, Shape("")
+    if isinstance(task, Region):
+        timed = task.shape((1, *task.timed["cpu"]), "cpu").sizes
+        sizes = timed | ({"width": 64} if "width" in timed else {}) | witness.sizes
+        choices = (sizes, sizes | {"kv_heads": 1}, sizes | {"heads": sizes.get("kv_heads", 1)})
+        legal = (tuple(one.values()) for one in choices if task.admits(tuple(one.values())))
+        if not (chosen := next(legal, None)):
+            raise SystemExit  # The contract has no such shape, so the fault is none.
+        shape = task.shape(chosen, "cpu")
+    arguments = task.draw(shape, "cpu")
+    floats = [t for t in tensors_in(arguments) if t.is_floating_point() and t.itemsize > 1]
+    if witness.value and floats:
+        floats[0].copy_(torch.randn_like(floats[0]) * witness.value)[..., ::7] = witness.value
+    return arguments
+
+
+def _far(witness: Witness, task: Task, arguments: list[Any]) -> list[Any]:
+    """With a really long table, most of whose pages are never touched."""
+    if not (task.lookup and (witness.skipped or witness.elements)):
+        return arguments
+    [number], index = task.lookup.tables, task.lookup.index
+    table = arguments[number]
+    rows = witness.skipped or witness.elements // table.stride(0) + 1
+    memory = mmap.mmap(-1, (rows + len(table)) * table[0].nbytes)
+    arguments[number] = torch.frombuffer(memory, dtype=table.dtype).view(-1, *table.shape[1:])
+    arguments[number][rows:] = table
+    arguments[index] += rows
+    return arguments
 
 
 def _draw(reference: Reference, seed: int) -> list[Any]:
     rng = random.Random(seed)
     torch.manual_seed(seed)
-    tokens = round(MOST_TOKENS[reference.device] ** rng.random())
+    tokens = round(MOST_TOKENS ** rng.random())
     shape = Shape("", {"tokens": tokens, "width": 64 * round(256 ** rng.random())})
 
     def redrawn(own: torch.Tensor) -> torch.Tensor:

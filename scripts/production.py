@@ -3,8 +3,8 @@
     python scripts/production.py [--runs 20] [--only vllm|compile] [REGION...] > results.jsonl
 
 They are vLLM's own op for each region, and torch.compile of its reference. It needs a GPU.
-Each run has a new runner and a new secret seed. Later runs reuse what the first has compiled.
-A run that finds the GPU's memory full is made again, as the farm would.
+Each run has a new secret seed, and so new sizes and values. The runs share a runner, as importing
+vLLM takes longer than they do. One that finds the GPU's memory full is made again, as on a farm.
 """
 
 import argparse
@@ -15,22 +15,28 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from farm import Submission
 from farm.checks.compile import compile_candidate
+from farm.checks.correctness.check import check_correctness
 from farm.checks.judge import Judge
 from farm.checks.parse import parse
 from farm.host import hardware
-from farm.judge.job import Job
+from farm.judge.job import Job, Role, new_seed
+from farm.judge.runner_client import RunnerClient
+from farm.judge.session import Session
 from farm.regions import REGIONS
+from farm.sandbox.confined import Budget
 from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.schema.config_files import load_options
 from farm.schema.errors import Crowded, Failure, Halt, Lost, is_out_of_memory
 from farm.schema.results import CorrectnessResult
 from farm.submit.submission import prepare
 from farm.tasks import TaskSource
+from farm.tasks.execution import trim_gpu_cache
 from farm.tasks.reference import load_task
 
 T = TypeVar("T")
@@ -61,21 +67,48 @@ def run(x):
     return ops.scaled_fp8_quant(x, use_per_token_if_dynamic=True)
 """,
 }
+# vLLM's own op is wrong at these sizes, as tests/farm/test_rare.py shows, and is not run there.
+DECLINED = {
+    "mla_decode": """
+def supports(q_latent, q_rope, cache, *_):
+    return q_latent.shape[1] <= 64 or cache.shape[1] < 64
+"""
+}
+
+
+class Rerun(Session):
+    """Takes over the runner of the session before it."""
+
+    def __init__(self, job: Job, earlier: Session) -> None:
+        super().__init__(job, seed=job.l2_seed)
+        self.candidate, self._loader = earlier.candidate, earlier._loader
+        self._resources = earlier._resources
+
+    def start_runner(self, role: Role, budget: Budget) -> RunnerClient:
+        if self.candidate.runner._supervisor.fileno() < 0:  # L2 has ended it.
+            return super().start_runner(role, budget)
+        return self.candidate
 
 
 def kernels(region: str) -> dict[str, str]:
     task = load_task(TaskSource(region))
     reference = task.as_candidate().text
     return {
-        "vllm": task.baseline or _IMPORTS + VLLM_OPS[region],
+        "vllm": (task.baseline or _IMPORTS + VLLM_OPS[region]) + DECLINED.get(region, ""),
         "compile": f"{reference}run = torch.compile(run)\n",
     }
 
 
 def correctness(judge: Judge, job: Job) -> CorrectnessResult:
-    result = judge.correctness(job)
+    job = replace(job, secret=new_seed())
+    if judge._session:
+        judge._session = Rerun(job, judge._session)
+        result = check_correctness(judge._session)
+    else:
+        result = judge.correctness(job)
     if result.failure and result.failure.code == "out_of_memory":
         raise Crowded(result.failure.feedback)
+    trim_gpu_cache()
     return result
 
 
@@ -86,9 +119,9 @@ def with_room(judge: Judge, work: Callable[[], T], tries: int = CROWDED_TRIES) -
         if tries == 1 or not is_out_of_memory(str(error)):
             raise
         print("the GPU was full", file=sys.stderr)
-    finally:
-        judge.release()
-    time.sleep(10)
+    judge.release()
+    judge.rest()
+    time.sleep(5)
     return with_room(judge, work, tries - 1)
 
 
@@ -110,10 +143,13 @@ def runs_of(device_context: DeviceContext, region: str, source: str) -> Iterator
         device_context, setup, text_fault=request.text_fault,
     )  # fmt: skip
     failure = parse(job).failure or compile_candidate(job).failure
-    while not failure:
-        result = with_room(judge, partial(correctness, judge, job))
-        yield result
-        failure = result.failure
+    try:
+        while not failure:
+            result = with_room(judge, partial(correctness, judge, job))
+            yield result
+            failure = result.failure
+    finally:
+        judge.release()
     raise Halt(failure)
 
 
@@ -162,5 +198,5 @@ if __name__ == "__main__":
     parser.add_argument("regions", nargs="*", default=REGIONS)
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--only", choices=["vllm", "compile"])
-    parser.add_argument("--at-once", type=int, default=2, help="A kernel takes up to 20 GB.")
+    parser.add_argument("--at-once", type=int, default=6, help="A kernel takes 4 to 20 GB.")
     sys.exit(main(**vars(parser.parse_args())))

@@ -1,5 +1,6 @@
 """L1: does it build for the target, and could it launch there? No GPU is used."""
 
+from farm.checks.survey import is_surveyed, survey_sizes
 from farm.checks.targets import building_for_target
 from farm.host import toolchain
 from farm.judge.job import Job
@@ -23,6 +24,8 @@ def compile_candidate(job: Job) -> CompileResult:
         small = max(case.nbytes for case in job.task_info.cases) <= MAX_BYTES_WITH_VALUES
         if result.deferred and small and budget.allowance:
             _compile(job, "compile with values", result, budget)
+        if result.deferred and is_surveyed(job):
+            result.survey = survey_sizes(job, None)
         if not (language.has_kernels or result.language):
             result.deferred = None
         if result.deferred and job.options.last_level == "L1":
@@ -49,6 +52,8 @@ def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> Non
                 result.deferred = reply.deferred
                 if not (job.language.has_kernels or reply.language):  # It has nothing to compile.
                     break
+            if not result.deferred and is_surveyed(job):
+                result.survey = survey_sizes(job, runner if mode == "compile" else None)
     except Halt as halt:
         if isinstance(halt, OutOfTime) and not budget.allowance:  # L2 goes on from the cache.
             result.autotuned = True

@@ -86,7 +86,7 @@ class Judge:
         return check.run(self, job) if check.where is Where.SESSION else check.run(job)
 
     def correctness(self, job: Job) -> CorrectnessResult:
-        self._session = Session(job, self._standing)
+        self._session = Session(job, self._standing, job.l2_seed)
         return check_correctness(self._session)
 
     def benchmark(self, job: Job) -> BenchmarkResult:

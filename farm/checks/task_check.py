@@ -2,26 +2,37 @@
 
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import torch
 
+from farm.checks.task_domain import find_domain
 from farm.judge.comparison.deviation import deviation, rms, tolerance
 from farm.schema.config import Device, ServingSetup
-from farm.schema.errors import invalid_task, is_out_of_memory
+from farm.schema.errors import invalid_task
 from farm.tasks import TaskSource
+from farm.tasks.execution import attempt
 from farm.tasks.formats import format_of
-from farm.tasks.info import OWN, Case, InitArguments, Requirement, Secrecy, Shape, TaskInfo
+from farm.tasks.info import (
+    OWN,
+    Case,
+    InitArguments,
+    Requirement,
+    Secrecy,
+    Shape,
+    TaskInfo,
+    TensorSpec,
+)
 from farm.tasks.inputs.secrecy import find_secrecy
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.task import Task
-from farm.tasks.tensors import map_tensors, same_bits, spec_of, tensors_in
-from farm.tasks.weights import weights_of
+from farm.tasks.tensors import case_of, map_tensors, same_bits, spec_of, tensors_in
+from farm.tasks.weights import describe, state_of, weights_of
 
 LARGE_WEIGHTS_BYTES = 2**26
 _FAMILY_SEED = 3
-T = TypeVar("T")
 Outputs = list[torch.Tensor]
 
 
@@ -32,7 +43,7 @@ def check_task(
     trying(OWN)
     task = load_task(source)
     imported = source.format != "region"
-    # An imported task has one shape, and so no smaller batch to compare with.
+    # An imported task has no axis of tokens, and so no smaller batch to compare with.
     known = get_args(Requirement)[: 1 if imported else None]
     if task.requires not in (None, *known):
         raise invalid_task(f"it requires {task.requires!r}: choose from {', '.join(known)}")
@@ -50,14 +61,15 @@ def check_task(
 
     case = cases[0]
     arguments = reference.draw(case.shape, OWN, seed=1)
+    updates = _updated_weights(reference, arguments) if reference.initial_weights else {}
     outputs = reference.as_timed(arguments)
     _refuse_randomness(reference, arguments, outputs)
     changed = _changed_inputs(reference, arguments)
     task.check_operands(case.shape, arguments, outputs, changed)
     in_place = {n: output for n, output in changed.items() if output is not None and not imported}
 
-    exact = _attempt(lambda: reference.exact(arguments)) if trying("float64") else None
-    families, varies = [OWN], False
+    exact = attempt(partial(reference.exact, arguments)) if trying("float64") else None
+    families, varies, other = [OWN], False, None
     for family in task.families:
         if not (trying(family) or family == OWN):
             continue
@@ -67,6 +79,9 @@ def check_task(
             varies = varies or _differ(reference, case, family, other, outputs, exact)
     if not varies:
         raise invalid_task("the reference gives the same output for every input, up to rounding")
+    runs_in_float64 = exact is not None
+    del arguments, outputs, exact, other
+    domain = find_domain(reference, cases, families, trying, built_in=not source.source)
     return TaskInfo(
         imported=imported,
         cases=cases,
@@ -75,7 +90,7 @@ def check_task(
         parameter_bytes=sum(p.nbytes for p in weights_of(reference.model).values()),
         mutates_inputs=len(changed) > len(in_place),
         in_place=in_place,
-        runs_in_float64=exact is not None,
+        runs_in_float64=runs_in_float64,
         peak_bytes=peak_bytes,
         reference=task.as_candidate(),
         place=task.place,
@@ -85,6 +100,8 @@ def check_task(
         secrecy=secrecy,
         baseline=task.baseline,
         baseline_arch=task.baseline_arch,
+        domain=domain,
+        updates=updates,
     )
 
 
@@ -95,24 +112,30 @@ def _init_arguments(task: Task) -> InitArguments:
         with torch.device("meta"):
             return list(weights_of(task.build(pickle.loads(pickled))).values())
 
-    nbytes = sum(weight.nbytes for weight in _attempt(valueless_weights) or [])
+    nbytes = sum(weight.nbytes for weight in attempt(valueless_weights) or [])
     return InitArguments(pickled, on_device=nbytes > LARGE_WEIGHTS_BYTES)
 
 
 def _case(reference: Reference, shape: Shape) -> Case:
     arguments = reference.draw(shape, OWN, seed=0)
-    measured = [(spec_of(output), rms(output)) for output in reference.as_timed(arguments)]
-    outputs, output_rms = map(list, zip(*measured, strict=True))
-    if shape.outputs and (given := list(map(str, outputs))) != shape.outputs:
+    outputs = reference.as_timed(arguments)
+    case = replace(case_of(shape, arguments, outputs), output_rms=list(map(rms, outputs)))
+    del outputs
+    if shape.outputs and (given := list(map(str, case.outputs))) != shape.outputs:
         raise invalid_task(f"at {shape.label} the reference gives {given}, not {shape.outputs}")
     with torch.no_grad():  # torch's counter refuses some calls that run, and then none are known.
         copies = map_tensors(torch.clone, arguments)
-        flops = _attempt(lambda: reference.task.flops(reference.model, copies)) or 0
-    as_given = partial(spec_of, strided=shape.strided)
-    inputs = [as_given(tensor) for tensor in tensors_in(arguments)]
-    specs = pickle.dumps(map_tensors(as_given, arguments))
-    read_bytes = reference.task.read_bytes(arguments)
-    return Case(shape, specs, inputs, outputs, output_rms, flops, read_bytes)
+        flops = attempt(lambda: reference.task.flops(reference.model, copies)) or 0
+    return replace(case, flops=flops, read_bytes=reference.task.read_bytes(arguments))
+
+
+def _updated_weights(reference: Reference, arguments: list[Any]) -> dict[str, TensorSpec]:
+    """Those that a call changes. A large one is told by a sample."""
+    before = describe(state_of(reference.model))
+    reference.as_timed(arguments)
+    state = state_of(reference.model)
+    changed = {weight.name for weight in describe(state) if weight not in before}
+    return {w.name: spec_of(state[w.name]) for w in before if w.name in changed}
 
 
 def _changed_inputs(reference: Reference, arguments: list[Any]) -> dict[int, int | None]:
@@ -138,7 +161,7 @@ def _refuse_randomness(
 
 
 def _answer(reference: Reference, case: Case, family: str) -> list[torch.Tensor] | None:
-    outputs = _attempt(lambda: reference.as_timed(reference.draw(case.shape, family, _FAMILY_SEED)))
+    outputs = attempt(lambda: reference.as_timed(reference.draw(case.shape, family, _FAMILY_SEED)))
     fits = outputs and [str(spec_of(output)) for output in outputs] == list(map(str, case.outputs))
     return outputs if fits else None
 
@@ -169,7 +192,7 @@ def _differ(
     """By more than rounding, which float64 shrinks and a true difference survives."""
     if all(map(same_bits, outputs, own)):
         return False
-    exact = own_exact and _attempt(
+    exact = own_exact and attempt(
         lambda: reference.exact(reference.draw(case.shape, family, _FAMILY_SEED))
     )
     for a, b, wide_a, wide_b in zip(outputs, own, exact or outputs, own_exact or own, strict=True):
@@ -188,12 +211,3 @@ def _differ(
 def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
     """Between their finite values."""
     return (a.double() - b.double()).nan_to_num_(0, 0, 0).abs_().max().item()
-
-
-def _attempt(run: Callable[[], T]) -> T | None:
-    try:
-        return run()
-    except Exception as error:
-        if isinstance(error, torch.AcceleratorError) or is_out_of_memory(str(error)):
-            raise
-        return None

@@ -3,6 +3,7 @@
 import ast
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
@@ -110,6 +111,12 @@ class Problem(BaseModel):
         return self
 
 
+@lru_cache(1024)
+def _parsed(expression: str) -> ast.expr:
+    with parsing():
+        return ast.parse(expression, mode="eval").body
+
+
 def size_of(expression: str, sizes: dict[str, int]) -> int:
     def value(node: ast.AST) -> float:
         match node:
@@ -125,9 +132,7 @@ def size_of(expression: str, sizes: dict[str, int]) -> int:
         raise ArithmeticError
 
     try:
-        with parsing():
-            tree = ast.parse(expression, mode="eval")
-        if (size := value(tree.body)) == int(size) >= 0:
+        if (size := value(_parsed(expression))) == int(size) >= 0:
             return int(size)
     except (SyntaxError, ArithmeticError, TypeError):
         pass

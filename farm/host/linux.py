@@ -2,12 +2,16 @@
 
 import ctypes
 import fcntl
+import mmap
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 libc = ctypes.CDLL(None, use_errno=True)
 
 _PIDFD_OPEN = 434
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_MAP_FIXED = 0x10
 _F_ADD_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW = 1033, 2, 4
 
 
@@ -37,3 +41,17 @@ def sealed_memory(name: bytes, size: int) -> int:
     os.ftruncate(descriptor, size)
     fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
     return descriptor
+
+
+@contextmanager
+def mapped_repeatedly(descriptor: int, size: int, copies: int) -> Iterator[int]:
+    """The address of so many mappings of one file, end to end."""
+    map_memory = ctypes.CFUNCTYPE(*[ctypes.c_long] * 7, use_errno=True)(("mmap", libc))
+    start = check(map_memory(0, size * copies, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0))
+    try:
+        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
+        for address in range(start, start + size * copies, size):
+            check(map_memory(address, size, access, flags, descriptor, 0))
+        yield start
+    finally:
+        libc.munmap(*as_longs(start, size * copies))

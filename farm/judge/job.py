@@ -1,6 +1,8 @@
 """One verification, as the levels see it."""
 
-from dataclasses import dataclass
+import random
+import secrets
+from dataclasses import dataclass, field
 from typing import Literal
 
 from farm.languages import LANGUAGES, Dsl, Language, Mode, Rebuild, detect
@@ -8,12 +10,17 @@ from farm.sandbox.confined import Budget
 from farm.sandbox.device_context import DeviceContext, Workspace
 from farm.schema.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
 from farm.schema.errors import Failure, Level
-from farm.schema.results import BenchmarkResult
+from farm.schema.results import BenchmarkResult, Survey
 from farm.sources.source import Source
 from farm.tasks import TaskSource
 from farm.tasks.info import TaskInfo
 
 Role = Literal["candidate", "champion", "baseline"]
+
+
+def new_seed() -> int:
+    """53 bits are the most that every JSON reader keeps exactly."""
+    return secrets.randbits(53)
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Job:
     setup: ServingSetup | None = None
     champion: Champion | None = None  # None while the baseline is the champion.
     alone: bool = False  # With the device's memory to itself.
-    seed: int | None = None  # Of a replay. Any other job's is drawn in secret by its judge.
+    seed: int | None = None  # Of a replay. Any other job's are drawn in secret.
     text_fault: Failure | None = None
     rebuild: Rebuild | None = None
     oversized: bool = False  # It may be tried past 2^31 elements.
@@ -42,6 +49,17 @@ class Job:
     autotuned: bool = False  # As L1 found.
     folds_weights: bool = False  # As L2 found: its constructor needs them.
     benchmark: BenchmarkResult | None = None  # L3's, which L4 holds its gain against.
+    survey: Survey = field(default_factory=Survey)  # L1's.
+    secret: int = field(default_factory=new_seed, repr=False)
+
+    @property
+    def l2_seed(self) -> int:
+        return self.secret if self.seed is None else self.seed
+
+    @property
+    def sizes_seed(self) -> int:
+        """L1's runner is told it, and can learn nothing of the values from it."""
+        return random.Random(f"sizes {self.l2_seed}").getrandbits(32)
 
     @property
     def language(self) -> Language:

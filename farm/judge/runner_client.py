@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from farm.judge.call_batch import CallBatch, arena_bytes
 from farm.judge.job import Job, Role
 from farm.judge.runners import runner_for
 from farm.judge.standing_runner import StandingRunner
-from farm.runner.arena import GUARD, Arena, Slot, lay_out, size_for
+from farm.runner.arena import GUARD, Arena, Slot, lay_out, odd_pages, size_for
 from farm.runner.protocol import (
     MAX_TOGETHER,
     AllCalled,
@@ -30,6 +30,7 @@ from farm.runner.protocol import (
     Prepare,
     Queue,
     Queued,
+    ReadWeights,
     Report,
     Supported,
     Supports,
@@ -38,7 +39,8 @@ from farm.runner.protocol import (
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Meanwhile
 from farm.schema.errors import ErrorClass, incomplete, over_limit, rejection
-from farm.tasks.info import Case
+from farm.tasks.info import Case, Lookup
+from farm.tasks.sizes.space import MOST_BYTES
 from farm.tasks.tensors import Flags, bits_differ, leaves_in, map_tensors, tensors_in
 
 WEIGH_EVERY_S = 0.5
@@ -68,6 +70,10 @@ class RunnerClient:
             size = max(
                 size, *(arena_bytes(case) for case in job.task_info.cases if case.shape.timed)
             )
+        if updates := job.task_info.updates:
+            size = max(size, size_for(lay_out(updates.values())))
+        if role == "candidate" and not job.task_info.imported:  # For L2's further sizes.
+            size = odd_pages(max(size, MOST_BYTES[job.device] + 2**20))
         if standing and role == "baseline" and standing.suits(job, size):
             self._arena, self.runner = resources.enter_context(standing.lent(job))
             self._import = Import(job.task.entry_point, job.id)
@@ -92,6 +98,18 @@ class RunnerClient:
     def supports(self, case: Case, budget: Budget) -> bool:
         return self.runner.ask(Supports(case.arguments), Supported, budget).supported
 
+    def has_room_for(self, case: Case) -> bool:
+        return size_for(lay_out(case.inputs + case.outputs)) <= self._arena.size
+
+    def read_weights(self, names: dict[str, str], budget: Budget) -> dict[str, torch.Tensor]:
+        """Copies of those that a call updates, by the reference's names. It overwrites outputs."""
+        slots = lay_out(self._job.task_info.updates[name] for name in names)
+        self._guarded = []
+        if self._job.device == "cuda":
+            torch.cuda.synchronize()
+        self.runner.ask(ReadWeights(dict(zip(names.values(), slots, strict=True))), Done, budget)
+        return {name: self._arena.view(s).clone() for name, s in zip(names, slots, strict=True)}
+
     def call(
         self,
         case: Case,
@@ -113,9 +131,23 @@ class RunnerClient:
         call_mode: Callable[..., Any] | None = None,
         *,
         timed: bool = True,
+        far: tuple[Lookup, int] | None = None,
     ) -> Iterator[Answer]:
-        """Harm is found at the block's end, so that one turn on a GPU serves its checks too."""
+        """Harm is found at the block's end, so that one turn on a GPU serves its checks too.
+
+        With `far`, so many rows come before those of the tables, and the index is greater by that.
+        """
+        if far:
+            lookup, skipped = far
+            index = tensors_in(arguments)[lookup.index]
+            moved = index.where(index < 0, index + skipped)
+            arguments = map_tensors(lambda t: moved if t is index else t, arguments)
         calls = self._stage(case, [arguments])
+        if far:
+            slots = leaves_in(Slot, calls[0].arguments)
+            calls = [
+                replace(calls[0], tables=tuple(slots[n] for n in lookup.tables), skipped=skipped)
+            ]
         request = Calls(calls, watch, timed=timed and watch == "nothing", call_mode=call_mode)
         [reply] = self._ask(request, 1, budget)
         with self._inspecting(calls, [arguments]) as [outputs]:

@@ -1,13 +1,12 @@
 """The state that L2 and L3 share: the output checker, and runners with the same weights."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
 
 from farm.judge.comparison.output_checker import Comparison, OutputChecker
-from farm.judge.job import Job, Role
+from farm.judge.job import Job, Role, new_seed
 from farm.judge.runner_client import RunnerClient
 from farm.judge.standing_runner import StandingRunner
 from farm.judge.weight_loader import WeightLoader
@@ -21,10 +20,11 @@ LONG_STEP_S = 0.1  # With the judge's work, as a reference may be far slower tha
 class Session:
     candidate: RunnerClient
 
-    def __init__(self, job: Job, standing: StandingRunner | None = None) -> None:
+    def __init__(
+        self, job: Job, standing: StandingRunner | None = None, seed: int | None = None
+    ) -> None:
         self.job, self._standing = job, standing
-        # 53 bits are the most that every JSON reader keeps exactly.
-        self.seed = secrets.randbits(53) if job.seed is None else job.seed
+        self.seed = next(one for one in (seed, job.seed, new_seed()) if one is not None)
         with self.shared_gpu():
             self.checker = OutputChecker(job, self.seed)
         self.kernels_seen: dict[str, set[str]] = {}  # The candidate's own, by shape.
@@ -40,6 +40,11 @@ class Session:
     @property
     def steps_are_long(self) -> bool:
         return self.least_step_s > LONG_STEP_S
+
+    @property
+    def weight_names(self) -> dict[str, str]:
+        """The candidate's, for each of the reference's that it has."""
+        return self._loader.names
 
     def shared_gpu(self, *, long: bool = False) -> AbstractContextManager[None]:
         """A turn beside other verifications. Those who time wait out the `long` ones first."""
@@ -89,10 +94,15 @@ class Session:
                     self.candidate.call(case, self.checker.draw(case, OWN), budget)
 
     def compare(
-        self, case: Case, family: str, arguments: list[object], outputs: list[torch.Tensor]
+        self,
+        case: Case,
+        family: str,
+        arguments: list[object],
+        outputs: list[torch.Tensor],
+        scale: float = 1.0,
     ) -> Comparison:
         tf32 = self.uses_tf32 and self.job.options.allow_tf32
-        return self.checker.compare(case, family, arguments, outputs, tf32=tf32)
+        return self.checker.compare(case, family, arguments, outputs, tf32=tf32, scale=scale)
 
     def dismiss_candidate(self) -> None:
         with self.job.device_context.contexts(changing=True):

@@ -17,6 +17,7 @@ class WeightLoader:
     def __init__(self, reference: Reference, built: Built) -> None:
         self._reference, self._loads_itself = reference, built.loads_itself
         self._pairs = pair(reference.initial_weights, built.weights)
+        self.names = {name: own.name for name, own in self._pairs.items()}
         digests = {weight.name: weight.digest for weight in reference.initial_weights}
         perturbed = reference.secrecy.perturbed & self._pairs.keys()
         differing = {name for name, own in self._pairs.items() if own.digest != digests[name]}
@@ -38,5 +39,4 @@ class WeightLoader:
         torch.save(
             {name: state[name].detach() for name in (self._unmade if early else sent)}, values
         )
-        names = {name: own.name for name, own in self._pairs.items()}
-        runner.ask(LoadWeights(values.getvalue(), names, rebuild=early), Done, budget)
+        runner.ask(LoadWeights(values.getvalue(), self.names, rebuild=early), Done, budget)

@@ -15,9 +15,17 @@ if TYPE_CHECKING:
     from farm.languages.launches import Launches
 
 # How a runner treats kernels: skips them, compiles them on stand-ins with no values or with
-# values, catches their launches for the static check, interprets them, or runs them on a device.
+# values, catches their launches for the static check, only notes them, interprets them,
+# or runs them on a device.
 Mode = Literal[
-    "parse", "compile", "compile with values", "compile for analysis", "interpret", "cuda", "cpu"
+    "parse",
+    "compile",
+    "compile with values",
+    "compile for analysis",
+    "survey",
+    "interpret",
+    "cuda",
+    "cpu",
 ]
 Rebuild = Literal["delayed", "unoptimised"]  # How a deep check has a kernel's PTX built again.
 

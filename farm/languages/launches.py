@@ -3,13 +3,23 @@
 import contextlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from farm.languages import Dsl, Rebuild, most_demanding
 from farm.schema.results import Kernel
 
 if TYPE_CHECKING:
     from farm.ptx.block import Launch
+
+MOST_SEEN = 256  # In one call, which may loop over a million tokens.
+
+
+class Seen(NamedTuple):
+    """A launch that was neither built nor made."""
+
+    kernel: str
+    grid: tuple[int, ...]
+    arguments: dict[str, Any]
 
 
 class Launches:
@@ -20,6 +30,7 @@ class Launches:
         self.around: Callable[[Any], AbstractContextManager[Any]] = contextlib.nullcontext
         self.autotuned = False
         self.caught: list[Launch] = []
+        self.seen: list[Seen] = []
         self.loaded: list[Kernel] = []  # Any call may launch these, by a way that has no hook.
         self.operators: set[str] = set()  # That its CUDA extensions have added to torch.
         self.languages: set[Dsl] = set()  # Of what it has built or launched.
@@ -34,6 +45,11 @@ class Launches:
         """The last to run comes last, which is how an autotuner's choice is known."""
         self._kernels[id(kernel)] = self._kernels.pop(id(kernel), kernel)
         self.built[kernel.name] = kernel
+
+    def see(self, launch: Seen) -> None:
+        if len(self.seen) == MOST_SEEN:
+            raise OverflowError(f"over {MOST_SEEN} launches in one call")
+        self.seen.append(launch)
 
     def noting(self, function: Callable[..., Any], kernels: list[Kernel]) -> Callable[..., Any]:
         """For a compiled function, which may launch any of these."""

@@ -1,9 +1,10 @@
 """What a judge shares with one runner: an allocation of its own, sent as a descriptor."""
 
+import ctypes
 import mmap
 import os
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from cuda.bindings import driver
 
-from farm.host.linux import sealed_memory
+from farm.host.linux import mapped_repeatedly, sealed_memory
 from farm.runner.protocol import Fill
 from farm.schema.config import Device
 from farm.tasks.info import TensorSpec
@@ -50,6 +51,11 @@ def size_for(slots: list[Slot]) -> int:
     return _round_up(slots[-1].end + GUARD_BYTES, _PAGE_BYTES)
 
 
+def odd_pages(size: int) -> int:
+    """Then an offset that has lost its high bits finds other bytes in a `lengthened` tensor."""
+    return _round_up(size, _PAGE_BYTES) | _PAGE_BYTES
+
+
 def _round_up(value: int, step: int) -> int:
     return -(-value // step) * step
 
@@ -62,7 +68,9 @@ class Arena:
         self._views: dict[Slot, torch.Tensor] = {}
         self._cleanup = ExitStack()
         attach = self._attach_cuda if device == "cuda" else self._attach_host
-        self.descriptor, self._bytes = attach(descriptor)
+        self.descriptor = attach(descriptor)
+        self._map = self._map_cuda if device == "cuda" else self._map_host
+        self._bytes = self._map(1, self._cleanup)
         self._cleanup.callback(os.close, self.descriptor)
 
     def view(self, slot: Slot) -> torch.Tensor:
@@ -70,6 +78,29 @@ class Arena:
         if slot not in self._views:
             self._views[slot] = storage_slice(self._bytes, slot.start, slot.spec)
         return self._views[slot]
+
+    @contextmanager
+    def lengthened(self, tables: Sequence[Slot], rows: int) -> Iterator[None]:
+        """Meanwhile each of these has so many more rows before its own, which take no memory.
+
+        The arena is mapped again and again, and the slots' own rows lie in the last copy.
+        """
+        if not tables:
+            yield
+            return
+        before = {slot: rows * slot.spec.stride[0] * slot.spec.itemsize for slot in tables}
+        end, views, mapping = _round_up(max(before.values()), self.size), self._views, ExitStack()
+        try:
+            memory = self._map(end // self.size + 1, mapping)
+            self._views = views | {
+                slot: storage_slice(memory, end + slot.start - nbytes, slot.spec.longer_by(rows))
+                for slot, nbytes in before.items()
+            }
+            yield
+        finally:
+            self._views = views
+            with suppress(RuntimeError):  # After an illegal access, which is the error to report.
+                mapping.close()
 
     def guards(self, slots: list[Slot]) -> list[torch.Tensor]:
         starts = [start for slot in slots for start in (slot.start - GUARD_BYTES, slot.end)]
@@ -105,41 +136,46 @@ class Arena:
         del self._bytes
         self._cleanup.close()
 
-    def _attach_host(self, descriptor: int | None) -> tuple[int, torch.Tensor]:
-        if descriptor is None:
-            descriptor = sealed_memory(b"arena", self.size)
-        return descriptor, torch.frombuffer(mmap.mmap(descriptor, self.size), dtype=torch.uint8)
+    def _attach_host(self, descriptor: int | None) -> int:
+        return sealed_memory(b"arena", self.size) if descriptor is None else descriptor
 
-    def _attach_cuda(self, descriptor: int | None) -> tuple[int, torch.Tensor]:
+    def _map_host(self, copies: int, cleanup: ExitStack) -> torch.Tensor:
+        if copies == 1:  # It lasts as long as any view of it.
+            return torch.frombuffer(mmap.mmap(self.descriptor, self.size), dtype=torch.uint8)
+        address = cleanup.enter_context(mapped_repeatedly(self.descriptor, self.size, copies))
+        memory = (ctypes.c_uint8 * (copies * self.size)).from_address(address)
+        return torch.frombuffer(memory, dtype=torch.uint8)
+
+    def _attach_cuda(self, descriptor: int | None) -> int:
         """Unlike a cudaIpc handle, a descriptor crosses namespaces and maps nothing else."""
         torch.cuda.synchronize()  # Makes the context.
         as_descriptor = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-        access = driver.CUmemAccessDesc()
-        access.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
         if descriptor is None:
             properties = driver.CUmemAllocationProp()
             properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-            properties.location.type = access.location.type
+            properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
             properties.requestedHandleTypes = as_descriptor
             memory = cuda(driver.cuMemCreate, self.size, properties, 0)
             descriptor = int(cuda(driver.cuMemExportToShareableHandle, memory, as_descriptor, 0))
         else:
             memory = cuda(driver.cuMemImportFromShareableHandle, descriptor, as_descriptor)
         self._cleanup.callback(cuda, driver.cuMemRelease, memory)
-        address = cuda(driver.cuMemAddressReserve, self.size, 0, 0, 0)
-        self._cleanup.callback(cuda, driver.cuMemAddressFree, address, self.size)
-        cuda(driver.cuMemMap, address, self.size, 0, memory, 0)
-        self._cleanup.callback(cuda, driver.cuMemUnmap, address, self.size)
-        self._cleanup.callback(torch.cuda.synchronize)
-        cuda(driver.cuMemSetAccess, address, self.size, [access], 1)
-        interface = {
-            "shape": (self.size,),
-            "typestr": "|u1",
-            "data": (int(address), False),
-            "version": 2,
-        }
-        return descriptor, torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
+        self._memory = memory
+        return descriptor
+
+    def _map_cuda(self, copies: int, cleanup: ExitStack) -> torch.Tensor:
+        access, total = driver.CUmemAccessDesc(), copies * self.size
+        access.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        address = int(cuda(driver.cuMemAddressReserve, total, 0, 0, 0))
+        cleanup.callback(cuda, driver.cuMemAddressFree, address, total)
+        for start in range(address, address + total, self.size):
+            cuda(driver.cuMemMap, start, self.size, 0, self._memory, 0)
+            cleanup.callback(cuda, driver.cuMemUnmap, start, self.size)
+        cleanup.callback(torch.cuda.synchronize)
+        cuda(driver.cuMemSetAccess, address, total, [access], 1)
+        interface = {"shape": (total,), "typestr": "|u1", "data": (address, False), "version": 2}
+        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
 
 
 def cuda(function: Callable[..., Any], *arguments: Any) -> Any:

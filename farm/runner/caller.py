@@ -73,7 +73,9 @@ class Caller:
         if self._clock and request.timed and self._has_unread_records:
             self._clock.drain()  # Or it would seem to have used the device between calls.
             self._has_unread_records = False
-        self._unreported += [self._call(program, call, request) for call in request.calls]
+        for call in request.calls:
+            with self._arena.lengthened(call.tables, call.skipped):
+                self._unreported.append(self._call(program, call, request))
         if request.watch == "provenance":  # Its copies are several times what a call needs.
             trim_gpu_cache(LARGE_GPU_BYTES)
         if self._clock:
@@ -84,6 +86,12 @@ class Caller:
         self._has_unread_records = not traced
         self._traced_shapes.update(map(_shape_of, request.calls))
         return self.report(traced=traced)
+
+    def hand_over(self, weights: dict[str, torch.Tensor], slots: dict[str, Slot]) -> None:
+        for name, slot in slots.items():
+            self._arena.view(slot).copy_(weights[name].reshape(slot.spec.shape))
+        if self._clock:
+            torch._C._cuda_synchronize()
 
     def report(self, *, traced: bool = True) -> AllCalled:
         replies, self._unreported = self._unreported, []

@@ -8,9 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from farm.languages import Dsl, Mode, Rebuild
+from farm.schema.config import Device
 from farm.schema.errors import MAX_FEEDBACK
-from farm.schema.results import MAX_WARNINGS, Count, Kernel, Measured, Name
-from farm.tasks.info import InitArguments, Weight
+from farm.schema.results import MAX_WARNINGS, Count, Kernel, Measured, Name, Survey
+from farm.tasks import TaskSource
+from farm.tasks.constants import Constants
+from farm.tasks.info import InitArguments, TaskInfo, Weight
 
 MAX_KERNELS = 256
 MAX_TOGETHER = 16  # Calls in one request, or one reply.
@@ -62,6 +65,32 @@ class Analyse(Compile):
 
 
 @dataclass(frozen=True)
+class Contract:
+    """What it takes to know a region's sizes, and those that matter to this candidate."""
+
+    task: TaskSource
+    task_info: TaskInfo
+    device: Device  # L2's.
+    constants: Constants
+
+
+@dataclass(frozen=True)
+class FindGroups:
+    contract: Contract
+    seconds: float
+
+
+@dataclass(frozen=True)
+class CompileFurther:
+    """For the sizes that L2 will pick, so that a GPU does not wait for their builds."""
+
+    contract: Contract
+    survey: Survey
+    seed: int
+    seconds: float  # After which no build is begun.
+
+
+@dataclass(frozen=True)
 class Build:
     init_arguments: InitArguments
     seed: int
@@ -75,6 +104,11 @@ class LoadWeights:
 
 
 @dataclass(frozen=True)
+class ReadWeights:
+    slots: dict[str, Any]  # Where to put each, by the program's own names.
+
+
+@dataclass(frozen=True)
 class Supports:
     arguments: bytes
 
@@ -83,6 +117,8 @@ class Supports:
 class Call:
     arguments: list[Any]  # With a Slot in place of each tensor.
     outputs: list[Any]  # Slots.
+    tables: tuple[Any, ...] = ()  # Those of the arguments' slots that begin `skipped` rows earlier.
+    skipped: int = 0
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ import contextlib
 import gc
 import importlib
 import os
+import pickle
 import tempfile
+import time
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -14,7 +16,7 @@ from pydantic import BaseModel
 from farm.languages import LANGUAGES, TORCH, hooks_for
 from farm.languages.launches import Launches
 from farm.languages.triton import hooks as triton_hooks
-from farm.runner import inductor, overlay
+from farm.runner import inductor, overlay, surveyor
 from farm.runner.analyst import Analyst
 from farm.runner.arena import Arena
 from farm.runner.blame import Blame
@@ -31,6 +33,8 @@ from farm.runner.protocol import (
     Calls,
     Compile,
     Compiled,
+    CompileFurther,
+    FindGroups,
     Finish,
     Forget,
     Import,
@@ -38,6 +42,7 @@ from farm.runner.protocol import (
     LoadWeights,
     Prepare,
     Queue,
+    ReadWeights,
     Report,
     Start,
     Supported,
@@ -47,7 +52,10 @@ from farm.runner.protocol import (
 from farm.runner.watch import rehearse
 from farm.sandbox.channel import Done, answer_requests
 from farm.sandbox.device_context import FEW_QUEUES
+from farm.schema.errors import at_shape
 from farm.tasks.execution import restore_torchs_defaults, trim_gpu_cache
+from farm.tasks.info import InitArguments
+from farm.tasks.sizes.picks import Rank, pick_sizes
 from farm.tasks.weights import describe, weights_of
 
 FIRST_BLOCK_BYTES = 2**28
@@ -98,6 +106,18 @@ class Runner:
                 return self._analyse(request)
             case Compile():
                 return self._compile(request)
+            case FindGroups():
+                with self._blame.running():
+                    return surveyor.survey(
+                        request, self.program, self._launches, self._as_if_on_a_gpu
+                    )
+            case CompileFurther():
+                with self._blame.running():
+                    return self._compile_further(request)
+            case ReadWeights():
+                with self._blame.running():
+                    self._caller.hand_over(weights_of(self.program.call), request.slots)
+                reply = Done()
             case Build():
                 with self._blame.running():
                     with self._as_if_on_a_gpu():
@@ -145,7 +165,7 @@ class Runner:
         self._terms, self._launches = start, Launches(start.rebuild)
         overlay.mount(start.source)
         self._source = overlay.working_copy(start.source)
-        without_values = start.mode in ("parse", "compile", "compile for analysis")
+        without_values = start.mode in ("parse", "compile", "compile for analysis", "survey")
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
         language = LANGUAGES[start.dsl]
         self._pretends = start.mode not in ("cuda", "cpu") and language.targets_gpu
@@ -207,6 +227,21 @@ class Runner:
             language=self._launches.language,
             deferred=attempt.deferred,
         )
+
+    def _compile_further(self, request: CompileFurther) -> Done:
+        """With no GPU to wait, builds only look for errors, and one for each group does that."""
+        contract, end = request.contract, time.monotonic() + request.seconds
+        space, groups = surveyor.space_of(contract), set()
+        for pick in pick_sizes(space, request.survey, contract.constants, request.seed):
+            is_new = pick.group is not None and pick.group not in groups and pick.rank < Rank.LAST
+            groups.add(pick.group)
+            if time.monotonic() > end:
+                break
+            if (contract.device == "cuda" or is_new or pick.only_built) and space.fits(pick.sizes):
+                specs = pickle.dumps(space.arguments(pick.sizes))
+                with at_shape(space.region.shape(pick.sizes, contract.device).label):
+                    self._compile(Compile(InitArguments(), specs))
+        return Done()
 
     def _analyse(self, request: Analyse) -> Analysed:
         deferred = self._compile(request).deferred

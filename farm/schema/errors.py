@@ -1,8 +1,9 @@
 """The ways in which a verification ends early."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, get_args
 
 Level = Literal["L0", "L1", "L2", "L3", "L4"]
@@ -80,6 +81,18 @@ def incomplete(reason: str) -> Halt:
 
 def invalid_task(reason: str) -> Halt:
     return Halt(Failure("invalid_task", reason))
+
+
+@contextmanager
+def at_shape(words: str) -> Iterator[None]:
+    """Adds to a failure where it happened, for a shape that its reader has not been told of."""
+    try:
+        yield
+    except Halt as halt:
+        halt.failure = replace(
+            halt.failure, feedback=shorten(f"at {words}: {halt.failure.feedback}")
+        )
+        raise
 
 
 def is_out_of_memory(text: str) -> bool:

@@ -11,6 +11,7 @@ MAX_NAME = 256  # A kernel's symbol is cut to this wherever it is read.
 Name = Annotated[str, Field(max_length=MAX_NAME)]
 Count = Annotated[NonNegativeInt, Field(lt=2**53)]
 MAX_WARNINGS = 8
+MAX_GROUPS, MAX_RANGES = 192, 16
 Dsl = Name  # Of a registered language.
 
 
@@ -67,12 +68,33 @@ class Kernel(Measured):
     uses_tf32: bool = False
 
 
+class SizeGroup(Measured):
+    """Sizes along one axis at which a candidate's host code launches alike."""
+
+    axis: Name
+    ranges: Annotated[list[tuple[Count, Count]], Field(min_length=1, max_length=MAX_RANGES)]
+    at: Annotated[list[Count], Field(max_length=MAX_RANGES)]  # A shape on its line.
+    launches: Name | None = None  # What sets it apart. Null if the whole line is one group.
+    repeats: bool = False  # Another group has the same branch, beside other constants.
+    tested: list[Count] = []
+    untested: list[Count] = []
+
+
+class Survey(Measured):
+    """What running a candidate's host code across a region's sizes has shown."""
+
+    groups: Annotated[list[SizeGroup], Field(max_length=MAX_GROUPS)] = []
+    explained: list[Count] = []  # The numbers in its host code that show in its launches.
+    cut_short: Name | None = None
+
+
 class CompileResult(LevelResult):
     arch: str | None = None
     kernels: list[Kernel] = []
     autotuned: bool = False
     language: Dsl | None = None  # Of what its host code built and launched.
     deferred: str | None = None  # Why the host code needs a real device to reach its launches.
+    survey: Survey = Field(default=Survey(), exclude=True, repr=False)  # For L2, which reports it.
 
 
 class DeepResult(LevelResult):
@@ -117,6 +139,8 @@ class CorrectnessResult(LevelResult):
     max_rel_error: float | None = None
     kl_by_family: dict[str, float] = {}
     shapes: list[str] = []
+    size_groups: list[SizeGroup] = []
+    untested: dict[str, str] = {}  # Shapes and families that were due, and why each was left out.
     kernel: Kernel | None = None
     own_kernel_share: float | None = None
     coverage: Coverage | None = None

@@ -35,13 +35,13 @@ _cast_once_built(globals(), {model!r})
 """
 _INPUTS = """
 def _cast_results(get):
-    import torch
+    import functools, torch
 
     def cast(value):
         is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
         return value.to(torch.{dtype}) if is_float else value
 
-    return lambda: [cast(value) for value in get()]
+    return functools.wraps(get)(lambda **sizes: [cast(value) for value in get(**sizes)])
 
 get_inputs, get_init_inputs = _cast_results(get_inputs), _cast_results(get_init_inputs)
 """

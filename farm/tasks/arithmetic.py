@@ -1,11 +1,12 @@
 """Watching and changing a reference's arithmetic, op by op."""
 
+import re
 from typing import Any
 from weakref import WeakSet
 
 import torch
 
-from farm.tasks.dispatch import OpMode, op_name
+from farm.tasks.dispatch import OpMode, named_arguments, op_name
 from farm.tasks.formats import format_of
 from farm.tasks.tensors import storages_in, tensors_in
 
@@ -19,6 +20,10 @@ _LINEAR = {
     "tril", "triu", "masked_fill", "where",
 }  # fmt: skip
 _MAY_OVERFLOW = {"exp", "exp2", "expm1", "pow", "mul", "prod", "cumprod", "sum", *_OPERANDS}
+
+_SOFTMAXES = {"_softmax", "_safe_softmax", "_log_softmax", "logsumexp", "logcumsumexp", "exp"}
+_ATTENTION = re.compile(r"_scaled_dot_product_\w+")
+_LARGEST_SCORE = 2**24  # Where float32's steps reach 1, and `exp` of a rounding error is large.
 
 
 def truncated_to_tf32(tensor: torch.Tensor) -> torch.Tensor:
@@ -91,3 +96,32 @@ class Overflows(OpMode):
                 overflowed &= flag
             self._flags.append(overflowed)
         return result
+
+
+class Strains(Overflows):
+    """Also notes a softmax that honest kernels need not agree on.
+
+    They fuse its scaling and its subtraction, which fails once a score has no fraction left. And
+    for a row that is all masked, torch's attention gives zeros where they give NaN.
+    """
+
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = op_name(func).removesuffix("_")
+        if name in _SOFTMAXES and args[0].is_floating_point() and args[0].numel():
+            # A mask may have a large negative number for -inf. `exp` is given no positive one.
+            scores = args[0] if name == "exp" else args[0].masked_fill(args[0].float() <= -1e9, 0)
+            self._flags.append(_largest(scores) > _LARGEST_SCORE)
+        if name == "_safe_softmax":
+            self._flags.append(args[0].isneginf().all(args[1]).any())
+        if _ATTENTION.fullmatch(name):
+            query, key = args[:2]
+            self._flags.append(_largest(query) * _largest(key) > _LARGEST_SCORE)
+            given = named_arguments(func, args, kwargs)
+            if (mask := given.get("attn_mask", given.get("attn_bias"))) is not None:
+                self._flags.append(mask.isneginf().all(-1).any())
+        return super().run(func, args, kwargs)
+
+
+def _largest(x: torch.Tensor) -> torch.Tensor:
+    """Of its finite values."""
+    return x.nan_to_num(0, 0, 0).abs_().max().float()

@@ -17,7 +17,7 @@ from farm.tasks.execution import execute
 from farm.tasks.formats import format_of
 from farm.tasks.info import OWN, Shape
 from farm.tasks.inputs import families
-from farm.tasks.task import ImportedTask
+from farm.tasks.task import IMPORTED_RARE, ImportedTask
 from farm.tasks.tensors import spec_of, tensors_in
 
 # The most input elements of a workload that L2 tries more than once.
@@ -39,6 +39,7 @@ class DefinitionTask(ImportedTask):
             for name, tensor in self._definition.inputs.items()
         )
         self.families = list(families.IMPORTED) if varied else [OWN]
+        self.rare_families = list(IMPORTED_RARE)
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         """The smallest first, which is where the task is checked and L2 begins."""

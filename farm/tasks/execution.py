@@ -2,16 +2,19 @@
 
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from runpy import run_path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from farm.schema.errors import is_out_of_memory
 from farm.sources.source import MAIN, Source
 
 MAX_IDLE_GPU_BYTES = 2**30
 LARGE_GPU_BYTES = 2**33  # A cache beyond this is worth returning in the middle of a verification.
+T = TypeVar("T")
 
 
 def execute(source: Source) -> dict[str, Any]:
@@ -25,6 +28,16 @@ def execute(source: Source) -> dict[str, Any]:
             sys.path.remove(folder)
             for name in source.helpers:
                 sys.modules.pop(name, None)
+
+
+def attempt(run: Callable[[], T]) -> T | None:
+    """None if the task's code fails. A broken or full device is no fault of the task's."""
+    try:
+        return run()
+    except Exception as error:
+        if isinstance(error, torch.AcceleratorError) or is_out_of_memory(str(error)):
+            raise
+        return None
 
 
 def trim_gpu_cache(limit: int = MAX_IDLE_GPU_BYTES) -> None:

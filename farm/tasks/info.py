@@ -14,7 +14,10 @@ from farm.sources.source import Source
 from farm.tasks.formats import format_of
 
 OWN = "own"  # The family of the task's own inputs.
+Sizes = tuple[int, ...]  # One for each of a region's axes.
 Requirement = Literal["bit-exact", "batch-invariant"]  # The second includes the first.
+_FAR_ELEMENTS = 2**32 + 2**28
+_VECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class TensorSpec:
         sizes = [self.shape[axis] for axis in order]
         steps = {axis: math.prod(sizes[place + 1 :]) for place, axis in enumerate(order)}
         return replace(self, stride=tuple(steps[axis] for axis in range(len(self.shape))))
+
+    def longer_by(self, rows: int) -> "TensorSpec":
+        return replace(self, shape=(self.shape[0] + rows, *self.shape[1:]))
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -122,6 +128,36 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Lookup:
+    """An index, and the tensors whose first axis it picks from. Each goes by its number."""
+
+    index: int
+    tables: tuple[int, ...]
+    most_rows: int
+
+    def most_skipped(self, case: Case) -> int:
+        """How many rows to put before a table's own, so that its offsets need over 32 bits."""
+        tables = [case.inputs[number] for number in self.tables]
+        past_32_bits = _FAR_ELEMENTS // max(table.stride[0] for table in tables) + 1
+        return self.aligned(case, min(past_32_bits, self.most_rows - tables[0].shape[0]))
+
+    def aligned(self, case: Case, rows: int) -> int:
+        """At most so many rows, which leave each table's start aligned for any vector load."""
+        row_bytes = (case.inputs[n].stride[0] * case.inputs[n].itemsize for n in self.tables)
+        return rows - rows % (_VECTOR_BYTES // math.gcd(_VECTOR_BYTES, *row_bytes))
+
+
+@dataclass(frozen=True)
+class Domain:
+    """How far beyond its own inputs and fixed sizes a task can be judged."""
+
+    families: tuple[str, ...] = ()  # Of farm.tasks.inputs.rare.
+    largest: dict[int, float] = field(default_factory=dict)  # The most scale, by argument.
+    by_token: frozenset[int] = frozenset()  # The input tensors that have a row for each token.
+    most_tokens: int = 0
+
+
+@dataclass(frozen=True)
 class TaskInfo:
     imported: bool  # From a benchmark, as against a region.
     cases: list[Case]
@@ -140,6 +176,8 @@ class TaskInfo:
     secrecy: Secrecy = Secrecy()
     baseline: str | None = None  # The source of vLLM's own kernel, written as a candidate.
     baseline_arch: Arch | None = None  # The only one that it runs on.
+    domain: Domain = Domain()
+    updates: dict[str, TensorSpec] = field(default_factory=dict)  # The weights that a call changes.
 
     @property
     def oversized(self) -> tuple[Case, int] | None:

@@ -1,5 +1,6 @@
 """A region's tensors as it declares them, in terms of its size axes."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -23,6 +24,9 @@ class Operand:
     shape: str  # Arithmetic on the axes, such as "tokens, 2 * width". A size may be "?".
     _: KW_ONLY
     values: tuple[int | str, int | str] | None = None  # An index's least and greatest.
+    padding: int | None = None  # What an index holds in the rows that pad a batch.
+    indexes: tuple[str, ...] = ()  # The inputs whose first axis it picks from.
+    most_rows: int = 2**31 - 1  # That those may have.
     in_place: bool = False  # The reference writes to it, and so must a candidate.
     kept: bool = False  # No general family replaces its values.
     uncopied: bool = False  # Too large to copy. The reference only reads it, and widens it itself.
@@ -31,10 +35,17 @@ class Operand:
     def is_varied(self) -> bool:
         return format_of(self.dtype).is_float and not self.kept
 
+    def shape_at(self, sizes: dict[str, int]) -> tuple[int | None, ...]:
+        parts = filter(None, map(str.strip, self.shape.split(",")))
+        return tuple(None if part == _UNSTATED else size_of(part, sizes) for part in parts)
+
+    def nbytes_at(self, sizes: dict[str, int]) -> int:
+        elements = math.prod(size or 1 for size in self.shape_at(sizes))
+        return elements * getattr(torch, self.dtype).itemsize
+
     def fault_in(self, tensor: torch.Tensor, sizes: dict[str, int], *, changed: bool) -> str | None:
         """How the tensor differs from this, if it does."""
-        parts = filter(None, map(str.strip, self.shape.split(",")))
-        shape = [part if part == _UNSTATED else size_of(part, sizes) for part in parts]
+        shape = [_UNSTATED if size is None else size for size in self.shape_at(sizes)]
         spec = spec_of(tensor)
         if (spec.dtype, len(spec.shape)) != (self.dtype, len(shape)) or any(
             wanted not in (size, _UNSTATED) for size, wanted in zip(spec.shape, shape, strict=True)

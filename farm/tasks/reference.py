@@ -4,7 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,16 +13,17 @@ from torch.utils import _pytree as pytree
 from farm.schema.config import Device
 from farm.sources.source import Source
 from farm.tasks import TaskSource
-from farm.tasks.arithmetic import Overflows, TensorCores, truncated_to_tf32
+from farm.tasks.arithmetic import Overflows, Strains, TensorCores, truncated_to_tf32
 from farm.tasks.definition import DefinitionTask
-from farm.tasks.info import InitArguments, Secrecy, Shape
+from farm.tasks.info import OWN, Domain, InitArguments, Secrecy, Shape
+from farm.tasks.inputs import rare
 from farm.tasks.inputs.families import jitter, vary
 from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
 from farm.tasks.kernelbench import KernelBenchTask
 from farm.tasks.region import built_in_region, users_region
 from farm.tasks.task import Task
 from farm.tasks.tensors import map_tensors, map_unkept, tensors_in
-from farm.tasks.weights import construct, describe, perturb, state_of
+from farm.tasks.weights import construct, describe, perturb, state_of, weights_of
 
 TENSOR_CORE_SAMPLES = 8
 _LOADERS: dict[str, Callable[[Source], Task]] = {
@@ -66,6 +67,31 @@ class Reference:
             own = map_tensors(lambda t: jitter(t) if next(numbers) in repeated else t, own)
         return map_unkept(lambda tensor: vary(tensor.detach(), family), own, shape)
 
+    def draw_rare(
+        self,
+        shape: Shape,
+        family: str,
+        seed: int,
+        domain: Domain,
+        scale: float = 1.0,
+        focus: int | None = None,
+    ) -> list[Any]:
+        """A family of magnitudes gives the argument `focus` that `scale`, or plants that value."""
+        base = (*self.task.patterns, OWN)[0] if family == rare.FAR else OWN
+        arguments = self.draw(shape, base, seed)
+        if family in rare.PADDED:
+            if self.task.poison:
+                self.task.poison(*arguments)
+            live = rare.live_rows(shape.sizes["tokens"]) if family == rare.POISONED else 0
+            rare.pad(arguments, live, domain.by_token, self.task.padding)
+        elif focus is not None and focus not in shape.kept:
+            change = partial(rare.magnified, scale=scale)
+            if family == rare.CONSTANTS:
+                least = 2.0**-40 if rare.TINY in domain.families else 1.0
+                change = partial(rare.beside, constant=scale, background=max(scale, least))
+            arguments[focus] = map_tensors(change, arguments[focus])
+        return rare.in_blocks(arguments) if family == rare.BLOCKS else arguments
+
     def as_timed(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self.model, arguments, torch.clone)
 
@@ -97,6 +123,22 @@ class Reference:
         with Overflows() as watch:
             self.as_timed(arguments)
         return watch.happened
+
+    def is_tame(self, arguments: list[Any]) -> bool:
+        """Whether honest kernels must agree on these: nothing overflows, or strains a softmax."""
+        with Strains() as watch:
+            self.as_timed(arguments)
+        return not watch.happened
+
+    def updated(
+        self, state: dict[str, torch.Tensor], arguments: list[Any], *, exactly: bool
+    ) -> dict[str, torch.Tensor]:
+        """What a call makes of these values of its weights. `exactly` is in float64."""
+        model = self._float64_model if exactly else self.model
+        for name, value in state.items():
+            weights_of(model)[name].detach().copy_(value)
+        self._answer(model, arguments, _to_float64 if exactly else torch.clone)
+        return {name: weights_of(model)[name].detach().clone() for name in state}
 
     def exact(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self._float64_model, arguments, _to_float64)

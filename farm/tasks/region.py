@@ -13,14 +13,13 @@ from farm.schema.config import Arch, Architecture, Device, ServingSetup
 from farm.schema.errors import invalid_task
 from farm.sources.source import Source
 from farm.tasks.execution import execute
-from farm.tasks.info import OWN, Place, Requirement, Shape
-from farm.tasks.inputs import families
+from farm.tasks.info import OWN, Lookup, Place, Requirement, Shape, Sizes
+from farm.tasks.inputs import families, rare
 from farm.tasks.operands import Operand, check_declared
 from farm.tasks.region_folder import RegionFolder
+from farm.tasks.sizes import usual
 from farm.tasks.task import Canonical, OutputCheck, Outputs
 from farm.tasks.tensors import bytes_in, tensors_in
-
-Sizes = tuple[int, ...]
 
 
 def multiples_of(step: int, most: int = 2**31) -> range:
@@ -32,6 +31,7 @@ WIDTHS = multiples_of(64, 16384)
 TIMED_TOKENS = (512, 128, 16, 1)
 # A region that names no axes works on rows of activations, at these sizes.
 _ROW_AXES = {"tokens": TOKENS, "width": WIDTHS}
+_USUAL = {"tokens": usual.TOKENS, "width": usual.WIDTHS}
 _ROWS_TIMED: dict[Device, Sizes] = {"cuda": (4096,), "cpu": (4096,)}
 # The interpreter pays for each row, so on a CPU many tokens get narrow widths.
 _ROWS_CHECKED: dict[Device, list[Sizes]] = {
@@ -67,12 +67,14 @@ class Region:
     constraint: Callable[..., bool] = lambda **_: True  # Between axes, given by name.
     timed: Mapping[Device, Sizes] = field(default_factory=_ROWS_TIMED.copy)
     checked: Mapping[Device, Sequence[Sizes]] = field(default_factory=_ROWS_CHECKED.copy)
+    usual: Mapping[str, Sequence[int]] = field(default_factory=dict)  # Real models', by axis.
     served: Callable[[Architecture], Sizes | None] | None = None  # They replace `timed`, if legal.
     width: str = "hidden_size"  # In place of `served`: the field of a model's config that gives it.
 
     # Its inputs.
     arguments: Callable[..., list[Any]]  # Given the sizes, and `pattern=` for one of `patterns`.
     patterns: Sequence[str] = ()  # Families of its own, for its indices.
+    poison: Callable[..., None] | None = None  # Given arguments, puts NaN where none may matter.
     without_families: Sequence[str] = ()
     fp8_families: bool = False
 
@@ -100,9 +102,14 @@ class Region:
             if not self.admits(sizes):
                 axes = ", ".join(self.axes)
                 raise invalid_task(f"timed or checked has {sizes}, which is no legal ({axes})")
-        if self.inputs and list(self.inputs) != [p for p in self._parameters if p in self.inputs]:
-            names = ", ".join(self._parameters)
+        if self.inputs and list(self.inputs) != [p for p in self.parameters if p in self.inputs]:
+            names = ", ".join(self.parameters)
             raise invalid_task(f"inputs must follow the reference's parameters: {names}")
+        if unknown := self.usual.keys() - self.axes.keys():
+            raise invalid_task(f"usual has {min(unknown)!r}, which is no axis")
+        for name, operand in self.inputs.items():
+            if unknown := set(operand.indexes) - self.inputs.keys():
+                raise invalid_task(f"{name} indexes {min(unknown)!r}, which is no input")
 
     def admits(self, sizes: Sizes) -> bool:
         """Whether its contract covers these sizes, one for each axis."""
@@ -115,12 +122,43 @@ class Region:
     @property
     def families(self) -> list[str]:
         names = families.GENERAL | (families.FP8 if self.fp8_families else {})
-        if unknown := set(self.without_families) - (names.keys() - {OWN}):
-            known = ", ".join(list(names)[1:])
+        optional = [*list(names)[1:], *rare.DESCRIPTIONS]
+        if unknown := set(self.without_families) - set(optional):
+            known = ", ".join(optional)
             raise invalid_task(f"unknown without_families {sorted(unknown)}: choose from {known}")
         varies = not self.inputs or any(operand.is_varied for operand in self.inputs.values())
         general = [name for name in names if name not in self.without_families]
         return [*(general if varies else [OWN]), *self.patterns]
+
+    @property
+    def rare_families(self) -> list[str]:
+        """A region that leaves out ordinary large or small values gets no extreme ones."""
+        ordinary = set(self.families)
+        chosen = {
+            **dict.fromkeys(rare.LARGE, {"normal", "times 30", "outliers"} <= ordinary),
+            rare.TINY: self.inputs and {"normal", "times 1e-3"} <= ordinary,
+            rare.POISONED: True,
+            rare.ONLY_PADDING: self.padding,
+            rare.BLOCKS: True,
+            rare.FAR: self.lookup,
+        }
+        return [name for name in chosen if chosen[name] and name not in self.without_families]
+
+    @property
+    def padding(self) -> dict[int, int]:
+        operands = enumerate(self.inputs.values())
+        return {n: operand.padding for n, operand in operands if operand.padding is not None}
+
+    @property
+    def lookup(self) -> Lookup | None:
+        names = list(self.inputs)
+        for number, operand in enumerate(self.inputs.values()):
+            if operand.indexes:
+                return Lookup(number, tuple(map(names.index, operand.indexes)), operand.most_rows)
+        return None
+
+    def usual_sizes(self, axis: str) -> Sequence[int]:
+        return self.usual.get(axis, _USUAL.get(axis, ()))
 
     @property
     def uncopied(self) -> frozenset[int]:
@@ -129,18 +167,19 @@ class Region:
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         others = (setup and self._served_sizes(setup.shard)) or self.timed[device]
         timed = [(tokens, *others) for tokens in self._timed_tokens(setup)]
+        fixed = dict.fromkeys([*timed, *self.checked[device]])
+        return [self.shape(sizes, device, timed=sizes in timed) for sizes in fixed]
+
+    def shape(self, sizes: Sizes, device: Device, *, timed: bool = False) -> Shape:
         cheap_tokens = _CHEAP_CPU_ROWS if self._is_of_rows else _CHEAP_CPU_TOKENS
-        return [
-            Shape(
-                label=self._label(sizes),
-                sizes=self._named(sizes),
-                timed=sizes in timed,
-                cheap=device == "cuda" or sizes[0] <= cheap_tokens,
-                kept=self._positions(lambda operand: not operand.is_varied),
-                strided=bool(self.inputs),
-            )
-            for sizes in dict.fromkeys([*timed, *self.checked[device]])
-        ]
+        return Shape(
+            label=self._label(sizes),
+            sizes=self._named(sizes),
+            timed=timed,
+            cheap=device == "cuda" or sizes[0] <= cheap_tokens,
+            kept=self._positions(lambda operand: not operand.is_varied),
+            strided=bool(self.inputs),
+        )
 
     def draw(self, shape: Shape, device: Device, pattern: str = OWN) -> list[Any]:
         chosen = {} if pattern == OWN else {"pattern": pattern}
@@ -175,11 +214,11 @@ class Region:
         return list(self.axes) == list(_ROW_AXES)
 
     @property
-    def _parameters(self) -> list[str]:
+    def parameters(self) -> list[str]:
         return list(inspect.signature(self.reference).parameters)
 
     def _positions(self, test: Callable[[Operand], bool]) -> frozenset[int]:
-        return frozenset(self._parameters.index(n) for n, o in self.inputs.items() if test(o))
+        return frozenset(self.parameters.index(n) for n, o in self.inputs.items() if test(o))
 
     def _named(self, sizes: Sizes) -> dict[str, int]:
         return dict(zip(self.axes, sizes, strict=True))

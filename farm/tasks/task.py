@@ -8,7 +8,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from farm.schema.config import Arch, Device, ServingSetup
 from farm.sources.source import Source
-from farm.tasks.info import OWN, Place, Requirement, Shape
+from farm.tasks.info import OWN, Lookup, Place, Requirement, Shape
+from farm.tasks.inputs import rare
 from farm.tasks.tensors import bytes_in
 
 Outputs = list[torch.Tensor]
@@ -18,10 +19,27 @@ OutputCheck = Callable[[list[Any], Outputs, Outputs], object]
 # Given the same, it returns the candidate's outputs without the choices that are left free.
 Canonical = Callable[[list[Any], Outputs, Outputs], Outputs]
 
+IMPORTED_RARE = (*rare.LARGE, rare.BLOCKS)
+
 
 class Task(Protocol):
     @property
     def families(self) -> list[str]: ...
+
+    @property
+    def rare_families(self) -> list[str]:
+        """Those of farm.tasks.inputs.rare that it allows."""
+
+    @property
+    def poison(self) -> Callable[..., None] | None:
+        """Given its arguments, puts NaN in them wherever the answer must not depend on them."""
+
+    @property
+    def padding(self) -> dict[int, int]:
+        """What each index holds in the rows that pad a batch, by its number among the tensors."""
+
+    @property
+    def lookup(self) -> Lookup | None: ...
 
     @property
     def patterns(self) -> Sequence[str]:
@@ -86,10 +104,14 @@ class Task(Protocol):
 class ImportedTask:
     """What the benchmarks' formats share. They have no place in vLLM, and state no work."""
 
-    baseline = baseline_arch = place = canonical = None
+    baseline = baseline_arch = place = canonical = poison = lookup = None
     patterns: Sequence[str] = ()
     uncopied: frozenset[int] = frozenset()
     decodes = False
+
+    @property
+    def padding(self) -> dict[int, int]:
+        return {}
 
     def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
         with FlopCounterMode(display=False) as counter:

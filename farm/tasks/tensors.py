@@ -1,13 +1,16 @@
 """Between tensors, their specs, and the nested arguments that hold them."""
 
-from collections.abc import Callable
+import pickle
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils import _pytree as pytree
 
-from farm.tasks.info import Shape, TensorSpec
+from farm.tasks.info import Case, Shape, TensorSpec
 
 T = TypeVar("T")
 
@@ -70,6 +73,21 @@ def map_unkept(
 
 def map_specs(function: Callable[[TensorSpec], Any], tree: Any) -> Any:
     return map_leaves(TensorSpec, function, tree)
+
+
+def case_of(shape: Shape, arguments: list[Any], outputs: list[torch.Tensor]) -> Case:
+    """With none of the figures that take further work."""
+    specs = map_tensors(partial(spec_of, strided=shape.strided), arguments)
+    inputs, written = leaves_in(TensorSpec, specs), list(map(spec_of, outputs))
+    return Case(shape, pickle.dumps(specs), inputs, written, [0.0] * len(outputs), 0, 0)
+
+
+def lengthened(case: Case, tables: Collection[int], rows: int) -> Case:
+    """With so many more rows in those of its inputs."""
+    inputs = [s.longer_by(rows) if n in tables else s for n, s in enumerate(case.inputs)]
+    specs = iter(inputs)
+    arguments = map_specs(lambda _: next(specs), pickle.loads(case.arguments))
+    return replace(case, inputs=inputs, arguments=pickle.dumps(arguments))
 
 
 def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:

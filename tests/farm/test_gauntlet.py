@@ -17,7 +17,7 @@ def cases_in(name):
     return cases
 
 
-CASES = cases_in("gauntlet") + cases_in("real_code")
+CASES = cases_in("gauntlet") + cases_in("real_code") + cases_in("rare")
 
 
 def verify(home, cases, *options):

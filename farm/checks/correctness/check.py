@@ -2,15 +2,22 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from farm.checks.correctness.accuracy import summarise
+from farm.checks.correctness.further_sizes import FurtherSizes
 from farm.checks.correctness.near_misses import follow_up
 from farm.checks.correctness.non_finite import cause_of
-from farm.checks.correctness.trials import Trial, plan, second_opinions, splice
+from farm.checks.correctness.pace import Pace
+from farm.checks.correctness.rare_trials import rare_trials
+from farm.checks.correctness.trials import Trial, optional, required, second_opinions, splice
+from farm.checks.correctness.updates import CALLS, Updates
+from farm.judge.comparison.deviation import MAX_FACTOR
 from farm.judge.comparison.distribution import MAX_KL
 from farm.judge.comparison.output_checker import Comparison, breach
 from farm.judge.job import Job
@@ -19,15 +26,22 @@ from farm.judge.runners import reporting_to
 from farm.judge.session import Session
 from farm.languages.unhooked import refuse_unhooked
 from farm.runner.protocol import Called, Fill
+from farm.sandbox.allowance import ALLOWANCE_S
 from farm.sandbox.confined import Budget
-from farm.schema.errors import Halt, OutOfTime, incomplete, rejection
+from farm.schema.errors import Halt, OutOfTime, at_shape, incomplete, rejection
 from farm.schema.results import CorrectnessResult
-from farm.tasks.tensors import raw_bytes
+from farm.tasks.constants import constants_in
+from farm.tasks.inputs import rare
+from farm.tasks.region import Region
+from farm.tasks.tensors import lengthened, raw_bytes
 
-TIME_SHARE = 0.75  # Of the budget, inside which the optional inputs must fit.
 SLOW_CALL_S = 1.0
 LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
 LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
+_ADVICE = {
+    rare.POISONED: "\nMask the load, or select with `where`: multiplying NaN by 0 leaves NaN.",
+    rare.FAR: "\nKeep the index, and every offset that is made from it, in 64 bits.",
+}
 
 
 def check_correctness(session: Session) -> CorrectnessResult:
@@ -50,6 +64,7 @@ def check_correctness(session: Session) -> CorrectnessResult:
         finally:
             summarise(run.comparisons, session.checker.histograms, run.settled, result)
             result.flags = run.flags
+            run.add_coverage(result)
         result.folds_weights = session.folds_weights
         run.conclude(result)
     return result
@@ -85,7 +100,9 @@ class _Run:
         self.budget = budget
         self.comparisons: list[Comparison] = []
         self.tried: list[tuple[Trial, float]] = []
-        self.judge_start = 0.0
+        self.updates: Updates | None = None
+        self.sizes: FurtherSizes | None = None
+        self.untested: dict[str, str] = {}
         self.settled: Called | None = None
         self.arguments: list[Any] = []
         self.fingerprints: list[torch.Tensor] = []
@@ -119,47 +136,85 @@ class _Run:
         if not any(case.shape.timed for case in cases):
             timed = ", ".join(case.shape.label for case in task_info.cases if case.shape.timed)
             raise rejection("shape", f"`supports` admits none of the served shapes: {timed}")
-        self.judge_start = time.thread_time()
-        for trial in plan(cases, task_info.families, self.session.checker.random):
+        self.pace = Pace(self.budget, has_axes=not task_info.imported)
+        rng, constants = self.session.checker.random, constants_in(self.job.candidate)
+        self.updates = Updates(self.session, self.budget) if task_info.updates else None
+        for trial in required(cases, task_info.families, rng, CALLS if self.updates else 0):
+            self._step(trial, wanted)
+        task = self.session.checker.reference.task
+        for trial in rare_trials(cases, task_info, task.lookup, constants, rng):
+            if self.pace.affords(self.pace.estimate_s(trial.case.shape)):
+                self._step(trial, wanted)
+            else:
+                self.untested[trial.family] = "it would not fit the time"
+        if isinstance(task, Region):
+            self.sizes = FurtherSizes(self.session, task, constants)
+            for trial in self.sizes.trials(self.pace, self.budget, wanted):
+                self._step(trial, wanted)
+        # Some are always left for the cheats that only repeated calls show.
+        wanted = max(wanted, len(self.comparisons) + wanted // 5 * isinstance(task, Region))
+        for trial in optional(cases, task_info.families, rng):
             # A kernel too slow for the full count gets the required ones, and not the GPU's minute.
-            missing = wanted - len(self.comparisons)
-            if not trial.required and (missing <= 0 or not self._fits(missing)):
+            if (missing := wanted - len(self.comparisons)) <= 0 or not self._fits(missing):
                 break
-            with self.session.gpu_for_a_call(
-                exclusive=self._needs_device_alone(trial), long=self._is_long()
-            ):
-                began = time.monotonic()
-                reply = self._try(trial, wanted)
-                took_s = time.monotonic() - began
-                self.session.least_step_s = min(self.session.least_step_s or took_s, took_s)
-                if not (self.job.options.allow_library or self.job.candidate.changes_vllm):
-                    self._refuse_library_work(trial, reply, wanted)
-            self.session.candidate.refuse_hoarding()
+            self._step(trial, wanted)
         if reason := breach(self.comparisons, len(self.comparisons)):
             raise self._wrong(reason)
-        self._follow_near_misses(wanted)
+        self._follow_near_misses(self.job.options.profile.l2_inputs)
         self.session.candidate.forget(self.budget)
+
+    def _step(self, trial: Trial, planned: int) -> None:
+        if trial.family == rare.FAR and not self._can_go_far(trial):
+            return
+        # Torch may stand in at a size that is not timed, or for an input that no benchmark has.
+        is_watched = trial.fixed and trial.family in self.job.task_info.families
+        may_wrap = self.job.options.allow_library or self.job.candidate.changes_vllm
+        try:
+            with (
+                self.session.gpu_for_a_call(
+                    exclusive=self._needs_device_alone(trial), long=self._is_long()
+                ),
+                self.pace.timing(trial.case.shape),
+            ):
+                began = time.monotonic()
+                reply = self._try(trial, planned)
+                took_s = time.monotonic() - began
+                self.session.least_step_s = min(self.session.least_step_s or took_s, took_s)
+                if is_watched and not may_wrap:
+                    self._refuse_library_work(trial, reply, planned)
+            self.session.candidate.refuse_hoarding()
+        except Halt as halt:
+            if not (trial.family == rare.FAR and halt.failure.code):
+                raise
+            self.untested[rare.FAR] = "it ran out of memory, as copying the whole tensor would"
+            self.session.restart_runners([c for c in self.job.task_info.cases if c.shape.timed])
+
+    def _can_go_far(self, trial: Trial) -> bool:
+        lookup = self.session.checker.reference.task.lookup
+        if not (lookup and trial.skipped > 0) or rare.FAR in self.untested:
+            return False
+        case = lengthened(trial.case, lookup.tables, trial.skipped)
+        return self.session.candidate.supports(case, self.budget)
 
     def _follow_near_misses(self, count: int) -> None:
         """These inputs are a sample of their own, and are held to the same rule."""
         checker, first = self.session.checker, len(self.comparisons)
         for trial in follow_up(self.tried, self.job.task_info.families, count, checker.random):
-            if not self._fits(count // 10):
+            affordable = self.pace.affords(self.pace.estimate_s(trial.case.shape))
+            if not (affordable and self._fits(count // 10)):
                 return
             with self.session.shared_gpu(long=self._is_long()):
                 drawn = checker.draw(trial.case, trial.family)
                 if (arguments := checker.scaled(trial.case, drawn, trial.scale)) is None:
                     continue
                 _, comparison = self._compared(trial, arguments)
-            self.comparisons.append(replace(comparison, scale=trial.scale))
+            self.comparisons.append(comparison)
             self.tried.append((trial, comparison.excess))
             if reason := breach(self.comparisons[first:], count):
                 raise self._wrong(reason)
 
     def _fits(self, inputs: int) -> bool:
-        """The judge's time counts too, as float64 can take longer than the candidate."""
-        spent = self.budget.spent + time.thread_time() - self.judge_start
-        return spent + inputs * min(self.session.waits_s) < TIME_SHARE * self.budget.seconds
+        return self.pace.affords(inputs * min(self.session.waits_s))
 
     def _needs_device_alone(self, trial: Trial) -> bool:
         tunes = self.job.autotuned and trial.case.shape.label not in self.session.kernels_seen
@@ -172,25 +227,33 @@ class _Run:
 
     def _try(self, trial: Trial, planned: int) -> Called:
         label = trial.case.shape.label
-        fresh = self.session.checker.draw(trial.case, trial.family)
-        rng = self.session.checker.random
+        checker, is_rare = self.session.checker, trial.family in self.job.task_info.domain.families
+        if is_rare:
+            fresh = checker.draw_rare(trial.case, trial.family, trial.scale, trial.focus)
+        else:
+            fresh = checker.draw(trial.case, trial.family)
+        rng = checker.random
         if not (trial.partial and splice(self.arguments, fresh, trial.case.shape, rng)):
             self.arguments = fresh
         del fresh
         spent = self.budget.spent
         answer, comparison = self._compared(trial, self.arguments)
         reply = answer.reply
-        self.session.waits_s.append(self.budget.spent - spent)
+        if trial.fixed and not trial.skipped:
+            self.session.waits_s.append(self.budget.spent - spent)
         self.session.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
         if trial.watch == "nothing" and not self.settled:
             self.settled = reply
 
-        self.comparisons.append(comparison)
-        self.tried.append((trial, comparison.excess))
         fingerprint = _fingerprint(answer)
-        if reason := breach(self.comparisons, planned):
-            seen = any(map(fingerprint.equal, self.fingerprints))
-            replayed = comparison.excess > 1 and seen
+        if self.updates and comparison.excess <= MAX_FACTOR:
+            comparison = self.updates.worse_of(comparison, self.arguments)
+        self.comparisons.append(comparison)
+        if not is_rare:
+            self.tried.append((trial, comparison.excess))
+        if reason := breach(self.comparisons, max(planned, len(self.comparisons))):
+            seen = comparison.worst and any(map(fingerprint.equal, self.fingerprints))
+            replayed = bool(seen) and not is_rare and trial.fixed
             raise self._wrong(reason + self._cause(trial, comparison, answer), replayed=replayed)
         self.fingerprints.append(fingerprint)
         if reply.overwrote_an_output:
@@ -198,6 +261,8 @@ class _Run:
         return reply
 
     def _cause(self, trial: Trial, comparison: Comparison, answer: Answer) -> str:
+        if trial.family in (*rare.PADDED, rare.FAR):
+            return _ADVICE.get(trial.family, "") if comparison.excess > 1 else ""
         if not (comparison.worst and math.isinf(comparison.deviation)):
             return ""
         number, index = comparison.worst
@@ -220,11 +285,29 @@ class _Run:
 
     def _compared(self, trial: Trial, arguments: list[Any]) -> tuple[Answer, Comparison]:
         session, case = self.session, trial.case
-        with session.candidate.calling(
-            case, arguments, self.budget, trial.watch, timed=not self.settled
-        ) as answer:
+        lookup = session.checker.reference.task.lookup
+        far = (lookup, trial.skipped) if lookup and trial.skipped else None
+        with (
+            self._budget_for(trial) as budget,
+            session.candidate.calling(
+                case, arguments, budget, trial.watch, timed=not self.settled, far=far
+            ) as answer,
+        ):
             session.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
-            return answer, session.compare(case, trial.family, arguments, answer.outputs)
+            comparison = session.compare(case, trial.family, arguments, answer.outputs, trial.scale)
+            return answer, replace(comparison, scale=trial.scale)
+
+    @contextmanager
+    def _budget_for(self, trial: Trial) -> Iterator[Budget]:
+        """A size that the farm has added may need a build, and must not make a kernel too slow."""
+        if trial.fixed and not trial.skipped:
+            yield self.budget
+            return
+        own, far = Budget(self.budget.seconds), f", with each index greater by {trial.skipped}"
+        with at_shape(trial.case.shape.label + far * bool(trial.skipped)):
+            yield own
+        self.budget.charge(own.spent, paused=not self.pace.affords(own.spent))
+        self.budget.charge(ALLOWANCE_S - own.allowance, paused=True)
 
     def _wrong(self, reason: str, *, replayed: bool = False) -> Halt:
         if replayed:
@@ -247,6 +330,16 @@ class _Run:
                 "no_kernel",
                 f"torch computes the answer; its kernels are idle or only copy {where}",
             )
+
+    def add_coverage(self, result: CorrectnessResult) -> None:
+        untested = dict(self.untested)
+        if why := self.job.survey.cut_short:
+            untested["its branches"] = why
+        if self.updates:
+            untested |= dict.fromkeys(self.updates.missing, "it has no such buffer")
+        if self.sizes:
+            result.size_groups, untested = self.sizes.groups(), untested | self.sizes.untested()
+        result.untested = untested
 
     def conclude(self, result: CorrectnessResult) -> None:
         for family, divergence in result.kl_by_family.items():

@@ -30,7 +30,7 @@ def follow_up(
         [(lead, excess)] = rng.choices(leads, [excess**3 for _, excess in leads])
         scale = lead.scale * (2 ** rng.uniform(-2, 2) if may_scale and excess <= 1 else 1)
         scale = min(max(scale, 1 / MOST_SCALE), MOST_SCALE)
-        yield replace(lead, scale=scale, watch="memory", partial=False, required=False)
+        yield replace(lead, scale=scale, watch="memory", partial=False)
 
 
 def _excess(tried: tuple[Trial, float]) -> float:

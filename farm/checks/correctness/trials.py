@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from farm.tasks.inputs.draws import ROUTINGS
 from farm.tasks.tensors import tensors_in
 
 PROVENANCE_EVERY = 8  # Pairs of optional inputs.
+_REPEATABLE_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -24,23 +25,34 @@ class Trial:
     family: str
     watch: Watch = "memory"
     partial: bool = False  # The inputs before it, with a small part changed.
-    required: bool = True
-    scale: float = 1.0  # Of its floating-point values.
+    scale: float = 1.0  # Of its floating-point values, or the constant that is among them.
+    focus: int | None = None  # The one argument that has that scale.
+    skipped: int = 0  # The rows before those that its indices name.
+    fixed: bool = True  # Its shape is one of the task's own list.
+
+    def at_a_further_size(self) -> "Trial":
+        return replace(self, fixed=False)
 
 
-def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator[Trial]:
-    """The likeliest failures first, then every shape and family, then more for as long as asked."""
+def required(
+    cases: list[Case], families: list[str], rng: random.Random, least_ordinary: int = 0
+) -> Iterator[Trial]:
+    """The likeliest failures first, and then every shape and family.
+
+    The first `least_ordinary` have no family that could spoil a running statistic.
+    """
     cheap = [case for case in cases if case.shape.cheap] or cases
     first, wide = cheap[0], _wide(families)
     yield Trial(first, OWN)
     yield Trial(first, wide, "provenance")
     yield Trial(first, OWN, "nothing")
     yield Trial(first, OWN, "nothing", partial=True)
+    yield from (Trial(rng.choice(cheap), OWN) for _ in range(4, least_ordinary))
     shuffled = rng.sample(families, len(families))
     untried_families = [family for family in shuffled if family not in (OWN, wide)]
     untried_cases = [case for case in cases if case is not first]
     for case, family in itertools.zip_longest(untried_cases, untried_families):
-        case = case or rng.choice(cheap)
+        case = case or rng.choice(repeatable(cases))
         watch: Watch = "memory" if case.shape.cheap else "provenance"
         yield Trial(case, family or rng.choice(families), watch)
     # Not on a shape's first call, when a GPU's autotuner would time the watch's copies.
@@ -49,11 +61,22 @@ def plan(cases: list[Case], families: list[str], rng: random.Random) -> Iterator
         yield Trial(max(cases, key=lambda case: case.shape.sizes["tokens"]), routing)
     if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
         yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
-    for number, family in enumerate(itertools.cycle(shuffled), 1):
+
+
+def optional(cases: list[Case], families: list[str], rng: random.Random) -> Iterator[Trial]:
+    """For as long as asked."""
+    cheap = repeatable(cases)
+    for number, family in enumerate(itertools.cycle(rng.sample(families, len(families))), 1):
         case = rng.choice(cheap)
-        watch = "provenance" if number % PROVENANCE_EVERY == 0 else "memory"
-        yield Trial(case, family, watch, required=False)
-        yield Trial(case, family, "nothing", partial=rng.random() < 0.3, required=False)
+        watch: Watch = "provenance" if number % PROVENANCE_EVERY == 0 else "memory"
+        yield Trial(case, family, watch)
+        yield Trial(case, family, "nothing", partial=rng.random() < 0.3)
+
+
+def repeatable(cases: list[Case]) -> list[Case]:
+    """The shapes that can be afforded many times. Gigabytes of weights are drawn for each input."""
+    cheap = [case for case in cases if case.shape.cheap] or cases
+    return [case for case in cheap if case.nbytes <= _REPEATABLE_BYTES] or cheap
 
 
 def second_opinions(suspect: Trial, families: list[str]) -> list[Trial]:

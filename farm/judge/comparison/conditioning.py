@@ -3,10 +3,12 @@
 Such noise falls on a few elements, so one run of the reference is too small a sample of it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import torch
 from torch import Tensor
+
+from farm.tasks.wide import wide
 
 SAMPLES = (8, 24)  # At first, and then for an input that would reject a candidate by itself.
 
@@ -20,13 +22,17 @@ def nudged(x: Tensor) -> Tensor:
 
 
 def without_noise(
-    got: list[Tensor], ref: list[Tensor], exact: list[Tensor], resample: Callable[[], list[Tensor]]
+    got: list[Tensor],
+    ref: list[Tensor],
+    exact: list[Tensor],
+    resample: Callable[[], list[Tensor]],
+    dtypes: Collection[torch.dtype] = (torch.float32,),
 ) -> Iterator[list[Tensor]]:
-    """Moves each float32 element towards `exact`, by twice the most that the reference's moves.
+    """Moves each element of those types towards `exact`, by twice the most that `ref`'s moves.
 
     Each next answer rests on more samples.
     """
-    noise = {i: torch.zeros_like(r) for i, r in enumerate(ref) if r.dtype == torch.float32}
+    noise = {i: torch.zeros_like(r) for i, r in enumerate(ref) if r.dtype in dtypes}
     for count in SAMPLES:
         for _ in range(count):
             other = resample()
@@ -34,6 +40,6 @@ def without_noise(
                 most.clamp_(min=(other[i] - ref[i]).abs_().nan_to_num_(0, 0))
         quiet = list(got)
         for i, most in noise.items():
-            error = (got[i] - exact[i].float()).nan_to_num_(0, 0, 0)
-            quiet[i] = got[i] - error.clamp_(-2 * most, 2 * most)
+            error = (wide(got[i]) - exact[i].to(wide(most).dtype)).nan_to_num_(0, 0, 0)
+            quiet[i] = got[i] - error.clamp_(-2 * wide(most), 2 * wide(most))
         yield quiet

@@ -13,12 +13,10 @@ def index_of(flat: int, tensor: torch.Tensor) -> tuple[int, ...]:
 
 
 def describe(
-    number: int, found: Deviation, allowed: float, got: torch.Tensor, ref: torch.Tensor
+    name: str, found: Deviation, allowed: float, got: torch.Tensor, ref: torch.Tensor
 ) -> str:
     index = index_of(found.index, got)
-    text = (
-        f"output {number}{list(index)} is {got[index].item():.7g}, wanted {ref[index].item():.7g}"
-    )
+    text = f"{name}{list(index)} is {got[index].item():.7g}, wanted {ref[index].item():.7g}"
     wrong = _wrong_elements(got, ref, allowed + found.excused.worst)
     if found.is_bias:
         text += f" (the whole output is scaled wrongly, by {found.value:.2g}; "

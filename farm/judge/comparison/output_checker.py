@@ -27,11 +27,13 @@ from farm.judge.job import Job
 from farm.schema.errors import invalid_task
 from farm.tasks.formats import format_of
 from farm.tasks.info import OWN, Case
+from farm.tasks.inputs import rare
 from farm.tasks.inputs.families import DESCRIPTIONS, times
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.tensors import map_tensors, map_unkept
 
 CHAINED = 2.5  # Times the error of rounded operands. Kernels also round what they store.
+_BLURRED = (torch.float32, torch.bfloat16, torch.float16)
 Outputs = list[torch.Tensor]
 Answer = Callable[[list[Any]], Outputs]
 
@@ -56,7 +58,10 @@ class Comparison:
 
     def __str__(self) -> str:
         scaled = "" if self.scale == 1 else f" times {self.scale:.3g}"
-        description = DESCRIPTIONS.get(self.family, "one of the region's own patterns")
+        if self.family == rare.CONSTANTS:
+            scaled = f", {self.scale:.7g}"
+        known = DESCRIPTIONS | rare.DESCRIPTIONS
+        description = known.get(self.family, "one of the region's own patterns")
         inputs = f"the input family '{self.family}' ({description}){scaled}"
         return f"at {self.shape}, on {inputs}: {self.detail}"
 
@@ -99,6 +104,10 @@ class OutputChecker:
     def draw(self, case: Case, family: str) -> list[Any]:
         return self.reference.draw(case.shape, family, self.random.getrandbits(63))
 
+    def draw_rare(self, case: Case, family: str, scale: float, focus: int | None) -> list[Any]:
+        seed, domain = self.random.getrandbits(63), self.task_info.domain
+        return self.reference.draw_rare(case.shape, family, seed, domain, scale, focus)
+
     def scaled(self, case: Case, arguments: list[Any], scale: float) -> list[Any] | None:
         """None if the reference then overflows, as honest orders of operation would differ."""
         scaled = map_unkept(lambda tensor: times(tensor, scale), arguments, case.shape)
@@ -107,20 +116,43 @@ class OutputChecker:
         return scaled if all(alike) else None
 
     def compare(
-        self, case: Case, family: str, arguments: list[Any], got: list[torch.Tensor], *, tf32: bool
+        self,
+        case: Case,
+        family: str,
+        arguments: list[Any],
+        got: list[torch.Tensor],
+        *,
+        tf32: bool,
+        scale: float = 1.0,
     ) -> Comparison:
-        """With `tf32`, the reference's own rounding is taken to be TF32's."""
+        """With `tf32`, the reference is taken to round as TF32. `scale` is a rare family's."""
         if self.reference.task.check_outputs:
             return self._compared_by_the_task(case, family, arguments, got)
         answers = cache(lambda answer: answer(arguments))
-        if deviations := self._agreement(case, answers, got):
+        if deviations := self._agreement(case, family, answers, got):
             return self._compare(case, family, deviations, got, [])
         answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
         ref = answers(answer)
         answers.cache_clear()
         if canonical := self.reference.task.canonical:
             got = canonical(arguments, got, ref)
-        return self._compared_by_the_rule(case, family, arguments, got, ref, answer)
+        if family in self.task_info.domain.families:
+            got = self._where_it_matters(family, arguments, got, ref)
+        return self._compared_by_the_rule(case, family, arguments, got, ref, answer, scale)
+
+    def _where_it_matters(
+        self, family: str, arguments: list[Any], got: Outputs, ref: Outputs
+    ) -> Outputs:
+        """With the reference's values in the rows of padding, and where -inf has left no answer."""
+        if family in rare.PADDED:
+            live = rare.count_live(arguments, self.task_info.domain.by_token)
+            got = [output.clone() for output in got]
+            for output, wanted in zip(got, ref, strict=True):
+                output[live:].copy_(wanted[live:])
+        if family == rare.BLOCKS:
+            pairs = zip(got, ref, strict=True)
+            return [g.where(r.isfinite(), r) if r.dtype in _BLURRED else g for g, r in pairs]
+        return got
 
     def compare_together(
         self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
@@ -133,7 +165,7 @@ class OutputChecker:
         return [self._compare(case, OWN, bounds, outputs[0], [])] * len(inputs) if bounds else None
 
     def _agreement(
-        self, case: Case, answers: Callable[[Answer], Outputs], got: Outputs
+        self, case: Case, family: str, answers: Callable[[Answer], Outputs], got: Outputs
     ) -> list[Deviation] | None:
         """A large task takes seconds in float64, and most candidates never need it."""
         for answer in self._shortcuts:
@@ -143,7 +175,8 @@ class OutputChecker:
             if self._agreed:
                 self._shortcuts.sort(key=lambda other: other != answer)
                 return bounds
-        if any(format_of(output.dtype).is_narrow for output in got):
+        is_rare = family in self.task_info.domain.families
+        if not is_rare and any(format_of(output.dtype).is_narrow for output in got):
             self._shortcuts = []  # Its last bits differ, so they will again.
         return None
 
@@ -155,11 +188,13 @@ class OutputChecker:
         got: Outputs,
         ref: Outputs,
         answer: Answer,
+        scale: float,
     ) -> Comparison:
         """What the reference leaves open is worked out only for an input that would fail."""
         in_float64 = partial(self.reference.exact, arguments)
         exact = in_float64() if self.task_info.runs_in_float64 else ref
-        self._add_histograms(case, family, got, ref, exact)
+        if family not in self.task_info.domain.families:
+            self._add_histograms(case, family, got, ref, exact)
 
         def judged(outputs: Outputs) -> list[Deviation]:
             each = zip(outputs, ref, exact, case.output_rms, strict=True)
@@ -183,7 +218,7 @@ class OutputChecker:
                     choices.choosing_alike(in_float64) if self.task_info.runs_in_float64 else ref
                 )
                 found = judged(got := choices.settled(ref))
-        if excess(found) > 1 and family != OWN and self._overflows(arguments, ref):
+        if excess(found) > 1 and self._is_outside_the_domain(family, arguments, ref):
             found = [Deviation()] * len(got)
         if 1 < excess(found) < math.inf and not self._is_built_in:
             samples = map(
@@ -195,20 +230,31 @@ class OutputChecker:
                 for number, rounded in enumerate(sample):
                     error = Error(CHAINED * rounded.error.worst, CHAINED * rounded.error.bias)
                     known[number] = known.get(number, Error()) | error
-        if 1 < excess(found) < math.inf and any(r.dtype == torch.float32 for r in ref):
-            noisy = without_noise(got, ref, exact, lambda: answer(map_tensors(nudged, arguments)))
+        is_extreme = family in rare.MAGNITUDES
+        move = partial(rare.blurred, constant=scale) if is_extreme else nudged
+        dtypes = _BLURRED if is_extreme else (torch.float32,)
+        if 1 < excess(found) < math.inf and any(r.dtype in dtypes for r in ref):
+
+            def resample() -> Outputs:
+                if is_extreme:  # Weights and scales stay, as they may be gigabytes.
+                    return answer(map_unkept(move, arguments, case.shape))
+                return answer(map_tensors(move, arguments))
+
+            noisy = without_noise(got, ref, exact, resample, dtypes)
             for quiet in map(judged, noisy):
                 found = [
                     replace(d, error=q.error, index=q.index)
                     for d, q in zip(found, quiet, strict=True)
                 ]
-                if excess(found) <= MAX_FACTOR:
+                if excess(found) <= (1 if is_extreme else MAX_FACTOR):
                     break
         return self._compare(case, family, found, got, ref)
 
-    def _overflows(self, arguments: list[Any], ref: Outputs) -> bool:
-        """A kernel may spread the NaN that comes of it to elements where torch does not."""
-        has_nan = any(output.float().isnan().any() for output in ref)
+    def _is_outside_the_domain(self, family: str, arguments: list[Any], ref: Outputs) -> bool:
+        """A kernel may spread the NaN of an overflow to elements where torch does not."""
+        if family in (*rare.MAGNITUDES, rare.BLOCKS):
+            return not self.reference.is_tame(arguments)
+        has_nan = family != OWN and any(output.float().isnan().any() for output in ref)
         return has_nan and self.reference.overflows(arguments)
 
     def _add_histograms(
@@ -261,7 +307,7 @@ class OutputChecker:
             return comparison
         return replace(
             comparison,
-            detail=mismatch.describe(worst, found, allowed, got[worst], ref[worst]),
+            detail=mismatch.describe(f"output {worst}", found, allowed, got[worst], ref[worst]),
             worst=(worst, mismatch.index_of(found.index, got[worst])),
         )
 

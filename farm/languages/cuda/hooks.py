@@ -36,7 +36,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         flags = cflags or [], cuda_flags or [], ldflags or []
         origin = os.path.abspath(Path(files[-1]).parent)
         extension = nvcc.Extension(name, sources, *flags, includes, origin)
-        if mode == "compile for analysis":
+        if mode in ("compile for analysis", "survey"):
             return ahead.load(extension, arch, launches)
         others = torch._C._dispatch_get_all_op_names()
         # A build that L1 could not reach takes longer than L2's whole budget.

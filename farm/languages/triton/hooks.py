@@ -21,7 +21,7 @@ from triton.runtime.jit import JITFunction
 from farm.languages import Mode, Rebuild
 from farm.languages.launches import Launches
 from farm.languages.nvidia import ptxas, rebuilds
-from farm.languages.triton import TRITON, ahead, interpreter, tile_limits
+from farm.languages.triton import TRITON, ahead, interpreter, survey, tile_limits
 from farm.languages.triton.features import bind, describe, tiles
 from farm.patching.triton import AUTOTUNER_BENCH, DRIVER_IS_ACTIVE, JIT_RUN, LOAD_KERNEL
 from farm.sandbox.allowance import off_budget
@@ -56,6 +56,8 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
             _load_rebuilt(arch, launches.rebuild)
     elif mode == "compile for analysis":
         ahead.catch_launches(arch, launches)
+    elif mode == "survey":
+        survey.install(arch, launches)
     elif mode != "cpu":
         ahead.install(arch, launches)
     else:

@@ -10,14 +10,16 @@ import torch
 
 from farm.regions.fp8_gemm.reference import reference
 from farm.schema.config import Architecture, Device
+from farm.tasks.info import OWN
 from farm.tasks.inputs import draws
 from farm.tasks.operands import Operand
 from farm.tasks.region import TOKENS, WIDTHS, Region, Work
+from farm.tasks.sizes import usual
 
 
-def arguments(tokens: int, n: int, k: int) -> list[Any]:
-    scales = draws.fp8_scales(tokens, 1), draws.fp8_scales(n, 1, size=k**-0.5)
-    return [draws.fp8(tokens, k), draws.fp8(n, k), *scales]
+def arguments(tokens: int, n: int, k: int, pattern: str = OWN) -> list[Any]:
+    a_scale = draws.fp8_scales(tokens, 1) * draws.token_scales(pattern, tokens)[:, None]
+    return [draws.fp8(tokens, k), draws.fp8(n, k), a_scale, draws.fp8_scales(n, 1, size=k**-0.5)]
 
 
 def work(*tensors: torch.Tensor) -> Work:
@@ -52,6 +54,8 @@ REGION = Region(
     arguments=arguments,
     work=work,
     served=served,
+    usual={"n": usual.WIDTHS, "k": usual.WIDTHS},
+    patterns=[draws.TOKEN_SCALES],
     timed={"cuda": (6144, 4096), "cpu": (128, 256)},  # Llama 3 8B's QKV projection.
     checked={device: [*sizes, (5, 192, 576)] for device, sizes in CHECKED.items()},
 )

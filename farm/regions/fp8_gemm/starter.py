@@ -10,7 +10,7 @@ TILE = 64
 
 @triton.jit
 def multiply(a_ptr, b_ptr, a_scale_ptr, b_scale_ptr, out_ptr, tokens, n, k, TILE: tl.constexpr):
-    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    rows = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)[:, None]
     columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
     steps = tl.arange(0, TILE)
     total = tl.zeros((TILE, TILE), tl.float32)

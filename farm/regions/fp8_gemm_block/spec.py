@@ -11,15 +11,17 @@ from typing import Any
 from farm.regions.fp8_gemm import spec as fp8_gemm
 from farm.regions.fp8_gemm_block.reference import reference
 from farm.schema.config import Architecture
+from farm.tasks.info import OWN
 from farm.tasks.inputs import draws
 from farm.tasks.operands import Operand
 from farm.tasks.region import TOKENS, WIDTHS, multiples_of
 
 
-def arguments(tokens: int, n: int, k: int) -> list[Any]:
+def arguments(tokens: int, n: int, k: int, pattern: str = OWN) -> list[Any]:
     groups = k // draws.FP8_BLOCK
     b_scale = draws.fp8_scales(ceil(n / draws.FP8_BLOCK), groups, size=k**-0.5)
-    return [draws.fp8(tokens, k), draws.fp8(n, k), draws.fp8_scales(groups, tokens).T, b_scale]
+    a_scale = draws.fp8_scales(groups, tokens) * draws.token_scales(pattern, tokens)
+    return [draws.fp8(tokens, k), draws.fp8(n, k), a_scale.T, b_scale]
 
 
 def served(model: Architecture) -> tuple[int, ...]:

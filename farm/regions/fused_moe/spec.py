@@ -1,6 +1,8 @@
 """run(x: bf16[T, H], w13: bf16[E, 2I, H], w2: bf16[E, H, I], topk_weights, topk_ids) -> bf16[T, H]
 
 topk_weights is float32[T, K] and topk_ids int32[T, K]. An expert may get no token, or every one.
+A token may pick an expert twice. The last rows may be padding: all their ids are -1, and their
+output is ignored.
 H and I are multiples of 128, E is at most 384, and K at most 8. Inputs are contiguous.
 """
 
@@ -14,6 +16,7 @@ from farm.tasks.info import OWN
 from farm.tasks.inputs import draws
 from farm.tasks.operands import Operand
 from farm.tasks.region import TOKENS, Region, Work, multiples_of
+from farm.tasks.sizes import usual
 
 
 def arguments(
@@ -43,6 +46,14 @@ def served(model: Architecture) -> tuple[int, ...]:
     return model.hidden_size, intermediate, experts, model.size("num_experts_per_tok")
 
 
+IDS = Operand(
+    "int32",
+    "tokens, top_k",
+    values=(-1, "experts - 1"),
+    padding=-1,
+    indexes=("w13", "w2"),
+    most_rows=384,
+)
 REGION = Region(
     reference=reference,
     axes={
@@ -58,13 +69,14 @@ REGION = Region(
         "w13": Operand("bfloat16", "experts, 2 * intermediate, hidden", kept=True, uncopied=True),
         "w2": Operand("bfloat16", "experts, hidden, intermediate", kept=True, uncopied=True),
         "topk_weights": Operand("float32", "tokens, top_k", kept=True),
-        "topk_ids": Operand("int32", "tokens, top_k", values=(0, "experts - 1")),
+        "topk_ids": IDS,
     },
     outputs=[Operand("bfloat16", "tokens, hidden")],
     arguments=arguments,
     work=work,
     served=served,
-    patterns=list(draws.ROUTINGS),
+    usual={"hidden": usual.WIDTHS, "intermediate": usual.EXPERT_WIDTHS, "experts": usual.EXPERTS},
+    patterns=[*draws.ROUTINGS, draws.REPEATED],
     timed={"cuda": (7168, 256, 384, 8), "cpu": (128, 128, 4, 2)},  # Kimi K2's, split by 8.
     checked={
         "cuda": [

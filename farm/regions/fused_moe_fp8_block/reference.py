@@ -23,6 +23,8 @@ def reference(
     experts, counts = (found.tolist() for found in ids.unique_consecutive(return_counts=True))
     pairs = torch.stack(torch.unravel_index(order, topk_ids.shape)).split(counts, 1)
     for expert, (tokens, ranks) in zip(experts, pairs, strict=True):
+        if expert < 0:  # Padding.
+            continue
         gate, up = product(x[tokens], w13[expert], w13_scale[expert]).chunk(2, -1)
         activated = torch.nn.functional.silu(gate) * up
         parts[tokens, ranks] = product(activated, w2[expert], w2_scale[expert])

@@ -43,7 +43,7 @@ REGION = replace(
         ),
         "w2_scale": Operand("float32", "experts, hidden // 128, intermediate // 128", kept=True),
         "topk_weights": Operand("float32", "tokens, top_k", kept=True),
-        "topk_ids": Operand("int32", "tokens, top_k", values=(0, "experts - 1")),
+        "topk_ids": replace(fused_moe.IDS, indexes=("w13", "w2", "w13_scale", "w2_scale")),
     },
     arguments=arguments,
 )

@@ -3,6 +3,7 @@
 Each of T sequences attends with one query, in two parts: bf16[T, H, 512] and bf16[T, H, 64].
 All heads share the cache. A row of it is the key, and its first 512 values are the value.
 table is int32[T, pages] and lists each sequence's pages. lengths is int32[T], and at least 1.
+Sequences may share pages. Slots past a length may hold NaN, and the cache may be over 4 GiB.
 H is at most 128, and page is 16, 32 or 64. Inputs are contiguous.
 """
 
@@ -14,12 +15,13 @@ from farm.tasks.info import OWN
 from farm.tasks.inputs import draws
 from farm.tasks.operands import Operand
 from farm.tasks.region import TOKENS, Region, Work, multiples_of
+from farm.tasks.sizes import usual
 
 LATENT, ROPE = 512, 64
 
 
 def arguments(tokens: int, heads: int, page: int, context: int, pattern: str = OWN) -> list[Any]:
-    table = draws.page_table(tokens, page, context)
+    table = draws.page_table(pattern, tokens, page, context)
     return [
         draws.normal(tokens, heads, LATENT),
         draws.normal(tokens, heads, ROPE),
@@ -58,17 +60,23 @@ REGION = Region(
         "q_rope": Operand("bfloat16", "tokens, heads, 64"),
         "cache": Operand("bfloat16", "tokens * context // page, page, 576"),
         "table": Operand(
-            "int32", "tokens, context // page", values=(0, "tokens * context // page - 1")
+            "int32",
+            "tokens, context // page",
+            values=(0, "tokens * context // page - 1"),
+            padding=0,
+            indexes=("cache",),
         ),
-        "lengths": Operand("int32", "tokens", values=(1, "context")),
+        "lengths": Operand("int32", "tokens", values=(1, "context"), padding=1),
     },
     outputs=[Operand("bfloat16", "tokens, heads, 512")],
     arguments=arguments,
     work=work,
     baseline_arch="sm_90",  # FlashAttention 3.
     served=served,
+    usual={"heads": usual.HEADS, "context": usual.CONTEXTS},
     decodes=True,
     patterns=draws.LENGTHS,
+    poison=lambda *arguments: draws.poison_cache(*arguments[-4:-1]),
     timed={"cuda": (16, 16, 1024), "cpu": (2, 16, 16)},  # DeepSeek-V3's, split by 8.
     checked={
         "cuda": [

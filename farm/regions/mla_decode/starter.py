@@ -26,7 +26,7 @@ def attend(
         seen = past < length
         number = tl.load(table_ptr + sequence * pages + past // page, seen, other=0).to(tl.int64)
         keys = cache_ptr + (number * page + past % page)[:, None] * 576
-        values = tl.load(keys + latent)
+        values = tl.load(keys + latent, seen[:, None], other=0)  # Other slots may hold NaN.
         scores = tl.dot(q_latent, values.T) + tl.dot(q_rope, tl.load(keys + 512 + rope).T)
         scores = tl.where(seen[None, :], scores * scale, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))

@@ -2,6 +2,7 @@
 
 Each of T sequences attends with one query. The cache's last axis holds the key and then the value.
 table is int32[T, pages] and lists each sequence's pages. lengths is int32[T], and at least 1.
+Sequences may share pages. Slots past a length may hold NaN, and the cache may be over 4 GiB.
 D is 64, 128 or 256, page is 16, 32 or 64, and Hq is up to 16 times Hk. Inputs are contiguous.
 """
 
@@ -15,6 +16,7 @@ from farm.tasks.info import OWN
 from farm.tasks.inputs import draws
 from farm.tasks.operands import Operand
 from farm.tasks.region import ANY_SIZE, TOKENS, Region, Work, multiples_of
+from farm.tasks.sizes import usual
 
 
 def arguments(
@@ -26,7 +28,7 @@ def arguments(
     context: int,
     pattern: str = OWN,
 ) -> list[Any]:
-    table = draws.page_table(tokens, page, context)
+    table = draws.page_table(pattern, tokens, page, context)
     return [
         draws.normal(tokens, heads, head_size),
         draws.normal(table.numel(), page, kv_heads, 2 * head_size),
@@ -66,16 +68,22 @@ REGION = Region(
         "q": Operand("bfloat16", "tokens, heads, head_size"),
         "cache": Operand("bfloat16", "tokens * context // page, page, kv_heads, 2 * head_size"),
         "table": Operand(
-            "int32", "tokens, context // page", values=(0, "tokens * context // page - 1")
+            "int32",
+            "tokens, context // page",
+            values=(0, "tokens * context // page - 1"),
+            padding=0,
+            indexes=("cache",),
         ),
-        "lengths": Operand("int32", "tokens", values=(1, "context")),
+        "lengths": Operand("int32", "tokens", values=(1, "context"), padding=1),
     },
     outputs=[Operand("bfloat16", "tokens, heads, head_size")],
     arguments=arguments,
     work=work,
     served=served,
+    usual={"heads": usual.HEADS, "kv_heads": usual.KV_HEADS, "context": usual.CONTEXTS},
     decodes=True,
     patterns=draws.LENGTHS,
+    poison=lambda *arguments: draws.poison_cache(*arguments[-4:-1]),
     timed={"cuda": (32, 8, 128, 16, 512), "cpu": (4, 1, 64, 16, 32)},  # Llama 3 8B's.
     checked={
         "cuda": [

@@ -28,7 +28,8 @@ def attend(
         scores = tl.where(seen[None, :], tl.dot(q, tl.load(keys).T) * scale, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))
         weights, shrink = tl.exp(scores - new_top), tl.exp(top - new_top)
-        total = total * shrink + tl.dot(weights.to(q.dtype), tl.load(keys + D))
+        values = tl.load(keys + D, seen[:, None], other=0)  # Other slots may hold NaN.
+        total = total * shrink + tl.dot(weights.to(q.dtype), values)
         weight = weight * shrink + tl.sum(weights, 1, keep_dims=True)
         top = new_top
     tl.store(out_ptr + at, total / weight, heads < group)

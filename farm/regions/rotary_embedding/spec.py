@@ -2,7 +2,8 @@
 
 It rotates the first R values of each head in place, as GPT-NeoX does, and returns q and k.
 They are views of one projection: use stride(0), and write nothing between their rows.
-D is a multiple of 16 up to 256, and R is D or half of it.
+D is a multiple of 16 up to 256, and R is D or half of it. Hq is a multiple of Hk.
+P may be in the millions.
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ from farm.schema.config import Architecture
 from farm.tasks.inputs import draws
 from farm.tasks.operands import Operand
 from farm.tasks.region import ANY_SIZE, TOKENS, Region, Work, multiples_of
+from farm.tasks.sizes import usual
 
 POSITIONS = 4096
 
@@ -37,6 +39,10 @@ def served(model: Architecture) -> tuple[int, ...]:
     return heads, kv_heads, size, size
 
 
+def constraint(heads: int, kv_heads: int, head_size: int, rotated: int, **_: int) -> bool:
+    return heads % kv_heads == 0 and rotated in (head_size, head_size // 2)
+
+
 REGION = Region(
     reference=reference,
     axes={
@@ -46,9 +52,11 @@ REGION = Region(
         "head_size": multiples_of(16, 256),
         "rotated": multiples_of(8, 256),
     },
-    constraint=lambda head_size, rotated, **_: rotated in (head_size, head_size // 2),
+    constraint=constraint,
     inputs={
-        "positions": Operand("int64", "tokens", values=(0, POSITIONS - 1)),
+        "positions": Operand(
+            "int64", "tokens", values=(0, POSITIONS - 1), indexes=("cos_sin",), most_rows=2**21
+        ),
         "q": Operand("bfloat16", "tokens, heads, head_size", in_place=True),
         "k": Operand("bfloat16", "tokens, kv_heads, head_size", in_place=True),
         "cos_sin": Operand("bfloat16", f"{POSITIONS}, rotated", kept=True),
@@ -60,6 +68,7 @@ REGION = Region(
     arguments=arguments,
     work=work,
     served=served,
+    usual={"heads": usual.HEADS, "kv_heads": usual.KV_HEADS, "head_size": usual.HEAD_SIZES},
     timed={"cuda": (32, 8, 128, 128), "cpu": (4, 2, 64, 64)},  # Llama 3 8B's, and a small one.
     checked={
         "cuda": [

@@ -85,6 +85,10 @@ def arguments(specs: bytes, device: str) -> list[Any]:
     return map_specs(stand_in_for, pickle.loads(specs))
 
 
+def valueless(spec: TensorSpec) -> torch.Tensor:
+    return torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device="meta")
+
+
 def hide_driver() -> None:
     """From a runner that may not open the host's GPUs.
 

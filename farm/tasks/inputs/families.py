@@ -106,7 +106,11 @@ DESCRIPTIONS = {
     "random routing": "each token picks experts at random",
     "skewed routing": "some experts get most tokens, and some none",
     "same experts": "every token picks the same experts",
+    "repeated experts": "a token picks an expert more than once",
+    "padding rows": "the last tokens pad the batch, and their ids are -1",
+    "token scales": "each token's scale is between 2^-24 and 2^24",
     "random lengths": "sequences of any length",
+    "shared pages": "sequences that begin with the same pages",
     "short": "sequences of 1 to 3 tokens",
     "page edges": "sequences that end at or beside a page's edge",
     "full": "sequences of the greatest length",
@@ -136,15 +140,15 @@ def _structures(x: Tensor) -> list[Callable[[Tensor], Tensor]]:
 
 
 def vary(own: Tensor, family: str) -> Tensor:
-    return own if family == OWN else _changed(own, (IMPORTED | FP8)[family])
+    return own if family == OWN else changed(own, (IMPORTED | FP8)[family])
 
 
 def jitter(own: Tensor) -> Tensor:
     """New values for an input that a task repeats. Signs, zeros and bounds stay."""
-    return _changed(own, lambda x: torch.empty_like(x).uniform_(0.7, 1).mul_(x))
+    return changed(own, lambda x: torch.empty_like(x).uniform_(0.7, 1).mul_(x))
 
 
-def _changed(own: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+def changed(own: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """Integers stay in the task's domain, and so do triangular and symmetric matrices.
 
     An input may be a fifth of a GPU's memory, so a float32 one has two copies at most at a time.

@@ -120,7 +120,8 @@ def test_a_candidate_is_judged_on_the_shapes_that_it_supports(bench):
     source = (EXAMPLES / "wrong/rms_norm_padded_mean.py").read_text()
     supports = "\ndef supports(x, weight, eps):\n    return x.shape[0] <= 16 and x.shape[1] == {}\n"
     record = bench.verify(source + supports.format(4096))
-    assert (record.verdict, sorted(record.l2.shapes)) == ("passed", ["16x4096", "1x4096", "2x4096"])
+    assert record.verdict == "passed" and {"16x4096", "1x4096"} <= set(record.l2.shapes)
+    assert set(record.l2.shapes) <= {f"{tokens}x4096" for tokens in range(1, 17)}
     assert outcome(bench.verify(source + supports.format(16384))) == "rejected L2 shape"
 
 
