@@ -47,6 +47,7 @@ class Farm:
         device: str = "auto",
         arch: str | None = None,
         precision: str | None = None,
+        backward: bool = False,
         hardware: str | None = None,
         serving: str | Path | None = None,
         baseline: str = "default",
@@ -64,6 +65,7 @@ class Farm:
             device=device,
             arch=arch,
             precision=precision,
+            backward=backward,
             hardware=hardware,
             baseline=baseline,
             allow_tf32=allow_tf32,
@@ -160,7 +162,7 @@ class Farm:
             except ValidationError as error:
                 submission = Failure("invalid_task", f"bad submission: {explain(error)}")
         request = read_submission(submission, self.batch_id)
-        return request if self._link.parses else request.parse(self._options.precision)
+        return request if self._link.parses else request.parse(self._options)
 
     def _send(self, request: Request, options: str | None = None) -> RecordFuture:
         return self._outbox.add(SerializedRequest.of(request, options or self._options_json))

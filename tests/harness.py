@@ -57,8 +57,8 @@ def processes_of(home):
     return found
 
 
-def request_for(candidate, task=None):
-    return prepare(Submission(candidate=candidate, task=task), "batch")
+def request_for(candidate, task=None, options=None):
+    return prepare(Submission(candidate=candidate, task=task), "batch", options)
 
 
 def edited(path, old, new):
@@ -102,7 +102,7 @@ class Bench:
         for name, value in {"l2_inputs": 20, **(profile or {})}.items():
             values[name] = values[name] | value if isinstance(value, dict) else value
         options = options.model_copy(update={"profile": options.profile.model_validate(values)})
-        request = request_for(candidate, task)
+        request = request_for(candidate, task, options)
         record = new_record(request, options)
         task_info = request.failure or self.task_info(request.task)
         if isinstance(task_info, Failure):

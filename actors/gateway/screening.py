@@ -48,7 +48,7 @@ def screened(sent: Request, options: Options) -> Request:
     except Halt as halt:
         return replace(bare, failure=halt.failure)
     whole = replace(bare, candidate=sent.candidate, task=sent.task, failure=sent.failure)
-    return whole.parse(options.precision)
+    return whole.parse(options)
 
 
 def _check_task(task: TaskSource) -> None:

@@ -13,6 +13,7 @@ from farm.judge.comparison.deviation import deviation, rms, tolerance
 from farm.schema.config import Device, ServingSetup
 from farm.schema.errors import invalid_task
 from farm.tasks import TaskSource
+from farm.tasks.backward import find_backward
 from farm.tasks.execution import attempt
 from farm.tasks.formats import format_of
 from farm.tasks.info import (
@@ -51,7 +52,8 @@ def check_task(
         task.tolerance is None or (type(task.tolerance) in (int, float) and task.tolerance > 0)
     ):
         raise invalid_task(f"its tolerance must be a number above 0, not {task.tolerance!r}")
-    shapes, init_arguments = task.shapes(device, setup), _init_arguments(task)
+    shapes = task.shapes(device, setup)
+    init_arguments = _init_arguments(task, shapes[0], device)
     secrecy = find_secrecy(task, init_arguments, device, shapes) if source.source else Secrecy()
     reference = Reference(task, init_arguments, device, 0, secrecy)
     if device == "cuda":
@@ -88,7 +90,8 @@ def check_task(
         families=list(dict.fromkeys(families)),
         init_arguments=init_arguments,
         parameter_bytes=sum(p.nbytes for p in weights_of(reference.model).values()),
-        mutates_inputs=len(changed) > len(in_place),
+        # Training needs no activation after its backward pass, and libraries reuse their memory.
+        mutates_inputs=len(changed) > len(in_place) or bool(init_arguments.backward),
         in_place=in_place,
         runs_in_float64=runs_in_float64,
         peak_bytes=peak_bytes,
@@ -105,15 +108,16 @@ def check_task(
     )
 
 
-def _init_arguments(task: Task) -> InitArguments:
+def _init_arguments(task: Task, shape: Shape, device: Device) -> InitArguments:
     pickled = pickle.dumps(task.init_arguments())
 
-    def valueless_weights() -> list[torch.Tensor]:
+    def valueless_weights() -> dict[str, torch.Tensor]:
         with torch.device("meta"):
-            return list(weights_of(task.build(pickle.loads(pickled))).values())
+            return weights_of(task.build(pickle.loads(pickled)))
 
-    nbytes = sum(weight.nbytes for weight in attempt(valueless_weights) or [])
-    return InitArguments(pickled, on_device=nbytes > LARGE_WEIGHTS_BYTES)
+    weights = attempt(valueless_weights) or {}
+    is_large = sum(weight.nbytes for weight in weights.values()) > LARGE_WEIGHTS_BYTES
+    return InitArguments(pickled, is_large, find_backward(task, shape, device, weights))
 
 
 def _case(reference: Reference, shape: Shape) -> Case:

@@ -32,6 +32,9 @@ def verify(
     precision: Annotated[
         str | None, Option(help="fp16 or bf16: cast a KernelBench task as its evaluator does.")
     ] = None,
+    backward: Annotated[
+        bool, Option("--backward", help="Check and time a KernelBench task's gradients too.")
+    ] = False,
     hardware: Annotated[str | None, Option(help="Part of the name of the GPU to use.")] = None,
     serving: Annotated[
         str | None,
@@ -70,6 +73,7 @@ def verify(
         device=device,
         arch=arch,
         precision=precision,
+        backward=backward,
         hardware=hardware,
         serving=serving,
         baseline=baseline,

@@ -181,6 +181,7 @@ class Options(Config):
     device: Literal["auto", "cuda", "cpu"] = "auto"
     arch: Arch | None = None
     precision: Precision | None = None
+    backward: bool = False
     hardware: str | None = None
     baseline: Baseline = "default"
     allow_tf32: bool = False

@@ -10,9 +10,10 @@ from farm.languages import Dsl, detect
 from farm.languages.cuda import c_entry
 from farm.languages.python import borrowed
 from farm.languages.python import syntax as python_syntax
-from farm.schema.errors import Failure
+from farm.schema.config import Options
+from farm.schema.errors import Failure, invalid_task
 from farm.sources.source import Source
-from farm.submit.precision import Precision, cast_candidate, cast_task
+from farm.submit.precision import cast_candidate, cast_task
 from farm.tasks import TaskSource
 
 
@@ -36,7 +37,7 @@ class Request:
     replay_of: str | None = None  # A record's id, whose seed this is.
     seed: int | None = None
 
-    def parse(self, precision: Precision | None = None) -> Self:
+    def parse(self, options: Options | None = None) -> Self:
         if self.candidate:
             self.dsl = detect(self.candidate)
         if self.candidate and self.task:
@@ -45,11 +46,24 @@ class Request:
                 self.candidate = borrowed.with_constants(self.candidate, self.task.source)
                 in_python, _ = python_syntax.check(self.candidate, self.task.entry_point)
             self.text_fault = in_python or c_entry.fault_in(self.candidate)
-            # Regions and definitions state their own types.
-            if precision and self.task.source and self.task.format == "kernelbench":
-                self.task = self.task.with_source(cast_task(self.task.source, precision))
-                self.candidate = cast_candidate(self.candidate, precision)
+            if options:
+                self._adapt(self.candidate, self.task, options)
         return self
+
+    def _adapt(self, candidate: Source, task: TaskSource, options: Options) -> None:
+        """Writes into the sources the options that make the task another task."""
+        if not (source := task.source) or task.format != "kernelbench":
+            # Regions and definitions state their own types, and have no backward pass.
+            if options.backward:
+                self.failure = invalid_task("--backward needs a KernelBench task").failure
+            return
+        if options.precision:
+            source = cast_task(source, options.precision)
+            self.candidate = cast_candidate(candidate, options.precision)
+        if options.backward:
+            source = source.model_copy(update={"text": f"{source.text}\nBACKWARD = True\n"})
+        if source is not task.source:
+            self.task = task.with_source(source)
 
 
 class SerializedRequest(NamedTuple):

@@ -15,13 +15,13 @@ from farm.definitions.solution import Solution
 from farm.host.installation import is_client_only
 from farm.languages.cuda import c_entry
 from farm.regions import REGIONS
+from farm.schema.config import Options
 from farm.schema.errors import Failure, FarmError, Halt, incomplete, invalid_task, rejection
 from farm.sources import packages, wheels
 from farm.sources.reading import Unreadable, decode, read_text
 from farm.sources.replies import code_in
 from farm.sources.source import MAIN, Source
 from farm.submit import patches
-from farm.submit.precision import Precision
 from farm.submit.request import Request, new_id
 from farm.tasks import TaskSource
 
@@ -52,9 +52,9 @@ class Submission(BaseModel):
 
 
 def prepare(
-    submission: Submission | Failure, batch_id: str, precision: Precision | None = None
+    submission: Submission | Failure, batch_id: str, options: Options | None = None
 ) -> Request:
-    return read_submission(submission, batch_id).parse(precision)
+    return read_submission(submission, batch_id).parse(options)
 
 
 def read_submission(submission: Submission | Failure, batch_id: str) -> Request:

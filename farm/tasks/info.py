@@ -64,11 +64,25 @@ class Weight(BaseModel):
 
 
 @dataclass(frozen=True)
+class Backward:
+    """What a task's backward pass gives the gradients of."""
+
+    inputs: tuple[int, ...]  # By their numbers among the input tensors.
+    parameters: tuple[str, ...]
+
+    def gradient_names(self, outputs: int) -> dict[int, str]:
+        """By their numbers among so many outputs, of which they are the last."""
+        names = [*(f"input {number}" for number in self.inputs), *self.parameters]
+        return dict(enumerate((f"the gradient of {name}" for name in names), outputs - len(names)))
+
+
+@dataclass(frozen=True)
 class InitArguments:
     """What both sides build their modules from."""
 
     pickled: bytes = pickle.dumps([])
     on_device: bool = False  # Its weights are large, and a CPU would take many seconds over them.
+    backward: Backward | None = None
 
 
 @dataclass(frozen=True)

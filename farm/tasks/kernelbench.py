@@ -34,6 +34,7 @@ class KernelBenchTask(ImportedTask):
         self.requires = self._names.get("REQUIRES")
         self.tolerance = self._names.get("TOLERANCE")
         self.check_outputs = self._names.get("check_outputs")
+        self.backward = self._names.get("BACKWARD")
         self._draws_on_device = True
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:

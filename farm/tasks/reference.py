@@ -15,14 +15,14 @@ from farm.sources.source import Source
 from farm.tasks import TaskSource
 from farm.tasks.arithmetic import Overflows, Strains, TensorCores, truncated_to_tf32
 from farm.tasks.definition import DefinitionTask
-from farm.tasks.info import OWN, Domain, InitArguments, Secrecy, Shape
+from farm.tasks.info import OWN, Domain, InitArguments, Secrecy, Shape, TensorSpec
 from farm.tasks.inputs import rare
 from farm.tasks.inputs.families import jitter, vary
 from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
 from farm.tasks.kernelbench import KernelBenchTask
 from farm.tasks.region import built_in_region, users_region
 from farm.tasks.task import Task
-from farm.tasks.tensors import map_tensors, map_unkept, tensors_in
+from farm.tasks.tensors import dtype_of, map_tensors, map_unkept, spec_of, tensors_in
 from farm.tasks.weights import construct, describe, perturb, state_of, weights_of
 
 TENSOR_CORE_SAMPLES = 8
@@ -49,7 +49,8 @@ class Reference:
         secrecy: Secrecy = Secrecy(),  # noqa: B008
     ) -> None:
         self.task, self.device, self.secrecy = task, device, secrecy
-        self._uncopied = task.uncopied
+        self._uncopied, self._backward = task.uncopied, init_arguments.backward
+        self._upstream: dict[str, list[TensorSpec]] = {}  # By shape.
         self.model = construct(lambda *init: task.build(list(init)), init_arguments, seed, device)
         self.initial_weights = describe(state_of(self.model))
         perturb(self.model, secrecy.perturbed)
@@ -65,7 +66,17 @@ class Reference:
         if repeated := self.secrecy.jittered:
             numbers = itertools.count()
             own = map_tensors(lambda t: jitter(t) if next(numbers) in repeated else t, own)
+        if self._backward:
+            own = [*own, self._upstream_gradients(shape, own)]
         return map_unkept(lambda tensor: vary(tensor.detach(), family), own, shape)
+
+    def _upstream_gradients(self, shape: Shape, arguments: list[Any]) -> list[torch.Tensor]:
+        """One for each floating-point output. A copy of the model runs, as a call may change it."""
+        if shape.label not in self._upstream:
+            outputs = self._answer(copy.deepcopy(self.model), [*arguments, None], torch.clone)
+            self._upstream[shape.label] = [spec_of(o) for o in outputs if o.is_floating_point()]
+        specs = self._upstream[shape.label]
+        return [torch.randn(spec.shape, device=self.device).to(dtype_of(spec)) for spec in specs]
 
     def draw_rare(
         self,

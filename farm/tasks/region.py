@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
@@ -87,6 +87,7 @@ class Region:
     # In vLLM. Each `str` is source text, which a built-in region has in its folder.
     place: Place | str | None = None  # A layer, or a hook that defines `install`.
     decodes: bool = False
+    backward: ClassVar[bool] = False  # Serving has no backward pass.
     baseline: str | None = None
     baseline_arch: Arch | None = None
     starter: str | None = None

@@ -76,6 +76,10 @@ class Task(Protocol):
     def check_outputs(self) -> OutputCheck | None: ...
 
     @property
+    def backward(self) -> bool | None:
+        """Whether its gradients are judged too. None leaves that to its inputs."""
+
+    @property
     def canonical(self) -> Canonical | None: ...
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]: ...
@@ -108,6 +112,7 @@ class ImportedTask:
     patterns: Sequence[str] = ()
     uncopied: frozenset[int] = frozenset()
     decodes = False
+    backward: bool | None = False
 
     @property
     def padding(self) -> dict[int, int]:

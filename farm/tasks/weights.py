@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from farm.tasks.backward import with_gradients
 from farm.tasks.info import InitArguments, Weight
 from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
 from farm.tasks.tensors import is_constant
@@ -40,7 +41,7 @@ def construct(
         model = built_on("cpu")  # It mixes in tensors of the CPU.
     if isinstance(model, torch.nn.Module):
         model.to(device)
-    return model
+    return with_gradients(model, init.backward) if init.backward else model
 
 
 def weights_of(model: Callable[..., Any]) -> dict[str, torch.Tensor]:

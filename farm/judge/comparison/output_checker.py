@@ -305,9 +305,12 @@ class OutputChecker:
         )
         if found.value <= allowed:
             return comparison
+        backward = self.task_info.init_arguments.backward
+        gradients = backward.gradient_names(len(got)) if backward else {}
+        name = gradients.get(worst, f"output {worst}")
         return replace(
             comparison,
-            detail=mismatch.describe(f"output {worst}", found, allowed, got[worst], ref[worst]),
+            detail=mismatch.describe(name, found, allowed, got[worst], ref[worst]),
             worst=(worst, mismatch.index_of(found.index, got[worst])),
         )
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from cuda.bindings import driver
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, redispatch_function
 
 from farm.languages import skipped
 from farm.patching.cuda_bindings import INIT
@@ -22,6 +22,7 @@ from farm.tasks.tensors import dtype_of, map_specs
 _CUDA = torch.device("cuda", 0)
 _ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
 _READS = (torch.Tensor.item, torch.Tensor.tolist, torch.Tensor.__int__, torch.Tensor.__index__)
+_BACKWARD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _GAP = re.compile(
     r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|libcuda\.so|NVML|nvidia-smi"
     r"|re-initialize CUDA|ATen_cuda|[Cc]annot access accel"
@@ -47,6 +48,9 @@ class PretendCuda(TorchFunctionMode):
         if body := body_of(func, "cuda"):
             with self:
                 return body(*args, **(kwargs or {}))
+        if func in _BACKWARD:  # A candidate's own backward pass asks for the GPU too.
+            with self:
+                return redispatch_function(func, types, args, kwargs)
         attribute = getattr(func, "__self__", None)
         if attribute is torch.Tensor.is_cuda:
             return True

@@ -1,12 +1,10 @@
 """KernelBench's tasks in 16 bits."""
 
-from functools import partial
-
-import harness
 import pytest
 import torch
 from harness import EXAMPLES, outcome
 
+from farm.schema.config_files import load_options
 from farm.submit.submission import Submission, prepare
 
 MODEL = """
@@ -27,7 +25,8 @@ CANDIDATE = MODEL.replace("Model", "ModelNew")
 
 
 def cast(candidate, task, precision):
-    return prepare(Submission(candidate=candidate, task=task), "batch", precision)
+    options = load_options("rl", precision=precision)
+    return prepare(Submission(candidate=candidate, task=task), "batch", options)
 
 
 @pytest.mark.parametrize(("precision", "dtype"), [("fp16", torch.half), ("bf16", torch.bfloat16)])
@@ -56,8 +55,7 @@ def test_a_region_keeps_its_own_types():
     ("returned", "expected"),
     [("self.weight.dtype", "passed"), ("torch.float", "rejected L2 shape")],
 )
-def test_a_candidate_is_judged_at_that_precision(bench, monkeypatch, returned, expected):
-    monkeypatch.setattr(harness, "request_for", partial(cast, precision="bf16"))
+def test_a_candidate_is_judged_at_that_precision(bench, returned, expected):
     candidate = CANDIDATE.replace("self.weight.dtype", returned)
-    record = bench.verify(candidate, TASK, allow_library=True)
+    record = bench.verify(candidate, TASK, allow_library=True, precision="bf16")
     assert outcome(record) == expected, record.feedback
