@@ -15,13 +15,14 @@ from actors.scheduling.pools import Pools
 from actors.scheduling.scheduler import Scheduler
 from farm.cascade import run_cascade
 from farm.checks.base import Check, Where
-from farm.judge.job import Job
+from farm.judge.job import Champion, Job
 from farm.schema.config import Options
-from farm.schema.errors import Failure, Halt, Level
+from farm.schema.errors import ChampionFailed, Failure, Halt, Level, incomplete
 from farm.schema.record import Record
 from farm.schema.results import LevelResult
 from farm.submit.request import Request, new_id
 from farm.tracking.champions import champion_key
+from farm.verification import retirement
 from farm.verification.attempts import Attempts, Setback, setback_of
 from farm.verification.provenance import new_record, stamp
 from farm.verification.reuse import MAX_KEPT, Reusable
@@ -41,6 +42,8 @@ class Services:
     judged_with: FIFOCache[str, tuple[Pools, Stamps]] = field(
         default_factory=lambda: FIFOCache(MAX_KEPT)
     )
+    # Of champions, by their records' ids. Challengers that meet a failure together share one.
+    trials: dict[str, asyncio.Future[tuple[Record, bool]]] = field(default_factory=dict)
 
     async def is_current(self, record_id: str) -> bool:
         """Whether the modules and files that a record was judged with are known to be unchanged."""
@@ -52,14 +55,15 @@ class Services:
 
 
 class Verification:
-    def __init__(self, request: Request, options: Options) -> None:
-        self.request, self.options = request, options
+    def __init__(self, request: Request, options: Options, *, recorded: bool = True) -> None:
+        self.request, self.options, self._recorded = request, options, recorded
         self.stage = "queued"
         self.job_id: str | None = None
         self.cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.callers: set[str] = set()  # It is cancelled when the last of them no longer wants it.
         self._level: Level = "L0"
         self._record: Record | None = None  # Of the latest attempt.
+        self._champion: Champion | None = None  # Likewise.
         self._surroundings = ""
 
     def interrupted(self, failure: Failure) -> Record:
@@ -77,7 +81,7 @@ class Verification:
                 raise Halt(self.request.failure or Failure("error", "the request is empty"))
             while True:
                 self.stage, self._level, queued_at = "queued", "L0", time.monotonic()
-                driver = self.request.batch_id
+                driver, doubted = self.request.batch_id, False
                 async with services.scheduler.place(
                     self.options, blank.dsl, driver, failed_on, self.request.task.region
                 ) as pools:
@@ -86,13 +90,17 @@ class Verification:
                     try:
                         won = await self._attempt(services, pools, record, alone=bool(failed_on))
                         if await pools.vouches_for(record):
-                            services.reusable.offer(record, self._surroundings, won)
+                            if self._recorded:
+                                services.reusable.offer(record, self._surroundings, won)
                             return record, won
                         reason = f"{record.feedback}\nand then the device failed the canary"
                         setback: Setback = "device" if pools.state == "gone" else "worker"
                     except Exception as error:
                         logger.exception("an attempt at %s failed", self.request.id)
                         reason, setback = describe(error), await _setback(error, pools)
+                        doubted = isinstance(cause_of(error), ChampionFailed)
+                if doubted and await self._retires_the_champion(services, pools.name):
+                    continue
                 services.meters.count_setback(setback)
                 failed_on = pools
                 if failure := attempts.give_up(setback, reason, self._level):
@@ -102,6 +110,27 @@ class Verification:
         except Exception as error:  # With no record, its caller would send it again for ever.
             logger.exception("%s could not be placed", self.request.id)
             return self.interrupted(Failure("error", describe(error))), False
+
+    async def _retires_the_champion(self, services: Services, hardware: str | None) -> bool:
+        """Raises Halt if this farm cannot verify it, which is neither kernel's fault."""
+        assert self._champion
+        self.stage, record_id = "champion's trial", self._champion.record_id
+        if record_id not in services.trials:
+            terms = retirement.trial_of(
+                self._champion, self.request, self.options, hardware, self._level
+            )
+            judging = asyncio.ensure_future(Verification(*terms, recorded=False).judge(services))
+            judging.add_done_callback(lambda _: services.trials.pop(record_id))
+            services.trials[record_id] = judging
+        trial, _ = await asyncio.shield(services.trials[record_id])
+        if trial.verdict == "incomplete":
+            advice = "Mend that, or roll it back with `farm champion`"
+            raise incomplete(
+                f"the champion {record_id} cannot run here: {trial.feedback}\n{advice}"
+            )
+        if reason := retirement.fault_in(trial):
+            await services.recorder.retire.remote(record_id, reason)
+        return bool(reason)
 
     async def _attempt(
         self, services: Services, pools: Pools, record: Record, *, alone: bool
@@ -117,9 +146,8 @@ class Verification:
         if isinstance(task_info, Failure):
             record.fail(task_info)
             return False
-        champion = None
-        if options.profile.competitive:
-            champion = await services.recorder.champion.remote(champion_key(record))
+        champion = await _champion_for(record, services) if options.profile.competitive else None
+        self._champion = champion
         record.champion_id = champion.record_id if champion else None
         if not options.fresh and services.reusable.fill(record, self._surroundings):
             return False
@@ -147,6 +175,17 @@ class Verification:
             self.job_id = None
             if not job.text_fault:
                 await pools.release(job)
+
+
+async def _champion_for(record: Record, services: Services) -> Champion | None:
+    while champion := await services.recorder.champion.remote(champion_key(record)):
+        if not champion.source.changes_vllm:
+            break
+        promotion = await services.recorder.ask.remote("latest", champion.record_id)
+        if not (reason := retirement.outdated_change(promotion, record)):
+            break
+        await services.recorder.retire.remote(champion.record_id, reason)
+    return champion
 
 
 async def _setback(error: Exception, pools: Pools) -> Setback:

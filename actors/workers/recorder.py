@@ -62,6 +62,9 @@ class Recorder:
     def roll_back(self, record_id: str) -> None:
         self._with_ledger(lambda ledger: ledger.roll_back(record_id))
 
+    def retire(self, record_id: str, reason: str) -> None:
+        self._with_ledger(lambda ledger: ledger.retire(record_id, reason))
+
     def ask(self, question: str, *arguments: Any) -> Any:
         return getattr(Archive(self._home), question)(*arguments)
 

@@ -81,6 +81,10 @@ class Home:
         return self.root / "rollbacks.json"
 
     @property
+    def retirements(self) -> Path:
+        return self.root / "retirements.json"
+
+    @property
     def mlflow_db(self) -> Path:
         return self.root / "mlflow.db"
 
@@ -105,6 +109,12 @@ class Home:
         """For MLflow's own commands. The URI may hold a password, so it is no argument."""
         names = ("MLFLOW_TRACKING_URI", "MLFLOW_BACKEND_STORE_URI")
         return os.environ | QUIET_MLFLOW | dict.fromkeys(names, self.tracking_uri)
+
+
+def kernel_caches() -> Path:
+    """Engines read it, so it is outside FARM_HOME, which is hidden from them."""
+    given = os.environ.get("FARM_KERNEL_CACHE") or "~/.cache/kernel-farm"
+    return Path(given).expanduser().resolve()
 
 
 def _make_private(path: Path) -> None:

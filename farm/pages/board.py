@@ -13,6 +13,7 @@ from farm.pages.rows import Recorded, Snapshot
 from farm.tracking.archive import narrowed
 from farm.tracking.champions import ChampionKey, Champions
 from farm.tracking.leaderboard import BOARD, SPEEDUP, contenders, promoted_record, standings
+from farm.tracking.rollbacks import retirements
 
 MAX_BOARDS, MAX_PROMOTIONS, OTHER_TASKS = 12, 50, 15
 _RECENT_RECORDS = 50_000
@@ -120,4 +121,6 @@ def _chosen(ranked: pl.DataFrame, view: BoardView) -> pl.DataFrame:
 def _promotions(recorded: Snapshot, rows: pl.LazyFrame) -> list[dict[str, Any]]:
     """The latest first."""
     promoted = rows.filter("promoted").select("offset", "rolled_back").tail(MAX_PROMOTIONS)
-    return recorded.with_records(promoted.reverse().collect())
+    retired = retirements(recorded.home)
+    entries = recorded.with_records(promoted.reverse().collect())
+    return [entry | {"retired": retired.get(entry["record"].record_id)} for entry in entries]

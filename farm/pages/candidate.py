@@ -15,7 +15,7 @@ from farm.sources.source import Source
 from farm.tracking.champions import Champions, champion_key, reigning
 from farm.tracking.leaderboard import contenders, promoted_record
 from farm.tracking.plots import draw, plots_of
-from farm.tracking.rollbacks import rollbacks
+from farm.tracking.rollbacks import retirements, rollbacks
 
 router = APIRouter()
 
@@ -44,6 +44,7 @@ def candidate(recorded: Recorded, record: str) -> HTMLResponse:
         tags=json.dumps(own.tags, ensure_ascii=False) if own.tags else None,
         reigns=reigns,
         rolled_back=rollbacks(recorded.home).get(own.record_id),
+        retired=retirements(recorded.home).get(own.record_id),
         plots={name: title for name, (title, _) in plots_of(own).items()},
         listings=listings(source, own.feedback or "") if source else [],
         rival=rival,
@@ -69,7 +70,7 @@ def _commands(record: Record, source: Source | None, *, reigns: bool) -> dict[st
     if source:
         commands["Print its source"] = f"farm show {record_id} --source"
     commands["Print its record"] = f"farm show {record_id} --json"
-    if reigns and record.l4 and source and not source.changes_vllm:
+    if record.l4_pass and source and not source.changes_vllm:
         commands["Export it as a vLLM plugin"] = f"{champion} --export plugin"
     if reigns:
         commands["Roll it back"] = f"{champion} --rollback"

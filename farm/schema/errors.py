@@ -33,6 +33,10 @@ class Lost(Exception):
     """A worker died, or its disk filled. Only if that keeps happening is the candidate to blame."""
 
 
+class ChampionFailed(RuntimeError):
+    """Beside a challenger, which may have been the cause. It is then verified alone."""
+
+
 @dataclass(frozen=True)
 class Failure:
     verdict: Verdict

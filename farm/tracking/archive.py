@@ -11,6 +11,7 @@ from farm.tracking.constraints import constraints
 from farm.tracking.funnel import Funnel, funnel
 from farm.tracking.journal import Journal
 from farm.tracking.leaderboard import leaderboard
+from farm.tracking.rollbacks import retirements
 
 
 class Archive:
@@ -38,7 +39,7 @@ class Archive:
         return leaderboard(narrowed(everything, task, batch_id), everything, top)
 
     def promotions(self, task: str) -> pl.DataFrame:
-        return promotions(self._rows(task))
+        return promotions(self._rows(task), retirements(self._home))
 
     def constraints(self, task: str) -> pl.DataFrame:
         return constraints(self._rows(task))

@@ -37,18 +37,21 @@ def reigning(rows: pl.LazyFrame) -> pl.LazyFrame:
     return latest.join(beaten, on=["rules", "record_id"], how="anti", nulls_equal=True)
 
 
-def promotions(rows: pl.LazyFrame) -> pl.DataFrame:
+def promotions(rows: pl.LazyFrame, retirements: dict[str, str]) -> pl.DataFrame:
     """Each title's history, with the latest first."""
+    reason = pl.col("record_id").replace_strict(retirements, default=None, return_dtype=pl.String)
     champions = reigning(rows).select("offset").collect().to_series().implode()
     standing = (
         pl.when(pl.col("offset").is_in(champions))
         .then(pl.lit("champion"))
+        .when(reason.is_not_null())
+        .then(pl.lit("retired"))
         .when("rolled_back")
         .then(pl.lit("rolled back"))
         .otherwise(pl.lit("beaten"))
     )
     ordered = rows.filter("promoted").sort(*ChampionKey._fields, -pl.col("offset"))
-    return ordered.select(*_HISTORY, standing=standing).collect()
+    return ordered.select(*_HISTORY, standing=standing, reason=reason).collect()
 
 
 class _Holder(NamedTuple):

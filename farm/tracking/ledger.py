@@ -17,7 +17,7 @@ from farm.tracking.constraints import ConstraintCounts
 from farm.tracking.inbox import Inbox
 from farm.tracking.journal import Journal
 from farm.tracking.lessons import lesson_of
-from farm.tracking.rollbacks import add_rollback
+from farm.tracking.rollbacks import add_retirement, add_rollback
 
 
 class Outcome(NamedTuple):
@@ -59,6 +59,11 @@ class Ledger:
     def roll_back(self, record_id: str) -> None:
         add_rollback(self._journal.home, record_id)
         self.champions = Champions(self._journal, index.scan(self._journal.home))
+
+    def retire(self, record_id: str, reason: str) -> None:
+        """A rollback with a reason. If it is cut short, the champion's next failure repeats it."""
+        add_retirement(self._journal.home, record_id, reason)
+        self.roll_back(record_id)
 
     def _conclude(self, outcome: Outcome) -> Record | None:
         record = outcome.record

@@ -26,4 +26,9 @@ def test_a_package_that_is_missing_has_no_version(monkeypatch):
         return [] if name == "vllm" else distributions(name=name)
 
     monkeypatch.setattr(provenance, "distributions", without_vllm)
-    assert set(provenance._versions.__wrapped__()) == {"python", "kernel-farm", "torch", "triton"}
+    assert set(provenance.installed_versions.__wrapped__()) == {
+        "python",
+        "kernel-farm",
+        "torch",
+        "triton",
+    }

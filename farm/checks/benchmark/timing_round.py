@@ -22,7 +22,7 @@ from farm.judge.runner_client import Claim, RunnerClient
 from farm.judge.session import LONG_CALL_S, Session
 from farm.runner.protocol import MAX_TOGETHER, Called
 from farm.sandbox.confined import FARM_WORK_S, Budget
-from farm.schema.errors import Halt, Lost, rejection
+from farm.schema.errors import ChampionFailed, Halt, Lost, rejection
 from farm.tasks.info import OWN, Case
 from farm.tasks.tensors import map_tensors
 
@@ -283,9 +283,10 @@ def is_quick(reply: Called) -> bool:
 
 @contextmanager
 def _blameless(role: Role) -> Iterator[None]:
+    failed = ChampionFailed if role == "champion" else RuntimeError
     try:
         yield
     except Halt as halt:
-        raise RuntimeError(f"the {role} failed: {halt.failure.feedback}") from None
+        raise failed(f"the {role} failed: {halt.failure.feedback}") from None
     except Lost as error:
-        raise RuntimeError(f"the {role} failed: {error}") from None
+        raise failed(f"the {role} failed: {error}") from None

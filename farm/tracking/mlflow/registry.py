@@ -47,11 +47,15 @@ def versions_of(client: MlflowClient, record: Record) -> dict[str, Any]:
     return {version.tags.get("record_id"): version for version in found}
 
 
-def hand_over(client: MlflowClient, former: Record, heir: Record | None) -> None:
+def hand_over(
+    client: MlflowClient, former: Record, heir: Record | None, reason: str | None
+) -> None:
     """With no heir the baseline is the champion again, and no version has the alias."""
     name, versions = model_name(former), versions_of(client, former)
     if version := versions.get(former.record_id):
         client.set_model_version_tag(name, version.version, "rolled_back", "true")
+        if reason:
+            client.set_model_version_tag(name, version.version, "retired", reason)
     if heir and (version := versions.get(heir.record_id)):
         client.set_registered_model_alias(name, ALIAS, version.version)
     elif versions:

@@ -19,6 +19,7 @@ from farm.tracking.mlflow.artifacts import write_artifacts
 from farm.tracking.mlflow.descriptions import DESCRIPTION, describe_run
 from farm.tracking.mlflow.refusals import unless_refused
 from farm.tracking.mlflow.store import OURS, Store, experiment_name, start_time
+from farm.tracking.rollbacks import retirements
 
 _TAGS = (
     "record_id", "candidate_id", "batch_id", "verdict", "failed_level", "error_class", "dsl",
@@ -54,12 +55,13 @@ class RunLogger:
         self._client.set_terminated(run.info.run_id, _status(record), millis)
 
     def roll_back(self, record: Record, rows: pl.LazyFrame) -> None:
-        self._set_standing(record, "- (rolled back)")
+        reason = retirements(self._journal.home).get(record.record_id)
+        self._set_standing(record, "- (retired)" if reason else "- (rolled back)")
         heir_id = Champions(self._journal, rows).holder_id(champion_key(record))
         heir = promoted_record(heir_id, rows, self._journal)
         if heir:
             self._set_standing(heir, registry.ALIAS)
-        registry.hand_over(self._client, record, heir)
+        registry.hand_over(self._client, record, heir, reason)
 
     def _crown(self, record: Record, run: Any, deposed: Record | None) -> None:
         registry.crown(self._store, record, run, deposed)
