@@ -112,6 +112,7 @@ class ServingSetup(Config):
     device: Device
     regions: list[str] | None = None  # None for every region.
     model: Architecture
+    config_json: str | None = None  # For vLLM, if `model` has only its sizes.
     weights: str | None = None  # An absolute folder, or a Hugging Face id. None for seeded ones.
     engine: dict[str, JsonValue]
     engine_gib: PositiveFloat  # For each rank, beyond what `weights` take.
@@ -127,7 +128,10 @@ class ServingSetup(Config):
 
         Records of version 0.1.0 have only the first hash, so what goes into it must not change.
         """
-        served = self.model_dump_json(include={"model", "engine", "prompt_tokens", "output_tokens"})
+        fields = {"model", "engine", "prompt_tokens", "output_tokens"}
+        served = self.model_dump_json(
+            include=fields | ({"config_json"} if self.config_json else set())
+        )
         rest = (self.weights, sorted(self.runs.items()), self.engines_per_side)
         parts = (served, repr((*rest, self.engines_to_confirm)))
         return "-".join([self.name, *(hashlib.sha256(p.encode()).hexdigest()[:8] for p in parts)])

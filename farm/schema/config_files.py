@@ -1,5 +1,6 @@
 """Reading a caller's options from built-in files, its own files, and a model's config.json."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any, get_args
@@ -53,7 +54,7 @@ def _load_setups(name: str | Path) -> list[ServingSetup]:
         given = [_with_weights(own | {"device": device}, Path()) for device in get_args(Device)]
     else:
         values = _read("serving", name)
-        given = [_with_weights(values, path.parent) if values.get("weights") else values]
+        given = [_with_weights(values, path.parent) if values.get("weights") else _sized(values)]
     return [validated(ServingSetup, values, f"serving set-up {name}") for values in given]
 
 
@@ -63,13 +64,21 @@ def _with_weights(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     local = folder / Path(given.weights).expanduser()
     weights = str(local.resolve()) if local.is_dir() else given.weights
     defaults = yaml.safe_load((CONFIGS / "pretrained.yaml").read_bytes())[given.device]
-    values = _merged(defaults | {"model": pretrained.read_config(weights)}, values)
+    values = _sized(_merged(defaults | {"model": pretrained.read_config(weights)}, values))
     setup = validated(ServingSetup, values | {"weights": weights}, f"model {given.weights}")
     tokens = setup.prompt_tokens + setup.output_tokens
     cache = pretrained.cache_bytes(setup.shard.model_dump(), max(setup.runs), tokens)
     sized = {"kv_cache_memory_bytes": cache} | setup.engine
     gib = setup.engine_gib + (0 if "engine_gib" in given.model_fields_set else cache / 2**30)
     return setup.model_dump() | {"engine": sized, "engine_gib": gib}
+
+
+def _sized(values: dict[str, Any]) -> dict[str, Any]:
+    """A config.json that nests or renames its sizes is kept for vLLM, and `model` gets those."""
+    config = values.get("model")
+    if not isinstance(config, dict) or pretrained.has_usual_names(config):
+        return values
+    return values | {"model": pretrained.text_sizes(config), "config_json": json.dumps(config)}
 
 
 def _merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

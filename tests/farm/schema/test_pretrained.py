@@ -1,10 +1,12 @@
 import json
 
 import pytest
+from transformers import AutoConfig
 
 from farm import FarmError
 from farm.schema.config_files import load_options
-from farm.schema.pretrained import weight_files
+from farm.schema.pretrained import read_config, weight_files
+from serving.package import write_model
 
 CONFIG = {
     "hidden_size": 64, "intermediate_size": 96, "vocab_size": 50, "num_hidden_layers": 3,
@@ -46,7 +48,8 @@ def test_a_set_up_with_weights_names_only_what_differs(model):
     [
         (None, "has no config.json"),
         ("[", "not a JSON object"),
-        (json.dumps({**CONFIG, "intermediate_size": None}), "intermediate_size"),
+        (json.dumps({**CONFIG, "intermediate_size": "wide"}), "intermediate_size"),
+        (json.dumps({"model_type": "resnet"}), "hidden_size"),
         (json.dumps({**CONFIG, "num_attention_heads": 0}), "num_attention_heads"),
     ],
 )
@@ -54,6 +57,33 @@ def test_a_model_that_cannot_be_served_is_refused_with_the_cause(model, config, 
     (model / "config.json").write_text(config) if config else (model / "config.json").unlink()
     with pytest.raises(FarmError, match=cause):
         load_options("full", model)
+
+
+@pytest.mark.parametrize(
+    ("kind", "hidden", "intermediate", "attention"),
+    [
+        ("gemma3", 2304, 9216, (8, 4, 256)),
+        ("llama4", 5120, 8192, (40, 8, 128)),
+        ("qwen3_5", 4096, 12288, (16, 4, 256)),
+        ("qwen3_5_moe", 2048, 512, (16, 2, 256)),
+        ("gpt2", 768, 3072, (12, 12, 64)),
+        ("opt", 768, 3072, (12, 12, 64)),
+        ("mamba2", 4096, 16384, (0, 0, 64)),
+    ],
+)
+def test_sizes_that_are_nested_or_renamed_are_read(model, kind, hidden, intermediate, attention):
+    AutoConfig.for_model(kind).save_pretrained(model)
+    setup = load_options("full", model).setup_for("rms_norm", "cuda")
+    sizes = setup.model.hidden_size, setup.model.intermediate_size, setup.model.attention
+    assert sizes == (hidden, intermediate, attention)
+    write_model(served := model / "served", setup, [])
+    assert read_config(str(served)) == read_config(str(model))
+
+
+def test_a_model_that_only_vllm_knows_is_read_too(model):
+    config = {"model_type": "unheard_of", "text_config": CONFIG}
+    (model / "config.json").write_text(json.dumps(config))
+    assert load_options("full", model).serving[0].model.attention == (4, 2, 16)
 
 
 def test_pickled_weights_are_never_loaded(model):
