@@ -7,7 +7,7 @@ import shutil
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from farm.host.toolchain import NVCC_PARTS
 from farm.languages import LANGUAGES, detect
@@ -38,13 +38,22 @@ packages = {packages}
 """
 
 
+class Placed(Protocol):
+    """What a plugin needs of a `TaskInfo`."""
+
+    @property
+    def reference(self) -> Source: ...
+    @property
+    def place(self) -> Place | str | None: ...
+
+
 class Export(NamedTuple):
     record: Record
     kernel: Source
     task_info: TaskInfo
 
 
-def write_plugin(folder: Path, kernel: Source, task_info: TaskInfo, name: str = PACKAGE) -> None:
+def write_plugin(folder: Path, kernel: Source, task_info: Placed, name: str = PACKAGE) -> None:
     """Installed by putting `folder` on Python's path."""
     write_package(folder / name, kernel, task_info)
     _declare(folder, name, "vllm.general_plugins", f"{name}:register")
@@ -83,7 +92,7 @@ def _needs(export: Export) -> list[str]:
     return [vllm, *(f"{package}=={version(package)}" for package in pinned)]
 
 
-def write_package(package: Path, kernel: Source, task_info: TaskInfo) -> None:
+def write_package(package: Path, kernel: Source, task_info: Placed) -> None:
     kernel.write(package / "kernel")
     (package / "reference.py").write_text(task_info.reference.text, "utf-8")
     language, own = LANGUAGES[detect(kernel)], task_info.place
@@ -114,7 +123,7 @@ def write_model(folder: Path, setup: ServingSetup, weights: list[Path]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for path in weights:
         (folder / path.name).symlink_to(path.resolve())
-    (folder / "config.json").write_text(setup.model.model_dump_json())
+    (folder / "config.json").write_text(setup.config_json or setup.model.model_dump_json())
     if setup.device == "cpu":
         _declare(folder, "kernel_farm_cpu", "vllm.platform_plugins", "serving.package:cpu_platform")
 
