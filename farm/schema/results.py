@@ -66,6 +66,7 @@ class Kernel(Measured):
     spill_bytes: Count | None = None
     shared_bytes: Count | None = None
     uses_tf32: bool = False
+    own_pipeline: bool = False  # A Triton kernel that is warp-specialised, or written in Gluon.
 
 
 class SizeGroup(Measured):

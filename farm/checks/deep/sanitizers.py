@@ -1,4 +1,4 @@
-"""A deep check: compute-sanitizer's four tools, on the candidate's own kernels."""
+"""A deep check: compute-sanitizer's four tools and Triton's ConSan, on the candidate's kernels."""
 
 import itertools
 import re
@@ -8,15 +8,18 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
+from farm.checks.deep import consan
+from farm.checks.deep.consan import ConSan
 from farm.checks.deep.findings import Finding, new_session, reporting_findings
 from farm.judge.job import Job
 from farm.judge.runners import spec_for
 from farm.judge.tools import command_for, read_log
 from farm.languages import Rebuild
+from farm.languages.triton import TRITON
 from farm.runner.under_tool import call_once
 from farm.sandbox.confined import Budget, Confined
 from farm.schema.errors import ErrorClass, Halt
-from farm.schema.results import MAX_NAME, DeepResult
+from farm.schema.results import MAX_NAME, DeepResult, Kernel
 from farm.sources.source import at_line
 from farm.tasks.info import OWN
 
@@ -35,34 +38,49 @@ _PLACE = re.compile(r" in (\S+):(\d+)")
 
 
 def check_with_sanitizers(job: Job) -> DeepResult:
-    result = DeepResult()
-    if not shutil.which(PROGRAM):
+    result, has_tools = DeepResult(), bool(shutil.which(PROGRAM))
+    if not has_tools:
         result.warn(f"{PROGRAM} is not on the farm's PATH")
+    if not (has_tools or job.language is TRITON):
         return result
-    with reporting_findings(result):
+    with reporting_findings(result), ExitStack() as running:
         inputs, kernels = _prepare(job, result)
         if kernels:
-            with job.device_context.device(alone=False, long=True):
-                _judge(job, command_for(job, "candidate", call_once, inputs), kernels, result)
+            running.enter_context(job.device_context.device(alone=False, long=True))
+            program = command_for(job, "candidate", call_once, inputs)
+            tritons = any(k.own_pipeline for k in kernels) and ConSan(job, program, running)
+            if has_tools:
+                _judge(job, program, {kernel.name for kernel in kernels}, result)
+            if tritons:
+                _judge_by_consan(job, tritons, result)
     return result
 
 
-def _prepare(job: Job, result: DeepResult) -> tuple[list[list[Any]], set[str]]:
-    """Inputs at the smallest shapes, and the names of the kernels that they launch."""
+def _prepare(job: Job, result: DeepResult) -> tuple[list[list[Any]], list[Kernel]]:
+    """Inputs at the smallest shapes, and the kernels that they launch."""
     with new_session(job) as (session, cases), session.shared_gpu():
         cases = sorted((c for c in cases if c.nbytes <= MOST_BYTES), key=lambda case: case.nbytes)
         before = itertools.accumulate((case.nbytes for case in cases), initial=0)
         cases = [case for case, total in zip(cases, before, strict=False) if total < ENOUGH_BYTES]
         inputs, budget = [session.checker.draw(case, OWN) for case in cases], Budget(TOOLS_S)
-        kernels = {
-            kernel.name
+        kernels = [
+            kernel
             for case, arguments in zip(cases, inputs, strict=True)
             for kernel in session.candidate.call(case, arguments, budget).reply.kernels
             if _SYMBOL.fullmatch(kernel.name)
-        }
+        ]
     if not kernels:
         result.warn("it launches no kernel of its own" if cases else "its tensors are over 1 GiB")
     return inputs, kernels
+
+
+def _judge_by_consan(job: Job, run: ConSan, result: DeepResult) -> None:
+    report, trouble = run.finish()
+    result.ran.append(consan.NAME)
+    if report:
+        raise Finding("race", f"{_source_line(job, report)}{consan.NAME}: {report}")
+    if trouble:
+        result.warn(f"{consan.NAME} did not finish: {trouble}")
 
 
 def _judge(job: Job, program: list[str], kernels: set[str], result: DeepResult) -> None:

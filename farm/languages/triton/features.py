@@ -21,13 +21,14 @@ def bind(function: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 def describe(compiled: Any, arguments: dict[str, Any]) -> Kernel:
-    metadata = compiled.metadata
+    metadata, is_gluon = compiled.metadata, "ttir" not in compiled.asm
     return Kernel(
         name=metadata.name,
         num_warps=metadata.num_warps,
         num_stages=metadata.num_stages,
         shared_bytes=metadata.shared,
-        uses_tf32=bool(_TF32_DOT.search(compiled.asm["ttir"])),
+        uses_tf32=bool(_TF32_DOT.search(compiled.asm["ttgir" if is_gluon else "ttir"])),
+        own_pipeline=is_gluon or "ttg.warp_specialize" in compiled.asm["ttgir"],
         **tiles(arguments),
     )
 
