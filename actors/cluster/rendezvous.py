@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from farm.host.children import child_environment, last_line, python_module
-from farm.host.home import Home
+from farm.host.home import Home, kernel_caches
 from farm.host.linux import pidfd_open
 from farm.host.locks import has_owner, is_held, lock
 from farm.host.scratch import clear_abandoned
@@ -97,7 +97,7 @@ class Rendezvous:
         (ray_home / "ray_bootstrap_config.yaml").write_text("{}")
         environment = self._environment() | _QUIET_RAY
         environment |= {"HOME": str(ray_home), "RAY_AUTH_TOKEN": self.token.read_text()}
-        environment["FARM_HOME"] = str(self.home.root)
+        environment |= {"FARM_HOME": str(self.home.root), "FARM_KERNEL_CACHE": str(kernel_caches())}
         if "CUDA_VISIBLE_DEVICES" in os.environ:
             environment["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
         with self.log.open("w") as log:

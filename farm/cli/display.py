@@ -52,3 +52,7 @@ def tally(counts: Mapping[str, int]) -> str:
 
 def figure(value: float | None, form: str) -> str:
     return "" if value is None else form.format(value)
+
+
+def back_ends(chosen: Mapping[str, Sequence[str]]) -> str:
+    return "; ".join(f"{kind} {', '.join(names)}" for kind, names in chosen.items())

@@ -70,6 +70,8 @@ def _levels(record: Record) -> Iterator[tuple[str, object]]:
     for level in record.l4.concurrencies if record.l4 else []:
         rate = f"{level.tokens_per_s:,.0f} tok/s"
         yield "L4", f"concurrency {level.concurrency}: {rate}, speedup {level.speedup_vs_baseline}"
+    for side, chosen in record.l4.back_ends.items() if record.l4 else []:
+        yield "back ends", f"{side}: {display.back_ends(chosen)}"
     yield "its win", record.confirmation
     for result in filter(None, [record.l3, record.l4]):
         yield "flags", "\n".join(result.flags)

@@ -12,7 +12,7 @@ from farm.schema import pretrained
 from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
 from farm.schema.errors import FarmError, Halt, incomplete, rejection
 from farm.schema.results import BenchmarkResult, ServingResult, ServingRun, primary
-from serving import PACKAGE
+from serving import PACKAGE, kernel_cache
 from serving.benchmark import engine_groups, fleet, gate
 from serving.benchmark.engine_groups import EngineGroup, Side
 from serving.benchmark.fleet import Engine
@@ -44,6 +44,7 @@ def serve_candidate(job: Job, benchmark: BenchmarkResult) -> ServingResult:
                 f"the set-up {job.setup.name} needs {job.setup.devices} GPUs of one model on one "
                 f"node, and the farm has {len(job.device_contexts)} in service there"
             )
+        kernel_cache.require(job.device_context.hardware)
         _Comparison(job, job.setup, benchmark, result).run()
     except Halt as halt:
         result.failure = halt.failure

@@ -1,18 +1,16 @@
 """One engine under Ray Serve. The replica keeps the clock, outside the engine's sandbox."""
 
-import re
 from typing import Any
 
 from ray import serve
 
 from farm.sandbox.channel import R
-from farm.sandbox.confined import Budget, Confined
+from farm.sandbox.confined import Confined
 from farm.sandbox.device_context import DeviceContext
 from farm.sandbox.spec import SandboxSpec
-from farm.schema.errors import Failure, Halt, reported, shorten
+from farm.schema.errors import Failure, Halt
+from serving.benchmark import cells
 from serving.benchmark.ray_serve import listen_on_the_nodes_address
-
-_ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*")
 
 
 class EngineReplica:
@@ -25,12 +23,9 @@ class EngineReplica:
     def ask(self, request: object, schema: type[R], seconds: float) -> tuple[R, float] | Failure:
         """The reply, and how long it took once the engine had been woken."""
         try:
-            reply = self._engine.ask(request, schema, Budget(seconds))
+            reply = cells.ask(self._engine, request, schema, seconds)
         except Halt as halt:
-            # The cause is in the worker's traceback, far above the front end's last words.
-            causes = dict.fromkeys(_ERROR_LINE.findall(self._engine.output()))
-            text = "\n".join(causes) or halt.failure.feedback
-            return reported(halt.failure.error_class, shorten(text)).failure
+            return halt.failure
         return reply, self._engine.round_trip_s
 
     def __del__(self) -> None:

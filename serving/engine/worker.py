@@ -10,6 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 from farm.patching.vllm import DUMMY_WEIGHT
 from farm.schema.results import MAX_NAME
 from farm.tasks.formats import format_of
+from serving.engine import cached_kernels
 from serving.engine.back_ends import back_ends_of
 from serving.engine.run_counter import RunCounter
 
@@ -41,6 +42,7 @@ def _seed(weight: torch.Tensor, name: str) -> None:
 
 
 DUMMY_WEIGHT.replace(_seed)
+cached_kernels.use()
 
 
 class Tracer:
