@@ -22,7 +22,8 @@ def route(
 ):
     """Sorts the pairs of token and expert. A tile is an expert and up to M places in that order.
 
-    A program is an expert or, with FEW, a pair. Some tiles are empty.
+    A program is an expert or, with FEW, a pair. Some tiles are empty. Padding has the expert -1,
+    so it comes first, and gets no tile.
     """
     me = tl.program_id(0)
     expert = tl.load(ids_ptr + me) if FEW else me
@@ -37,8 +38,12 @@ def route(
     last = first + count
     if FEW:
         tl.store(order_ptr + first + rank, me)
-        describe(tiles_ptr + 3 * me, expert, first + rank, tl.where(rank % M == 0, last, 0))
+        leads = (rank % M == 0) & (expert >= 0)
+        describe(tiles_ptr + 3 * me, expert, first + rank, tl.where(leads, last, 0))
     else:
+        if me == 0:
+            for tile in range(first // M):
+                describe(tiles_ptr + 3 * tile, 0, 0, 0)
         free = first
         for start in range(0, pairs, CHUNK):
             flat = start + tl.arange(0, CHUNK)
