@@ -34,6 +34,7 @@ from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.schema.config_files import load_options
 from farm.schema.errors import Crowded, Failure, Halt, Lost, is_out_of_memory
 from farm.schema.results import CorrectnessResult
+from farm.selftest.vllm_ops import vllm_op
 from farm.submit.submission import prepare
 from farm.tasks import TaskSource
 from farm.tasks.execution import trim_gpu_cache
@@ -42,38 +43,6 @@ from farm.tasks.reference import load_task
 T = TypeVar("T")
 CROWDED_TRIES = 5
 SLOW = ("fused_moe", "fused_moe_fp8_block")  # They go first, and two processes share `compile`.
-_IMPORTS = "import torch\nfrom vllm import _custom_ops as ops\n"
-VLLM_OPS = {
-    "rms_norm": """
-def run(x, weight, eps):
-    out = torch.empty_like(x)
-    ops.rms_norm(out, x, weight, eps)
-    return out
-""",
-    "fused_add_rms_norm": """
-def run(x, residual, weight, eps):
-    x, residual = x.clone(), residual.clone()
-    ops.fused_add_rms_norm(x, residual, weight, eps)
-    return x, residual
-""",
-    "silu_and_mul": """
-def run(x):
-    out = x.new_empty(x.shape[0], x.shape[1] // 2)
-    torch.ops._C.silu_and_mul(out, x)
-    return out
-""",
-    "fp8_quant": """
-def run(x):
-    return ops.scaled_fp8_quant(x, use_per_token_if_dynamic=True)
-""",
-}
-# vLLM's own op is wrong at these sizes, as tests/farm/test_rare.py shows, and is not run there.
-DECLINED = {
-    "mla_decode": """
-def supports(q_latent, q_rope, cache, *_):
-    return q_latent.shape[1] <= 64 or cache.shape[1] < 64
-"""
-}
 
 
 class Rerun(Session):
@@ -94,7 +63,7 @@ def kernels(region: str) -> dict[str, str]:
     task = load_task(TaskSource(region))
     reference = task.as_candidate().text
     return {
-        "vllm": (task.baseline or _IMPORTS + VLLM_OPS[region]) + DECLINED.get(region, ""),
+        "vllm": vllm_op(region),
         "compile": f"{reference}run = torch.compile(run)\n",
     }
 

@@ -19,7 +19,7 @@ COMMANDS = {
     "leaderboard": "Rank the candidates that were found right, with the champion first.",
     "funnel": "Say how many candidates fall at each level and why, and give KernelBench's fast_p.",
     "constraints": "Print what a task's failures teach, ready to paste into a generator's prompt.",
-    "champion": "Print a task's promotions, or export its champion, or roll it back.",
+    "champion": "Print a task's promotions, roll back its champion, or export kernels to vLLM.",
     "export": "Write the records' flat fields to a Parquet file.",
     "ui": "Open the leaderboard in a browser: TASK's board, or else an overview of every task.",
     "prune": (
@@ -27,6 +27,8 @@ COMMANDS = {
     ),
     "regions": "List the built-in regions, or print one as a file that is ready to verify.",
     "doctor": "Say what this machine, or each node of a cluster, can verify, and how to mend it.",
+    "selftest": "Check the farm on this machine's GPU, and write a report of what held.",
+    "prefetch": "Download and build the kernels that L4's engines need, as they have no network.",
     "up": "Start a farm that outlives its callers, or change its bounds and its gateway.",
     "status": (
         "Say whether a farm is running, and what it is doing. The exit status is 1 if none is."

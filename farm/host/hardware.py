@@ -1,5 +1,6 @@
 """The device that a pool owns, read through NVML so that no CUDA context is made."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -54,6 +55,17 @@ def gpu(visible_device: str) -> Hardware:
         driver=pynvml.nvmlSystemGetDriverVersion(),
         peak_bytes_per_s=2 * memory_hz * pynvml.nvmlDeviceGetMemoryBusWidth(handle) / 8,
     )
+
+
+def visible_gpus() -> list[Hardware]:
+    """Those that CUDA_VISIBLE_DEVICES leaves, in its order."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return []
+    every = ",".join(map(str, range(pynvml.nvmlDeviceGetCount())))
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")
+    return [gpu(name.strip()) for name in names if name.strip() not in ("", "-1")]
 
 
 def _is_partitioned(handle: Any) -> bool:

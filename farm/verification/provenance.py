@@ -14,7 +14,7 @@ _NO_CODE = re.compile(r"\s*(#|//|$)")
 
 
 @cache
-def _versions() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
     """Of those that are installed: the levels below L4 can do without vLLM."""
     packages = ("kernel-farm", "torch", "triton", "vllm")
     found = {name: next(iter(distributions(name=name)), None) for name in packages}
@@ -32,7 +32,7 @@ def new_record(request: Request, options: Options) -> Record:
         candidate_path=request.candidate_path,
         replay_of=request.replay_of,
         options=options.model_dump(mode="json", exclude={"serving"}),
-        versions=_versions(),
+        versions=installed_versions(),
     )
     if task := request.task:
         record.target_region, record.task_sha256 = task.name, task.sha256

@@ -11,7 +11,7 @@ from shapes import shapes_only
 from farm.regions import REGIONS
 from farm.tasks import TaskSource
 from farm.tasks.region_folder import RegionFolder
-from serving.benchmark.fleet import ENVIRONMENT
+from serving.benchmark.cells import ENVIRONMENT
 from serving.package import write_package
 
 HOPPER = {

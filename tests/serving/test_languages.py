@@ -12,7 +12,7 @@ from farm.tasks import TaskSource
 from serving.package import write_package
 
 MOE = "vllm/model_executor/layers/fused_moe/fused_moe.py"
-LOAD = "b = tl.load(b_ptrs, mask=b_mask, other=0.0"
+LOAD = "b_ptrs, mask=offs_k[:, None] < K - k * BLOCK_SIZE_K, other=0.0"
 BARE = """
 from torch.utils.cpp_extension import load_inline
 source = '''#include <cutlass/version.h>

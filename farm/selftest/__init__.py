@@ -1,0 +1,1 @@
+"""`farm selftest`: what only a GPU can show of the farm, checked on the user's own."""

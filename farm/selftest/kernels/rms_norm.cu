@@ -1,0 +1,1 @@
+../../../examples/good/rms_norm.cu
