@@ -1,12 +1,17 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
 
 import pytest
+from shapes import shapes_only
 
 from farm.patching import Target, TargetMoved
+from farm.regions import REGIONS
+from farm.tasks import TaskSource
+from serving.package import write_package
 
 
 @pytest.fixture
@@ -35,18 +40,41 @@ def test_a_module_that_has_moved_is_named():
         Target("json.gone", "loads", is_new=True).replace(print)
 
 
-@pytest.fixture(scope="module")
-def survey():
+def survey_of(plugins):
     """In another process, as patches last as long as it does."""
     script = Path(__file__).with_name("survey_targets.py")
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, plugins], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_every_target_is_in_the_installed_dependencies(survey):
-    assert survey["moved"] == []
+@pytest.fixture(scope="module")
+def plugins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plugins")
+    for name in REGIONS:
+        task_info = shapes_only(TaskSource(name))
+        write_package(folder / name, task_info.reference, task_info)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def survey(plugins):
+    return survey_of(plugins)
+
+
+def test_no_hook_or_patch_has_lost_its_target(survey):
+    assert not survey["moved"], "\n".join(survey["moved"])
     assert {"triton", "torch", "vllm", "ray", "tilelang", "stdlib"} <= set(survey["files"])
+
+
+@pytest.mark.slow
+def test_every_target_that_has_moved_is_named_at_once(plugins, tmp_path):
+    hook = shutil.copytree(plugins, tmp_path / "older") / "paged_decode_attention/vllm_hook.py"
+    hook.write_text(
+        hook.read_text().replace("output_block_scale", "old").replace('.build_metadata"', '.gone"')
+    )
+    changed, gone = survey_of(tmp_path / "older")["moved"]
+    assert "AttentionImpl.forward" in changed and "AttentionGroup.gone" in gone
 
 
 def test_the_patches_of_a_runner_on_a_gpu_install_without_one(survey):
