@@ -134,7 +134,7 @@ def _export(
         *(_sources_of(record, archive) for record in records.values()), strict=True
     )
     with Farm(address=address) as farm:
-        task_infos = farm._check_tasks(list(tasks))
+        task_infos = list(farm._check_tasks(list(tasks)))
     exports = []
     for record, kernel, task_info in zip(records.values(), kernels, task_infos, strict=True):
         if isinstance(task_info, Failure):
