@@ -119,14 +119,13 @@ class _Search:
     def _walk(self, path: _Path) -> list[_Stretch]:
         axis, line = path.axis, self._sampled(path)
         self._forms.learn(line, axis)
-        caps = self._forms.caps(line, axis, path.base)
-        found = {sizes[axis]: features for sizes, features in line.items()}
+        breaks = self._forms.breaks(line, axis, path.base)
+        found = {sizes[axis]: (sizes, features) for sizes, features in line.items()}
 
         @cache
         def form_at(size: int) -> Form:
-            features = found[size]
-            capped = {(name, value) for name, value in caps if features.get(name) == value}
-            return self._forms.choices(features, {axis}) | capped
+            sizes, features = found[size]
+            return self._forms.choices(features, {axis}) | breaks(sizes, features)
 
         gaps, calls = deque(itertools.pairwise(found)), 0
         while gaps and calls < _MOST_BISECTIONS:
@@ -134,8 +133,8 @@ class _Search:
             middle = min(self._space.at_least(axis, (low + high) / 2), self._before(axis, high))
             if middle > low and form_at(low) != form_at(high):
                 calls += 1
-                for features in self._line(path, [middle]).values():
-                    found[middle] = features
+                for point in self._line(path, [middle]).items():
+                    found[middle] = point
                     gaps += [(low, middle), (middle, high)]
         ranges: dict[Form, list[tuple[int, int]]] = {}
         for form, run in itertools.groupby(sorted(found), form_at):
@@ -144,7 +143,7 @@ class _Search:
         shared = frozenset.intersection(*ranges) if ranges else frozenset()
         varying = frozenset(name for form in ranges for name, _ in form - shared)
         return [
-            _Stretch(path, own, form - shared, found[own[0][0]], varying)
+            _Stretch(path, own, form - shared, found[own[0][0]][1], varying)
             for form, own in ranges.items()
         ]
 

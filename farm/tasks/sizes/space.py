@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from farm.schema.config import Device
-from farm.tasks.info import Case, Sizes, TaskInfo, TensorSpec
+from farm.tasks.info import Sizes, TaskInfo, TensorSpec
 from farm.tasks.region import Region
 from farm.tasks.tensors import leaves_in, map_tensors, spec_of
 
@@ -22,6 +22,7 @@ _TILES = (16, 32, 64, 128, 256, 1024)
 _DRAWN_TOKENS: dict[Device, int] = {"cuda": 2**14, "cpu": 2**9}
 _DRAWN_BYTES = 2**27
 _DRAWN_GROWTH = 3  # On a CPU, over the nearest fixed shape.
+_LARGE_BATCH = 2048
 _TRIES = 200
 
 
@@ -38,7 +39,6 @@ class SizeSpace:
         self.names = list(region.axes)
         self.fixed = [tuple(case.shape.sizes.values()) for case in cases]
         self.timed = self.fixed[0]
-        self.smallest = tuple(min(cases, key=_bytes_at_few_tokens).shape.sizes.values())
         self._template = pickle.loads(cases[0].arguments)
         self._most_bytes = max(MOST_BYTES[device], *(case.nbytes for case in cases))
         self.axes = [
@@ -54,6 +54,7 @@ class SizeSpace:
             known = max(*self.usual[axis], *(sizes[axis] for sizes in self.fixed))
             most = known if axis else task_info.domain.most_tokens
             self.axes[axis] = self.axes[axis][: bisect.bisect(self.axes[axis], most)]
+        self.smallest = self._smallest()
 
     def at_least(self, axis: int, size: float, steps: int = 0) -> int:
         """The first legal size from `size` up, or one so many steps from it. It stops at an end."""
@@ -112,6 +113,20 @@ class SizeSpace:
                 return sizes
         return None
 
+    def _smallest(self) -> Sizes:
+        """The least of the fixed shapes, halved until it has room for a large batch."""
+        tokens = self.at_least(0, _LARGE_BATCH)
+        sizes = min((_with(one, 0, tokens) for one in self.fixed), key=self.nbytes)
+        for axis in range(len(sizes) - 1, 0, -1):
+            while (
+                not self.fits(sizes)
+                and (half := self.at_least(axis, sizes[axis] / 2)) < sizes[axis]
+            ):
+                if not (smaller := self.moved(sizes, axis, half)):
+                    break
+                sizes = smaller
+        return sizes
+
     def _drawn(self, axis: int, rng: random.Random) -> int:
         least, most = self.axes[axis][0], self.axes[axis][-1]
         most = most if axis else min(most, _DRAWN_TOKENS[self.device])
@@ -133,11 +148,6 @@ class SizeSpace:
 
 def _with(sizes: Sizes, axis: int, size: int) -> Sizes:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
-
-
-def _bytes_at_few_tokens(case: Case) -> float:
-    tokens = case.shape.sizes["tokens"]
-    return sum(s.nbytes / (tokens if s.shape[:1] == (tokens,) else 1) for s in case.inputs)
 
 
 def _resized(spec: TensorSpec, shape: tuple[Any, ...]) -> TensorSpec:
