@@ -1,5 +1,7 @@
 """What each level measured. What was not measured is null."""
 
+import hashlib
+import re
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
@@ -54,6 +56,12 @@ class LevelResult(Measured):
     failure: Failure | None = Field(default=None, exclude=True, repr=False)
 
 
+def ir_digest(ir: str) -> str:
+    """Of its operations alone, without their places or what is known of the arguments."""
+    body = re.sub(r"^(#loc|\s*tt\.func).*|loc\(.*", "", ir, flags=re.MULTILINE)
+    return hashlib.sha256(" ".join(body.split()).encode()).hexdigest()[:16]
+
+
 class Kernel(Measured):
     """One specialisation of a kernel, as a runner reports it."""
 
@@ -67,6 +75,7 @@ class Kernel(Measured):
     shared_bytes: Count | None = None
     uses_tf32: bool = False
     own_pipeline: bool = False  # A Triton kernel that is warp-specialised, or written in Gluon.
+    ir_digest: Name | None = None  # Of a Triton kernel, to tell whether it is one that was proved.
 
 
 class SizeGroup(Measured):
