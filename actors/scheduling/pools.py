@@ -172,6 +172,9 @@ class Pools:
                 held.push_async_callback(pools._unreserve, job_id)
             yield
 
+    async def dismiss_judge(self, job: Job) -> None:
+        await self._bench.dismiss_judge.remote(job.id)
+
     async def release(self, job: Job) -> None:
         try:
             await self._bench.release.remote(job.id)

@@ -160,7 +160,8 @@ class Verification:
         async def run(check: Check, job: Job) -> LevelResult:
             if self.cancelled.done():
                 raise asyncio.CancelledError
-            self.stage, self._level = check.name, check.level
+            if not check.in_background:
+                self.stage, self._level = check.name, check.level
             start = time.monotonic()
             wanted = setup.devices - 1 if setup and check.where is Where.ALL_DEVICES else 0
             neighbours = services.scheduler.neighbours(pools, wanted)
@@ -170,7 +171,7 @@ class Verification:
             return result
 
         try:
-            return await run_cascade(job, record, run)
+            return await run_cascade(job, record, run, pools.dismiss_judge)
         finally:
             self.job_id = None
             if not job.text_fault:

@@ -3,6 +3,7 @@ until: L4
 competitive: true
 ncu: true
 deep: true
+proof_s: 30
 track_all: true
 l2_inputs: 100
 l3_calls: 64

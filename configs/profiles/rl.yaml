@@ -3,5 +3,6 @@ until: L3
 competitive: false
 ncu: false
 deep: false
+proof_s: 1
 track_all: false
 l3_rounds: 1

@@ -23,7 +23,7 @@ class Where(Enum):
 
 @dataclass(frozen=True)
 class Check:
-    """A level is named for itself. Any other check is a deep check, and gives a `DeepResult`."""
+    """A level is named for itself. Any other check, except the proof, gives a `DeepResult`."""
 
     name: str
     where: Where
@@ -31,6 +31,8 @@ class Check:
     applies: Callable[[Job, Record], object] = lambda *_: True
     level: Level = "L2"  # Whose budget it has, and where it fails.
     extra_memory: Callable[[Job], float] = lambda _: 0  # On the GPU, beyond what L2 takes.
+    in_every_profile: bool = False  # Otherwise a deep check runs only where those are asked for.
+    in_background: bool = False  # The levels go on meanwhile. The next deep check waits for it.
 
     @property
     def is_deep(self) -> bool:

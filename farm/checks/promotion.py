@@ -32,4 +32,5 @@ def needs_confirmation(job: Job, result: BenchmarkResult | ServingResult) -> boo
 
 
 def is_earned(record: Record) -> bool:
-    return record.verdict == "passed" and bool(record.confirmation and record.confirmation.holds)
+    has_won = record.verdict == "passed" and record.confirmation and record.confirmation.holds
+    return bool(has_won) and not record.lacks_its_proof

@@ -9,6 +9,15 @@ def _has_ptx(job: Job, record: Record) -> object:
     return record.l1_pass and job.language.has_ptx
 
 
+def _may_be_proved(job: Job, record: Record) -> object:
+    wanted = job.options.profile.proof_s or job.options.deep
+    return wanted and record.l1_pass and job.language.has_plans
+
+
+def _has_witnesses(job: Job, record: Record) -> object:
+    return record.l2_pass and job.proof and job.proof.witnesses
+
+
 def _ran_on_a_gpu(job: Job, record: Record) -> object:
     ended = record.l2 and record.error_class != "timeout"
     return _has_ptx(job, record) and job.device == "cuda" and ended
@@ -37,8 +46,23 @@ CHECKS = {
     for check in [
         Check("L0", Where.COMPILE_POOL, "farm.checks.parse:parse", level="L0"),
         Check("L1", Where.COMPILE_POOL, "farm.checks.compile:compile_candidate", level="L1"),
+        Check(
+            "proof",
+            Where.COMPILE_POOL,
+            "farm.checks.proof.check:check_proof",
+            _may_be_proved,
+            in_every_profile=True,
+            in_background=True,
+        ),
         Check("L2", Where.SESSION, "farm.checks.judge:Judge.correctness"),
         Check("L3", Where.SESSION, "farm.checks.judge:Judge.benchmark", level="L3"),
+        Check(
+            "witness",
+            Where.JUDGE,
+            "farm.checks.proof.witness:check_witnesses",
+            _has_witnesses,
+            in_every_profile=True,
+        ),
         Check("static", Where.COMPILE_POOL, f"{_DEEP}.static:check_statically", _has_ptx),
         Check("sanitizer", Where.JUDGE, f"{_DEEP}.sanitizers:check_with_sanitizers", _ran_on_a_gpu),
         Check("determinism", Where.JUDGE, f"{_DEEP}.determinism:check_determinism", _may_vary),

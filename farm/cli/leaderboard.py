@@ -13,7 +13,7 @@ from farm.submit.submission import task_key
 MAX_TABLE_ROWS = 200
 _HEADINGS = (
     "task", "hardware", "set-up", "rules", "rank", "candidate", "record", "speedup", "µs",
-    "serving",
+    "serving", "proof",
 )  # fmt: skip
 
 
@@ -45,6 +45,7 @@ def leaderboard(
             display.figure(row["l3_speedup_vs_baseline"], "{:.3f}x") or "not timed",
             display.figure(row["l3_time_us"], "{:.4g}"),
             display.figure(row["l4_speedup_vs_baseline"], "{:.3f}x"),
+            row["proof"],
         )
         for row in board.head(MAX_TABLE_ROWS).iter_rows(named=True)
     ]

@@ -62,6 +62,9 @@ def _levels(record: Record) -> Iterator[tuple[str, object]]:
     for shape in record.l3.shapes if record.l3 else []:
         time = f"{shape.candidate.time_us:.4g} µs"
         yield "L3", f"{shape.shape}: {time}, speedup {shape.speedup_vs_baseline}"
+    if proof := record.proof:
+        yield "proof", f"{proof.status}, {proof.seconds:.2g} s"
+        yield from proof.facts.items()
     for name, check in (record.deep or {}).items():
         parts = [*check.ran, display.figure(check.launches, "{} launches"), check.outputs]
         yield f"{name} check", ", ".join(filter(None, [*parts, f"{check.seconds:.2g} s"]))
@@ -73,5 +76,6 @@ def _levels(record: Record) -> Iterator[tuple[str, object]]:
     for side, chosen in record.l4.back_ends.items() if record.l4 else []:
         yield "back ends", f"{side}: {display.back_ends(chosen)}"
     yield "its win", record.confirmation
+    yield "not promoted", record.lacks_its_proof and "--require-proof, and it is not proved"
     for result in filter(None, [record.l3, record.l4]):
         yield "flags", "\n".join(result.flags)

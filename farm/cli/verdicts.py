@@ -33,17 +33,23 @@ def print_results(records: list[Record]) -> None:
             record.target_region,
             _verdict(record),
             _passed(record),
+            record.proof.status if record.proof else None,
             figure(record.l3_time_us, "{:.4g}"),
             figure(record.l3_speedup_vs_baseline, "{:.2f}x"),
             figure(record.l4_speedup_vs_baseline, "{:.3f}x"),
         )
         for record in records
     )
-    print_table(("candidate", "task", "verdict", "passed", "µs", "speedup", "serving"), rows)
+    print_table(
+        ("candidate", "task", "verdict", "passed", "proof", "µs", "speedup", "serving"), rows
+    )
     output = Console(highlight=False, soft_wrap=True)
     for record in records:
         if record.feedback:
             output.print(Text("\n") + headline(record), plain(record.feedback), sep="\n")
+        elif record.proof and record.proof.status == "differs":
+            heading = plain(f"\n{record.name}: the prover finds a difference", "yellow")
+            output.print(heading, plain(record.proof.reason or ""), sep="\n")
         for name, check in (record.deep or {}).items():
             for warning in check.warnings:
                 heading = plain(f"\n{record.name}: warning from the {name} check", "yellow")

@@ -44,6 +44,9 @@ def verify(
     allow_tf32: Annotated[bool, Option("--allow-tf32", help="Admit TF32 in FP32 tasks.")] = False,
     allow_library: Annotated[bool, Option("--allow-library", help="Admit library calls.")] = False,
     deep: Annotated[bool, Option("--deep", help="Run the deep checks on all that builds.")] = False,
+    require_proof: Annotated[
+        bool, Option("--require-proof", help="Promote only a candidate that is proved.")
+    ] = False,
     fresh: Annotated[bool, Option("--fresh", help="Reuse no earlier verification.")] = False,
     fail_on: Annotated[
         str,
@@ -80,6 +83,7 @@ def verify(
         allow_tf32=allow_tf32,
         allow_library=allow_library,
         deep=deep,
+        require_proof=require_proof,
         fresh=fresh,
         priority=priority,
         track_all=track_all,

@@ -10,6 +10,7 @@ from farm.sandbox.confined import Budget
 from farm.sandbox.device_context import DeviceContext, Workspace
 from farm.schema.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
 from farm.schema.errors import Failure, Level
+from farm.schema.proofs import ProofResult
 from farm.schema.results import BenchmarkResult, Survey
 from farm.sources.source import Source
 from farm.tasks import TaskSource
@@ -47,6 +48,7 @@ class Job:
     oversized: bool = False  # It may be tried past 2^31 elements.
     neighbours: tuple[DeviceContext, ...] = ()  # The other GPUs of a tensor-parallel L4.
     autotuned: bool = False  # As L1 found.
+    proof: ProofResult | None = None
     folds_weights: bool = False  # As L2 found: its constructor needs them.
     benchmark: BenchmarkResult | None = None  # L3's, which L4 holds its gain against.
     survey: Survey = field(default_factory=Survey)  # L1's.

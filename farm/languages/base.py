@@ -15,14 +15,15 @@ if TYPE_CHECKING:
     from farm.languages.launches import Launches
 
 # How a runner treats kernels: skips them, compiles them on stand-ins with no values or with
-# values, catches their launches for the static check, only notes them, interprets them,
-# or runs them on a device.
+# values, catches their launches for the static check, only notes them, records them in a plan,
+# interprets them, or runs them on a device.
 Mode = Literal[
     "parse",
     "compile",
     "compile with values",
     "compile for analysis",
     "survey",
+    "record",
     "interpret",
     "cuda",
     "cpu",
@@ -87,6 +88,7 @@ class Language:
     # Its host code is compiled, and may write to buffers that Python never sees it take.
     is_extension: bool = False
     has_ptx: bool = False  # For the static check, the sanitizers and rebuilds.
+    has_plans: bool = False  # Its launches can be recorded, and so proved.
     tf32_advice: str = "its matrix product uses TF32. Compute it in float32"
 
     @property

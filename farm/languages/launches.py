@@ -9,6 +9,7 @@ from farm.languages import Dsl, Rebuild, most_demanding
 from farm.schema.results import Kernel
 
 if TYPE_CHECKING:
+    from farm.plans.recorder import Recorder
     from farm.ptx.block import Launch
 
 MOST_SEEN = 256  # In one call, which may loop over a million tokens.
@@ -32,6 +33,7 @@ class Launches:
         self.caught: list[Launch] = []
         self.seen: list[Seen] = []
         self.loaded: list[Kernel] = []  # Any call may launch these, by a way that has no hook.
+        self.plan: Recorder | None = None  # Of the call that is being recorded.
         self.operators: set[str] = set()  # That its CUDA extensions have added to torch.
         self.languages: set[Dsl] = set()  # Of what it has built or launched.
         self.built: dict[str, Kernel] = {}  # By symbol. Each is as it last ran, if a hook saw that.

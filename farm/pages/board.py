@@ -25,6 +25,7 @@ _ORDERS = {
     "time": ("l3_time_us", False),
     "roof": ("l3_bw_utilization", True),
     "language": ("dsl", False),
+    "proof": ("is_proved", True),
     "verified": ("timestamp", True),
 }
 _NAMES = ("candidate_id", "candidate_path", "record_id")
@@ -40,7 +41,9 @@ class BoardView(View):
     serving: str | None = None
     rules: str | None = None
     language: str | None = None
-    sort: Literal["rank", "speedup", "serving", "time", "roof", "language", "verified"] = "rank"
+    sort: Literal["rank", "speedup", "serving", "time", "roof", "language", "proof", "verified"] = (
+        "rank"
+    )
     reverse: bool = False
 
     @property
@@ -65,7 +68,8 @@ def board(recorded: Recorded, view: Annotated[BoardView, Query()]) -> HTMLRespon
     view = view.model_copy(update={name: value or "" for name, value in title._asdict().items()})
     rows = of_task.filter(pl.col(name).eq_missing(value) for name, value in title._asdict().items())
     columns = {*_NAMES, *(column for column, _ in _ORDERS.values())} - {"rank"}
-    ranked = standings(narrowed(rows, None, view.batch), of_task, *columns).collect()
+    shown = narrowed(rows, None, view.batch).with_columns(is_proved=pl.col("proof") == "proved")
+    ranked = standings(shown, of_task, *columns).collect()
     page = Page.of(_chosen(ranked, view), view.page)
     champion_id = Champions(recorded.journal, of_task).holder_id(title)
     return render(

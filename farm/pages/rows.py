@@ -15,6 +15,7 @@ from farm.tracking.leaderboard import BOARD, SPEEDUP
 
 _REPEATED = (
     *BOARD, "target_region", "batch_id", "dsl", "verdict", "failed_level", "error_class", "lesson",
+    "proof",
 )  # fmt: skip
 _OTHERS = (
     "offset", "record_id", "candidate_id", "candidate_path", "timestamp", "source_sha256",

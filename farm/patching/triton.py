@@ -11,6 +11,7 @@ DRIVER_IS_ACTIVE = Target("triton.backends.nvidia.driver", "CudaDriver.is_active
 MAKE_LLIR = Target("triton.backends.nvidia.compiler", "CUDABackend.make_llir")
 COMPILER_PRINT = Target("triton.backends.nvidia.compiler", "print", is_new=True)
 
+AUTOTUNER_RUN = Target("triton.runtime.autotuner", "Autotuner.run")
 AUTOTUNER_BENCH = Target("triton.runtime.autotuner", "Autotuner._bench")
 AUTOTUNER_DO_BENCH = Target("triton.runtime.autotuner", "Autotuner.do_bench")
 AUTOTUNER_PRUNE = Target("triton.runtime.autotuner", "Autotuner.prune_configs")

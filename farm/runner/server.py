@@ -16,14 +16,16 @@ from pydantic import BaseModel
 from farm.languages import LANGUAGES, TORCH, hooks_for
 from farm.languages.launches import Launches
 from farm.languages.triton import hooks as triton_hooks
-from farm.runner import inductor, overlay, surveyor
+from farm.runner import inductor, overlay, prover, surveyor
 from farm.runner.analyst import Analyst
 from farm.runner.arena import Arena
 from farm.runner.blame import Blame
 from farm.runner.caller import Caller
 from farm.runner.device_clock import DeviceClock
 from farm.runner.fake_cuda import stand_in
+from farm.runner.planner import Planner
 from farm.runner.program import Program
+from farm.runner.proof_protocol import Prove, Recorded, RecordPlan
 from farm.runner.protocol import (
     MAX_KERNELS,
     Analyse,
@@ -118,6 +120,12 @@ class Runner:
                 with self._blame.running():
                     self._caller.hand_over(weights_of(self.program.call), request.slots)
                 reply = Done()
+            case RecordPlan():
+                with self._blame.compiling() as attempt:
+                    return self._planner.record(self.program, request)
+                return Recorded(deferred=attempt.deferred)
+            case Prove():
+                return prover.answer(request)
             case Build():
                 with self._blame.running():
                     with self._as_if_on_a_gpu():
@@ -163,9 +171,16 @@ class Runner:
 
     def _start(self, start: Start) -> Done:
         self._terms, self._launches = start, Launches(start.rebuild)
+        self._planner = Planner(self._launches)
         overlay.mount(start.source)
         self._source = overlay.working_copy(start.source)
-        without_values = start.mode in ("parse", "compile", "compile for analysis", "survey")
+        without_values = start.mode in (
+            "parse",
+            "compile",
+            "compile for analysis",
+            "survey",
+            "record",
+        )
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
         language = LANGUAGES[start.dsl]
         self._pretends = start.mode not in ("cuda", "cpu") and language.targets_gpu

@@ -57,6 +57,7 @@ class Profile(Config):
     competitive: bool  # Measure the champion, reject regressions, and promote.
     ncu: bool
     deep: bool = False  # Run the deep checks on whatever passes L3.
+    proof_s: float = Field(default=0, ge=0, le=600)  # For the prover. With 0 it does not run.
     track_all: bool  # Send MLflow every record, and not only summaries and each task's best.
     l2_inputs: int = Field(ge=20, le=10_000)
     l3_calls: int = Field(ge=64, le=10_000)
@@ -191,6 +192,7 @@ class Options(Config):
     allow_tf32: bool = False
     allow_library: bool = False
     deep: bool = False
+    require_proof: bool = False  # For promotion.
     fresh: bool = False
     priority: Priority = "normal"
     serving: list[ServingSetup] = []

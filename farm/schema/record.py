@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, GetPydanticSchema, JsonValue
 
 from farm.schema.errors import CANCELLED, ErrorClass, Failure, Level, Verdict
+from farm.schema.proofs import ProofResult
 from farm.schema.results import (
     BenchmarkResult,
     CompileResult,
@@ -88,6 +89,7 @@ class Record(BaseModel):
     l2: CorrectnessResult | None = None
     l3: BenchmarkResult | None = None
     l4: ServingResult | None = None
+    proof: ProofResult | None = None
     deep: dict[str, DeepResult] | None = None  # The deep checks that ran.
 
     source_sha256: str | None = None
@@ -113,6 +115,12 @@ class Record(BaseModel):
     def confirmation(self) -> Confirmation | None:
         last = self.l4 or self.l3
         return last.confirmation if last else None
+
+    @property
+    def lacks_its_proof(self) -> bool:
+        """It has won, but its caller promotes only what is proved."""
+        is_proved = self.proof and self.proof.status == "proved"
+        return bool(self.confirmation and self.options.get("require_proof") and not is_proved)
 
     @property
     def cancelled(self) -> bool:

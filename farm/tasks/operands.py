@@ -43,6 +43,11 @@ class Operand:
         elements = math.prod(size or 1 for size in self.shape_at(sizes))
         return elements * getattr(torch, self.dtype).itemsize
 
+    def range_at(self, sizes: dict[str, int]) -> tuple[int, int]:
+        assert self.values
+        least, greatest = (size_of(n, sizes) if isinstance(n, str) else n for n in self.values)
+        return least, greatest
+
     def fault_in(self, tensor: torch.Tensor, sizes: dict[str, int], *, changed: bool) -> str | None:
         """How the tensor differs from this, if it does."""
         shape = [_UNSTATED if size is None else size for size in self.shape_at(sizes)]
@@ -54,9 +59,7 @@ class Operand:
         if changed != self.in_place:
             return f"has in_place={self.in_place}, which is not how the reference treats it"
         if self.values:
-            least, greatest = (
-                size_of(end, sizes) if isinstance(end, str) else end for end in self.values
-            )
+            least, greatest = self.range_at(sizes)
             if ((tensor < least) | (tensor > greatest)).any():
                 return f"has values outside {least} to {greatest}"
         return None

@@ -48,6 +48,7 @@ _SCHEMA = pl.Schema(
         **dict.fromkeys(_FIGURES, pl.Float64()),
         "constraints_active": pl.Int64(),
         "code_features": pl.Struct(dict.fromkeys(_FEATURES, pl.Int64)),
+        "proof": pl.Struct({"status": pl.String}),
         "options": pl.Struct({**RULE_TYPES, "profile": pl.Struct({"track_all": pl.Boolean})}),
     }
 )
@@ -173,6 +174,7 @@ def _parse(located: list[tuple[int, bytes]]) -> pl.DataFrame:
         .with_columns(
             task=pl.coalesce("task_sha256", "target_region"),
             timestamp=pl.col("timestamp").str.to_datetime("%+", time_zone="UTC", strict=False),
+            proof=pl.col("proof").struct.field("status"),
             baseline=options.field("baseline"),
             rules=pl.col("options").map_batches(rules_column, pl.String),
             track_all=options.field("profile").struct.field("track_all").fill_null(True),

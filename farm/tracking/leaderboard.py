@@ -13,7 +13,7 @@ _SHOWN = (
     "target_region", "hardware", "serving", "rules", "baseline", "rank", "champion",
     "candidate_id", "record_id", "candidate_path", "verdict", "dsl", SPEEDUP, "l3_time_us",
     "l4_speedup_vs_baseline", "l4_speedup_ci_lower", "l4_speedup_ci_upper", "task_sha256",
-    "timestamp",
+    "timestamp", "proof",
 )  # fmt: skip
 
 

@@ -24,7 +24,7 @@ from farm.languages import skipped
 from farm.languages.launches import Launches
 from farm.languages.nvidia.limits import MAX_BLOCK_THREADS
 from farm.languages.nvidia.ptxas import usage
-from farm.languages.triton.features import bind, describe, integer_arguments
+from farm.languages.triton.features import bind, describe, grid_of, integer_arguments
 from farm.languages.triton.tile_limits import TooLarge
 from farm.patching.triton import (
     AUTOTUNER_DO_BENCH,
@@ -190,7 +190,7 @@ def catch_launches(arch: str, launches: Launches) -> None:
         compiled = shipped_run(self, *args, grid=grid, warmup=True, **kwargs)
         if not warmup:
             bound = bind(self, args, kwargs)
-            x, y, z = map(int, (*(grid(bound) if callable(grid) else grid), 1, 1)[:3])
+            x, y, z = map(int, grid_of(grid, bound))
             _check_launch(compiled.metadata, (x, y, z))
             block = (32 * compiled.metadata.num_warps, 1, 1)
             flow = flow_of(compiled)

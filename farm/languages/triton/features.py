@@ -5,7 +5,7 @@ from typing import Any
 
 from triton.runtime.jit import JITFunction
 
-from farm.schema.results import Kernel
+from farm.schema.results import Kernel, ir_digest
 
 _TILES = {
     "tile_m": re.compile(r"(BLOCK|TILE|B)(_SIZE)?_?M|ROWS_PER_\w+", re.IGNORECASE),
@@ -20,6 +20,11 @@ def bind(function: JITFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return defaults | dict(zip(function.arg_names, args, strict=False)) | kwargs
 
 
+def grid_of(grid: Any, arguments: dict[str, Any]) -> tuple[Any, ...]:
+    """Along all three axes."""
+    return (*(grid(arguments) if callable(grid) else grid), 1, 1, 1)[:3]
+
+
 def describe(compiled: Any, arguments: dict[str, Any]) -> Kernel:
     metadata, is_gluon = compiled.metadata, "ttir" not in compiled.asm
     return Kernel(
@@ -29,6 +34,7 @@ def describe(compiled: Any, arguments: dict[str, Any]) -> Kernel:
         shared_bytes=metadata.shared,
         uses_tf32=bool(_TF32_DOT.search(compiled.asm["ttgir" if is_gluon else "ttir"])),
         own_pipeline=is_gluon or "ttg.warp_specialize" in compiled.asm["ttgir"],
+        ir_digest=None if is_gluon else ir_digest(compiled.asm["ttir"]),
         **tiles(arguments),
     )
 

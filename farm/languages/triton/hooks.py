@@ -21,7 +21,7 @@ from triton.runtime.jit import JITFunction
 from farm.languages import Mode, Rebuild
 from farm.languages.launches import Launches
 from farm.languages.nvidia import ptxas, rebuilds
-from farm.languages.triton import TRITON, ahead, interpreter, survey, tile_limits
+from farm.languages.triton import TRITON, ahead, interpreter, recording, survey, tile_limits
 from farm.languages.triton.features import bind, describe, tiles
 from farm.patching.triton import AUTOTUNER_BENCH, DRIVER_IS_ACTIVE, JIT_RUN, LOAD_KERNEL
 from farm.sandbox.allowance import off_budget
@@ -54,6 +54,8 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         _tune_off_budget()
         if launches.rebuild:
             _load_rebuilt(arch, launches.rebuild)
+    elif mode == "record":
+        recording.install(arch, launches)
     elif mode == "compile for analysis":
         ahead.catch_launches(arch, launches)
     elif mode == "survey":

@@ -106,9 +106,11 @@ class Stream(StandIn):
     real, device, device_index, cuda_stream, stream_id = torch.cuda.Stream, _DEVICE, 0, 0, 0
     wait_event, wait_stream, synchronize = _answering(None), _answering(None), _answering(None)
     query, priority_range = _answering(True), staticmethod(_answering((0, -3)))
+    made = 0  # The default stream is the first.
 
     def __init__(self, device: Any = None, priority: int = 0, **_: Any) -> None:
         self.priority = priority
+        Stream.made += 1
 
     def __enter__(self) -> Self:
         return self

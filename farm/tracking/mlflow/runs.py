@@ -111,6 +111,8 @@ def _name(record: Record) -> str:
 def _tags(record: Record) -> dict[str, str]:
     tags = {name: getattr(record, name) for name in _TAGS}
     tags |= {OURS: "record", "standing": _standing(record)}
+    if proof := record.proof:
+        tags |= {"proof": proof.status, **{f"proof.{k}": v for k, v in proof.facts.items()}}
     own = record.tags if isinstance(record.tags, dict) else dict.fromkeys(record.tags or [], "true")
     for key, value in list(own.items())[:MAX_OWN_TAGS]:
         tags[_tag_name(key)] = value

@@ -12,6 +12,7 @@ from starlette.testclient import TestClient
 from farm.host.home import Home
 from farm.pages import listings
 from farm.pages.app import alone, pages
+from farm.schema.proofs import ProofResult
 from farm.sources.source import Source
 from farm.tracking.activity import current_activity
 from farm.tracking.ledger import Ledger
@@ -193,3 +194,16 @@ def test_a_huge_source_is_cut_and_is_neither_coloured_nor_compared():
     assert (len(listing.lines), listing.left_out) == (5000, 55_000)
     assert listing.lines[0].html == "if x: x = x * x"
     assert listings.diff_lines(Source(text=""), source) is None
+
+
+def test_a_proof_is_shown_as_text_and_sorts_the_board(store, client):
+    differs = ProofResult(status="differs", equal=False, in_bounds=True, reason=HOSTILE)
+    proved = ProofResult(status="proved", covers=["tokens=1..99"])
+    Ledger(store).record(
+        [outcome_of("a", 3), outcome_of("b", 2, proof=differs), outcome_of("c", 1, proof=proved)]
+    )
+    assert candidates_in(client.get("/board?task=rms_norm&sort=proof")) == list("cba")
+    page = client.get("/candidate?record=b")
+    assert "Established in bounds Refuted equal over the reals" in text_of(page)
+    assert "<img src=x" not in page.text + client.get("/board?task=rms_norm").text
+    assert "covers       tokens=1..99" in run("farm", "show", "c", home=store.root).stdout

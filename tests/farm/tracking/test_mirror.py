@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from records import outcome_of, rejected
 
 from farm.host.home import Home
+from farm.schema.proofs import ProofResult
 from farm.sources.source import Source
 from farm.tracking import index
 from farm.tracking.ledger import Ledger
@@ -41,6 +42,11 @@ def mirrored(home, *outcomes):
 
 def names(runs):
     return [run.info.run_name for run in runs]
+
+
+def test_a_proof_is_a_tag(store):
+    [run] = mirrored(store, outcome_of("a", proof=ProofResult(status="proved", covers=["1x64"])))
+    assert (run.data.tags["proof"], run.data.tags["proof.covers"]) == ("proved", "1x64")
 
 
 def test_tags_with_like_names_are_all_kept(store):
