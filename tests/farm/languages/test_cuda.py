@@ -49,6 +49,12 @@ def test_a_bare_cuda_file_is_told_how_to_come(bench):
     assert "kernel_farm.h" in record.feedback
 
 
+def test_a_candidate_that_names_cpp17_gets_the_cpp20_that_torchs_headers_need(bench):
+    code = "static_assert(__cplusplus >= 202002);\n__global__ void k() {}"
+    record = bare(bench, code, flags=["-std=c++17"])
+    assert outcome(record) == "passed", record.feedback
+
+
 def test_what_the_light_headers_lack_is_built_with_torchs(bench):
     cpp = "#include <c10/core/DeviceType.h>\nauto type = c10::DeviceTypeName(c10::kCPU);\n"
     record = bare(

@@ -1,8 +1,13 @@
 """Kernels built again from their PTX."""
 
 import pytest
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
 from farm.languages.nvidia import delays, rebuilds
+from farm.languages.triton.hooks import rebuilt
 
 PTX = """
 .version 8.8
@@ -37,3 +42,14 @@ def test_a_warp_sleeps_at_its_start_and_after_each_wait_for_other_warps():
 @pytest.mark.parametrize("how", ["delayed", "unoptimised"])
 def test_it_still_assembles(ptx, how):
     assert rebuilds.binary(ptx, "sm_90", how).startswith(b"\x7fELF")
+
+
+@triton.jit
+def fill(x_ptr):
+    tl.store(x_ptr, 1.0)
+
+
+def test_tritons_ptx_for_blackwell_is_built_by_tritons_own_assembler():
+    source = ASTSource(fill, {"x_ptr": "*fp32"})
+    kernel = triton.compile(source, GPUTarget("cuda", 103, 32))
+    assert rebuilt(kernel, "sm_103", "delayed").startswith(b"\x7fELF")
