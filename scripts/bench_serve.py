@@ -30,7 +30,7 @@ os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"  # Read on import. The ru
 
 import httpx
 from cachetools import cached
-from engines import Measure, Starter, farms_engine, in_turns, running
+from engines import LIMIT_S, Measure, Starter, farms_engine, in_turns, running
 from local_cluster import BIN, free_port
 from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
@@ -38,13 +38,12 @@ from vllm.benchmarks import serve as bench
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from farm.checks.benchmark.intervals import engine_speedup
-from farm.judge.job import Job
-from farm.sandbox.device_context import SETTINGS
+from farm.sandbox.device_context import SETTINGS, DeviceContext
 from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
 from farm.schema.config_files import load_options
 from farm.schema.results import ServingRun
-from serving.benchmark import fleet, gate
+from serving.benchmark import cells, gate
 
 PLAIN, PLUGIN = "vllm serve", "with the plugin"
 FIGURES = ("tokens_per_s", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms")
@@ -58,12 +57,12 @@ def plain_server(
     front_ends: int,
     passes: int,
     plugin: Path | None,
-    job: Job,
+    context: DeviceContext,
     setup: ServingSetup,
     cell: SandboxSpec,
     number: int,
 ) -> Iterator[Measure]:
-    arguments = fleet.start_of(job, setup, "baseline", cell).arguments
+    arguments = cells.start(setup, cell, context.hardware, control=False).arguments
     model, port = arguments.pop("model"), free_port()
     write_tokenizer(Path(model), setup.model.vocab_size)
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
@@ -81,7 +80,7 @@ def plain_server(
             command, env=environment, stdout=output, stderr=output, start_new_session=True
         )
     try:
-        deadline = time.monotonic() + job.budget("L4").seconds
+        deadline = time.monotonic() + LIMIT_S
         while not is_healthy(port):
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"vllm serve did not start:\n{log.read_text()}")

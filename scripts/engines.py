@@ -6,39 +6,44 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import replace
 
 import psutil
-from places import job_for
 
 from farm.host import hardware
-from farm.judge.job import Job
-from farm.sandbox.channel import Done
-from farm.sandbox.confined import Confined
-from farm.sandbox.device_context import DeviceContextOwner
+from farm.sandbox.confined import Budget, Confined
+from farm.sandbox.device_context import DeviceContext, DeviceContextOwner
 from farm.sandbox.spec import SandboxSpec
 from farm.schema import pretrained
 from farm.schema.config import ServingSetup
+from farm.schema.config_files import load_options
 from farm.schema.results import ServingRun
-from serving.benchmark import fleet
+from serving import kernel_cache
+from serving.benchmark import cells
 from serving.benchmark.load import load_of, run_of
-from serving.engine.messages import Generated
+from serving.engine.messages import Generated, Started
 
+PROFILE = load_options("full").profile
+LIMIT_S = PROFILE.budgets_s["L4"]
 Measure = Callable[[int], ServingRun]  # Given the concurrency.
-Starter = Callable[[Job, ServingSetup, SandboxSpec, int], AbstractContextManager[Measure]]
+Starter = Callable[[DeviceContext, ServingSetup, SandboxSpec, int], AbstractContextManager[Measure]]
 
 
 @contextmanager
 def farms_engine(
-    job: Job, setup: ServingSetup, spec: SandboxSpec, number: int, cores: list[int] | None = None
+    context: DeviceContext,
+    setup: ServingSetup,
+    spec: SandboxSpec,
+    number: int,
+    cores: list[int] | None = None,
 ) -> Iterator[Measure]:
     def measure(concurrency: int) -> ServingRun:
         load = load_of(setup, concurrency, random.Random())
-        reply = engine.ask(load, Generated, job.budget("L4"))
+        reply = engine.ask(load, Generated, Budget(LIMIT_S))
         return run_of("the farm", number, load, reply, engine.round_trip_s)
 
-    with Confined(job.device_context, spec) as engine:
-        engine.ask(fleet.start_of(job, setup, "baseline", spec), Done, job.budget("L4"))
+    with Confined(context, kernel_cache.lent(spec, context.hardware)) as engine:
+        start = cells.start(setup, spec, context.hardware, control=False)
+        cells.ask(engine, start, Started, LIMIT_S)
         if cores:
             for process in map(psutil.Process, engine.processes()):
                 for thread in process.threads():
@@ -54,11 +59,11 @@ def running(setup: ServingSetup, starters: list[Starter]) -> Iterator[list[Measu
     if setup.devices > 1:
         sys.exit(f"{setup.name} needs {setup.devices} GPUs, and this script takes one")
     with closing(DeviceContextOwner(device, [])) as owner, ExitStack() as held:
-        job = replace(job_for("rms_norm", owner.device_context, None), setup=setup)
-        members = [
-            start(job, setup, fleet.cell_of(job, setup, weights, "baseline", number), number)
-            for number, start in enumerate(starters)
-        ]
+        context, members = owner.device_context, []
+        for number, start in enumerate(starters):
+            folder = context.folder(f"engine-{number}")
+            spec = cells.cell(folder, setup, weights, [device], PROFILE.limits)
+            members.append(start(context, setup, spec, number))
         with ThreadPoolExecutor(len(members)) as pool:
             engines = list(pool.map(held.enter_context, members))
         yield engines

@@ -54,8 +54,9 @@ class Rig:
         def connect() -> Farm:
             self.once("farm", lambda: self.resources.enter_context(Farm("rl"))).result()
             path = self.written(_PROFILE | (profile or {}))
-            here = {"device": self.hardware.device, "hardware": self.hardware.name, "fresh": True}
-            return self.resources.enter_context(Farm(path, **here | options))
+            device, name = self.hardware.device, self.hardware.name
+            farm = Farm(path, device=device, hardware=name, fresh=True, **options)
+            return self.resources.enter_context(farm)
 
         return self.once(f"farm {profile} {options}", connect).result()
 
