@@ -84,7 +84,7 @@ def _compiler() -> Iterator[Observation]:
     if compiler := toolchain.compiler():
         yield Observation("compiler", compiler)
     else:
-        found = "missing: C++ candidates, and Triton's launchers on a GPU, cannot be built"
+        found = "missing: C++ candidates, and Triton's launcher on a GPU, cannot be built"
         yield Observation("compiler", found, "install g++")
     if not toolchain.has_python_headers():
         yield Observation(

@@ -11,8 +11,6 @@ from cuda.bindings import nvrtc
 from farm.host.atomic import atomic_write
 from farm.languages.nvidia.nvcc import BuildFailed, cache_path, toolkit
 
-# NVRTC cannot compile TileLang 0.1.9's templates for these.
-_NVCC_ONLY = ("sm_100", "sm_103")
 _PRELUDE = "#include <tl_templates/cuda/nvrtc_std.h>\n#line 1\n"
 FILE = "kernel.cu"
 
@@ -29,8 +27,7 @@ def build(code: str, arch: str, options: list[str]) -> Cubin:
     if kept.exists():
         return pickle.loads(kept.read_bytes())
     options = [*options, f"-arch={arch}", "-w", "--ptxas-options=-v"]
-    built = None if arch.startswith(_NVCC_ONLY) else _with_nvrtc(code, options)
-    built = built or _with_nvcc(code, options)
+    built = _with_nvrtc(code, options) or _with_nvcc(code, options)
     kept.parent.mkdir(exist_ok=True)
     with atomic_write(kept) as draft:  # An autotuner's threads may build the same code.
         draft.write_bytes(pickle.dumps(built))
