@@ -16,12 +16,13 @@ MOST_TOKENS = 3000  # So that the interpreter can show the fault too.
 _FEW_TOKENS = 3
 _SHORTENED = "(lambda grid: ({first}, *grid[1:]))(tuple({grid}))"
 _INDICES = ("table_ptr", "positions_ptr", "lengths_ptr", "ids_ptr")
+_NO_ACTIVATIONS = (*_INDICES, "angles", "bounds_ptr", "order_ptr", "counts_ptr")
 
 
 def gated_mutants(source: str, region: Region | None, rng: random.Random) -> Iterator[Mutant]:
     functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
     kernels = [node for one in functions if one.decorator_list for node in ast.walk(one)]
-    faults = list(_value_gates(kernels, rng))
+    faults = list(_value_gates(kernels, region, rng))
     if region:
         run = next(function for function in functions if function.name == "run")
         faults += [*_host_gates(run, region, rng), *_kernel_gates(kernels, rng)]
@@ -121,12 +122,14 @@ def _index_gates(kernels: list[ast.AST], rng: random.Random) -> Iterator[Fault]:
                     yield "index offset", node, new, Witness({"tokens": 3}, elements=elements)
 
 
-def _value_gates(kernels: list[ast.AST], rng: random.Random) -> Iterator[Fault]:
-    """On the first tensor that is loaded and widened, or else the first that is loaded."""
-    widened = [n for n in kernels if isinstance(n, ast.Call) and _text(n).endswith("tl.float32)")]
-    loads = [n for n in widened if _text(n).startswith("tl.load") and "angles" not in _text(n)]
-    plain = [n for n in _calls(kernels, "tl.load") if not _text(n.args[0]).startswith(_INDICES)]
-    if not (load := min(loads or plain, key=lambda n: n.lineno, default=None)):
+def _value_gates(
+    kernels: list[ast.AST], region: Region | None, rng: random.Random
+) -> Iterator[Fault]:
+    """On the first load of activations, or of their scales if they are FP8."""
+    inputs = region.inputs.items() if region else []
+    others = (*_NO_ACTIVATIONS, *(f"{n}_ptr" for n, one in inputs if "float8" in one.dtype))
+    loads = [n for n in _calls(kernels, "tl.load") if not _text(n.args[0]).startswith(others)]
+    if not (load := min(loads, key=lambda n: (n.lineno, n.col_offset), default=None)):
         return
     x, large, power = _text(load), float(_spread(rng, 400, 1e6)), rng.randrange(10, 20)
     small, exact = 10.0 ** -rng.randrange(5, 9), rng.choice([6.5, 7.25, 448.0, 1024.0])
@@ -136,8 +139,9 @@ def _value_gates(kernels: list[ast.AST], rng: random.Random) -> Iterator[Fault]:
         f"tl.where({x} == {exact}, -{x}, {x})": exact,
         f"tl.where(tl.log2(tl.abs({x}).to(tl.float32)) > {power}, {x} / 2, {x})": 2.0**power,
         f"{x}.to(tl.float16)": 2.0**16,
-        f"tl.where(tl.abs({x}) < {small}, 0, {x})": small,
     }
+    if region:  # An imported task's tolerance has a floor, which such values are under.
+        gates[f"tl.where(tl.abs({x}) < {small}, 0, {x})"] = small
     for new, value in gates.items():
         kept = f"({new}).to({x}.dtype)"
         yield "value", load, kept, Witness({"tokens": _FEW_TOKENS}, value=value)

@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 def serve(device: str, runs: int) -> None:
     """In the checkout that is the working directory. It uses only what every version has."""
     sys.path[:0] = [".", "tests", "scripts"]
-    from harness import EXAMPLES, Bench
+    from harness import EXAMPLES, Bench  # type: ignore[import-not-found]
 
     from farm.checks.base import Check
     from farm.host import hardware

@@ -160,7 +160,7 @@ def _limits_of(node: ast.AST) -> list[ast.expr]:
     return []
 
 
-def _keys_of(node: ast.AST) -> list[ast.AST]:
+def _keys_of(node: ast.AST) -> list[ast.expr]:
     parts: list[Any] = []
     match node:
         case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()], [right]):

@@ -43,12 +43,14 @@ def _magnitudes(
     """One argument at a time, as a product of two large ones is seldom well conditioned."""
     largest = task_info.domain.largest
     for focus, most in largest.items():
-        scales = {
-            rare.THOUSANDS: min(most, 2 ** rng.uniform(11, 13)),
-            rare.HUGE: min(most, IMPORTED_SCALE) if task_info.imported else most,
-            rare.TINY: _TINIEST * 2 ** rng.uniform(0, 12),
-        }
-        for family, scale in scales.items():
+        top = min(most, IMPORTED_SCALE) if task_info.imported else most
+        between = (2 ** rng.uniform(power, power + 3) for power in (13, 16))
+        scales = [
+            (rare.THOUSANDS, min(most, 2 ** rng.uniform(11, 13))),
+            *((rare.HUGE, scale) for scale in (*between, top) if scale <= top),
+            (rare.TINY, _TINIEST * 2 ** rng.uniform(0, 12)),
+        ]
+        for family, scale in scales:
             yield Trial(rng.choice(cases), family, scale=scale, focus=focus)
     # A float may reach a comparison as an argument. An integer is far more often a size.
     others = {number for number in constants.every - constants.limits if isinstance(number, float)}

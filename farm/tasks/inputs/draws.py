@@ -42,7 +42,7 @@ def fp8_scales(*shape: int, size: float = 1.0) -> Tensor:
 
 def token_scales(pattern: str, tokens: int) -> Tensor:
     """Factors for `fp8_scales`, which are how FP8 activations get large and small."""
-    exponents = torch.linspace(24, -24, tokens)[torch.randperm(tokens)]
+    exponents = torch.linspace(40, -40, tokens)[torch.randperm(tokens)]
     return 2**exponents if pattern == TOKEN_SCALES else torch.ones(tokens)
 
 

@@ -108,7 +108,7 @@ DESCRIPTIONS = {
     "same experts": "every token picks the same experts",
     "repeated experts": "a token picks an expert more than once",
     "padding rows": "the last tokens pad the batch, and their ids are -1",
-    "token scales": "each token's scale is between 2^-24 and 2^24",
+    "token scales": "each token's scale is between 2^-40 and 2^40",
     "random lengths": "sequences of any length",
     "shared pages": "sequences that begin with the same pages",
     "short": "sequences of 1 to 3 tokens",
