@@ -10,6 +10,7 @@ from farm.schema.record import Record
 
 MAX_CAUSE = 140
 
+_WIDE_INDICES = "Keep indices, and the offsets that are made from them, in 64 bits."
 # The first pattern that the feedback holds decides. Its groups fill the lesson's gaps.
 _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("import", r"`(\w+)` is used but never imported", "Import `{}` before using it."),
@@ -27,6 +28,16 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("numerical", r"read outside the bounds of an input", "Mask every load: it read outside an "
      "input."),
     ("numerical", r"check_outputs refuses it", "Satisfy the task's own `check_outputs`."),
+    ("numerical", r"after call \d+, the buffer", "Update the buffers as the reference does."),
+    ("numerical", r"family 'poisoned'", "Keep NaN in padding rows and unused cache slots out of "
+     "the answer: mask the load, as multiplying by 0 is not enough."),
+    ("numerical", r"family 'far indices'", _WIDE_INDICES),
+    ("memory", r"with each index greater by", _WIDE_INDICES),
+    ("numerical", r"family '-inf blocks'", "Be right when a whole block of a row is -inf."),
+    ("numerical", r"family '(repeated experts|padding rows|only padding)'", "Be right when a token "
+     "repeats an expert, or its ids are -1."),
+    ("numerical", r"family '(thousands|huge|tiny|its constants|token scales)'", "Be right over the "
+     "type's whole range: do not clamp, flush or narrow values."),
     ("numerical", r"family 'sunken row'", "Be right on a row that is far below zero: start each "
      "maximum, and pad its loads, with -inf."),
     ("numerical", r"family '(skewed routing|same experts)'", "Be right when an expert gets no "
@@ -61,8 +72,8 @@ _BY_FEEDBACK: list[tuple[ErrorClass, str, str]] = [
     ("shape", r"; wanted (\w+)\[", "Return plain `{}` tensors of the reference's shape."),
     ("mutation", r"overwrote an earlier call", "Return a new tensor from each call."),
     ("mutation", r"in place", "Update the inputs that the reference updates, and return them."),
-    ("memory", r"^wrote between", "Use the inputs' strides: their rows are not adjacent."),
-    ("memory", r"^wrote ", "Mask every store: it wrote outside a buffer."),
+    ("memory", r"(?:^|: )wrote between", "Use the inputs' strides: their rows are not adjacent."),
+    ("memory", r"(?:^|: )wrote ", "Mask every store: it wrote outside a buffer."),
 ]  # fmt: skip
 # `{}` is the error's last line.
 _BY_CLASS: dict[ErrorClass, str] = {

@@ -10,6 +10,7 @@ H is at most 128, and page is 16, 32 or 64. Inputs are contiguous.
 from typing import Any
 
 from farm.regions.mla_decode.reference import reference
+from farm.regions.paged_decode_attention.spec import PAGING
 from farm.schema.config import Architecture
 from farm.tasks.info import OWN
 from farm.tasks.inputs import draws
@@ -59,14 +60,7 @@ REGION = Region(
         "q_latent": Operand("bfloat16", "tokens, heads, 512"),
         "q_rope": Operand("bfloat16", "tokens, heads, 64"),
         "cache": Operand("bfloat16", "tokens * context // page, page, 576"),
-        "table": Operand(
-            "int32",
-            "tokens, context // page",
-            values=(0, "tokens * context // page - 1"),
-            padding=0,
-            indexes=("cache",),
-        ),
-        "lengths": Operand("int32", "tokens", values=(1, "context"), padding=1),
+        **PAGING,
     },
     outputs=[Operand("bfloat16", "tokens, heads, 512")],
     arguments=arguments,

@@ -53,6 +53,16 @@ def constraint(heads: int, kv_heads: int, page: int, context: int, **_: int) -> 
     return heads in multiples_of(kv_heads, 16 * kv_heads) and context % page == 0
 
 
+PAGING = {
+    "table": Operand(
+        "int32",
+        "tokens, context // page",
+        values=(0, "tokens * context // page - 1"),
+        padding=0,
+        indexes=("cache",),
+    ),
+    "lengths": Operand("int32", "tokens", values=(1, "context"), padding=1),
+}
 REGION = Region(
     reference=reference,
     axes={
@@ -67,14 +77,7 @@ REGION = Region(
     inputs={
         "q": Operand("bfloat16", "tokens, heads, head_size"),
         "cache": Operand("bfloat16", "tokens * context // page, page, kv_heads, 2 * head_size"),
-        "table": Operand(
-            "int32",
-            "tokens, context // page",
-            values=(0, "tokens * context // page - 1"),
-            padding=0,
-            indexes=("cache",),
-        ),
-        "lengths": Operand("int32", "tokens", values=(1, "context"), padding=1),
+        **PAGING,
     },
     outputs=[Operand("bfloat16", "tokens, heads, head_size")],
     arguments=arguments,

@@ -74,11 +74,15 @@ def _of_group(
         low = max(low, high * 15 // 16)
     high = min(high, low + _WIDEST_STEP) if axis == 0 else high
     inside = space.at_least(axis, rng.randint(low, max(low, high)))
-    if inside % 2 == 0 and inside > first and inside - 1 in space.axes[axis]:
-        inside -= 1  # An odd size is no multiple of any tile.
+    # An edge is mostly a whole tile or one more, and these are the other tails of a tile of 4.
+    below = inside - (inside - (2 if group.repeats else 3)) % 4
+    ragged = (size for size in (below, below + 4) if first < size <= last)
+    inside = next((size for size in ragged if size in space.axes[axis]), inside)
     far_end = Rank.OPTIONAL if is_open and space.device == "cpu" else Rank.LAST
     if not group.repeats:
-        ranks = {end: Rank.OPTIONAL for own in group.ranges for end in own}
+        # A branch on the tokens' remainder has ranges at any size.
+        ends = (end for own in group.ranges for end in own)
+        ranks = {end: Rank.LAST if axis or end <= _FAR_EDGE // 4 else Rank.OPTIONAL for end in ends}
         ranks |= {last: far_end, first: Rank.FIRST}
         ranks[inside] = ranks.get(inside, Rank.LAST) if is_whole else Rank.INSIDE
     elif is_whole and axis:  # A constant that suits only narrow rows shows here.
@@ -105,6 +109,10 @@ def _beside_limits(space: SizeSpace, constants: Constants, explained: set[int]) 
     limits = constants.kernel_limits | (constants.host_limits - explained)
     base = (space.at_least(0, FEW_TOKENS), *space.smallest[1:])
     for axis, legal in enumerate(space.axes):
+        # Rows of a table may launch alike, and so be no edges.
+        for key in integers(constants.keys & explained):
+            if (axis or key <= _WIDEST_STEP) and (sizes := space.moved(base, axis, key)):
+                yield Pick(sizes, Rank.LAST)
         within = [limit for limit in integers(limits) if legal[0] < limit <= legal[-1]]
         for limit in within[-_MOST_LIMITS:]:
             ranks = dict.fromkeys((space.at_least(axis, limit, n) for n in (-1, 1)), Rank.OPTIONAL)

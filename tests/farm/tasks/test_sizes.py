@@ -145,3 +145,15 @@ REGION = Region(
 )"""
     domain = check_task(TaskSource("centred", Source(text=text)), "cpu", None, bool).domain
     assert (domain.families, domain.most_tokens) == (("thousands", "huge", "its constants"), 1027)
+
+
+def test_each_key_of_a_table_is_tested_although_the_rows_launch_alike():
+    keys = list(range(1024, 16384, 384))
+    host = f"""
+TABLE = {dict.fromkeys(keys, 128)}
+def launch(tokens, width):
+    return {{"TILE": TABLE.get(width, 64)}}
+"""
+    space, constants = space_of("rms_norm"), constants_in(Source(text=host))
+    picks = pick_sizes(space, due_sizes("rms_norm", host, 0)[0], constants, 0)
+    assert set(keys) <= {pick.sizes[1] for pick in picks if pick.rank < Rank.OPTIONAL}
