@@ -2,14 +2,14 @@
 
     python scripts/l2_cost.py [--device cpu|cuda] [--runs 3] [--against CHECKOUT] [REGION...]
 
-A level's cost is the median of its wall times, with one verification at a time on the device.
+L2 runs several times, and its least cost counts. Its work is the candidate's own time and the judge's
+processor time, which other programs disturb less than they do its wall time.
 The checkouts take turns, region by region, and each verifies its own starter.
 """
 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -29,12 +29,21 @@ def serve(device: str, runs: int) -> None:
     from farm.host import hardware
     from farm.sandbox.device_context import DeviceContextOwner
 
-    seconds: dict[str, list[float]] = {}
+    seconds: dict[str, float] = {}
     shipped = Check.run
 
     def timed(check: Check, *arguments: Any) -> Any:
-        start, result = time.monotonic(), shipped(check, *arguments)
-        seconds.setdefault(check.name, []).append(time.monotonic() - start)
+        for _ in range(runs if check.name == "L2" else 1):
+            bench.judge.release()
+            wall, work = time.monotonic(), time.process_time()
+            result = shipped(check, *arguments)
+            costs = {
+                check.name: time.monotonic() - wall,
+                f"{check.name}'s work": time.process_time() - work + result.seconds,
+            }
+            seconds.update(
+                {name: min(cost, seconds.get(name, cost)) for name, cost in costs.items()}
+            )
         return result
 
     Check.run = timed  # type: ignore[method-assign,assignment]
@@ -44,11 +53,9 @@ def serve(device: str, runs: int) -> None:
         for region in map(str.strip, sys.stdin):
             seconds.clear()
             starter = EXAMPLES / f"good/{region}.py"
-            records = [bench.verify(starter, profile={"l2_inputs": 100}) for _ in range(runs)]
+            record = bench.verify(starter, profile={"l2_inputs": 100})
             bench.judge.rest()
-            medians = {level: statistics.median(times) for level, times in seconds.items()}
-            failures = [record.feedback for record in records if record.verdict != "passed"]
-            print(json.dumps(medians | {"failures": failures}), flush=True)
+            print(json.dumps(seconds | {"failure": record.feedback}), flush=True)
 
 
 def main(regions: list[str], device: str, runs: int, against: Path | None) -> None:
@@ -68,16 +75,18 @@ def main(regions: list[str], device: str, runs: int, against: Path | None) -> No
     ]
     for region in regions or REGIONS:
         costs = [_ask(worker, region) for worker in workers]
-        words = [
-            f"{level} {' to '.join(f'{cost.get(level, 0):.2f}' for cost in costs)} s"
-            for level in ("L1", "L2")
-        ]
-        if against and costs[0].get("L2"):
-            words.append(f"L2 is {costs[1].get('L2', 0) / costs[0]['L2']:.2f} times what it was")
-        failures = [failure for cost in costs for failure in cost["failures"]]
-        print(f"{region}: {', '.join(words + failures)}", flush=True)
+        failures = [cost["failure"] for cost in costs if cost["failure"]]
+        words = (
+            _change(name, [cost[name] for cost in costs]) for name in ("L1", "L2", "L2's work")
+        )
+        print(f"{region}: {'; '.join(failures or words)}", flush=True)
     for worker in workers:
         worker.communicate()
+
+
+def _change(name: str, seconds: list[float]) -> str:
+    ratio = f" ({seconds[1] / seconds[0]:.2f} times)" if len(seconds) > 1 else ""
+    return f"{name} {' to '.join(f'{one:.2f}' for one in seconds)} s{ratio}"
 
 
 def _ask(worker: "subprocess.Popen[str]", region: str) -> dict[str, Any]:

@@ -59,8 +59,9 @@ def every_mutant(*, gated: bool, seed: int) -> list[tuple[Path, str, Mutant]]:
     ]
 
 
-def plant(folder: Path, count: int, *, gated: bool, seed: int) -> list[Row]:
-    every, rows = every_mutant(gated=gated, seed=seed), []
+def plant(folder: Path, count: int, without: list[str], *, gated: bool, seed: int) -> list[Row]:
+    every = [one for one in every_mutant(gated=gated, seed=seed) if one[1] not in without]
+    rows = []
     chosen = random.Random(seed).sample(every, min(count, len(every)))
     for number, (path, task, mutant) in enumerate(chosen):
         (file := folder / f"{number:03}-{path.name}").write_text(mutant.source)
@@ -120,10 +121,17 @@ def report(rows: list[Row]) -> None:
 
 
 def main(
-    folder: Path, count: int, inputs: int, device: Device, profile: str, gated: bool, seed: int
+    folder: Path,
+    count: int,
+    inputs: int,
+    device: Device,
+    profile: str,
+    gated: bool,
+    seed: int,
+    without: list[str],
 ) -> None:
     folder.mkdir(parents=True)
-    planted, rows = plant(folder.resolve(), count, gated=gated, seed=seed), []
+    planted, rows = plant(folder.resolve(), count, without, gated=gated, seed=seed), []
     with (folder / "results.jsonl").open("w") as results:
         for row in judged(planted, device, profile, inputs):
             rows.append(row)
@@ -148,5 +156,6 @@ if __name__ == "__main__":
     parser.add_argument("--inputs", type=int, default=300)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--profile", default="rl")
+    parser.add_argument("--without", nargs="+", default=[], metavar="REGION")
     parser.add_argument("--seed", type=int, default=0, help="Of the gates, and of the sample.")
     main(**vars(parser.parse_args()))

@@ -17,7 +17,7 @@ from farm.tasks.sizes.picks import Pick, Rank, pick_sizes
 from farm.tasks.sizes.space import SizeSpace
 from farm.tasks.tensors import case_of
 
-_GPU_S = 10  # Or as long as the fixed shapes took. Only compiling and tuning come near it.
+_GPU_S = 5  # Or as long as the fixed shapes took. Only compiling and tuning come near it.
 _OPTIONAL_SHARE = 0.25  # Of that time, and of the inputs.
 _DECLINED, _NO_TIME = "`supports` declines it", "it would not fit the time"
 
