@@ -2,8 +2,8 @@
 
     python scripts/l2_cost.py [--device cpu|cuda] [--runs 3] [--against CHECKOUT] [REGION...]
 
-L2 runs several times, and its least cost counts. Its work is the candidate's own time and the judge's
-processor time, which other programs disturb less than they do its wall time.
+L2 runs several times, and its least cost counts. Its work is the candidate's own time plus the
+judge's processor time, which other programs disturb less than they do its wall time.
 The checkouts take turns, region by region, and each verifies its own starter.
 """
 

@@ -105,14 +105,16 @@ def _behind(witness: Witness, reference: Reference, seed: int) -> list[Any]:
         timed = task.shape((1, *task.timed["cpu"]), "cpu").sizes
         sizes = timed | ({"width": 64} if "width" in timed else {}) | witness.sizes
         choices = (sizes, sizes | {"kv_heads": 1}, sizes | {"heads": sizes.get("kv_heads", 1)})
-        legal = (tuple(one.values()) for one in choices if task.admits(tuple(one.values())))
-        if not (chosen := next(legal, None)):
+        asked = (tuple(one.values()) for one in choices if witness.sizes.items() <= one.items())
+        if not (chosen := next(filter(task.admits, asked), None)):
             raise SystemExit  # The contract has no such shape, so the fault is none.
         shape = task.shape(chosen, "cpu")
     arguments = task.draw(shape, "cpu")
     floats = [t for t in tensors_in(arguments) if t.is_floating_point() and t.itemsize > 1]
     if witness.value and floats:
-        floats[0].copy_(torch.randn_like(floats[0]) * witness.value)[..., ::7] = witness.value
+        floats[0].copy_(torch.randn_like(floats[0]) * 2 * witness.value)[::2, ..., ::7] = (
+            witness.value
+        )
     return arguments
 
 
