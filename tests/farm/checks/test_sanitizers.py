@@ -88,13 +88,15 @@ def test_tritons_scratch_memory_is_written_before_a_launch(monkeypatch):
     monkeypatch.setattr(_allocation, "_allocator", contextvars.ContextVar("allocator"))
     zero_scratch_memory()
     triton.set_allocator(lambda size, *_: torch.ones(size, dtype=torch.int8))
+    monkeypatch.setattr(triton.runtime.driver, "_active", object())
     given = []
     launcher = SimpleNamespace(
         launch=lambda *arguments: given.extend(filter(torch.is_tensor, arguments)),
         num_ctas=1, global_scratch_size=128, global_scratch_align=128, profile_scratch_size=0,
         profile_scratch_align=1, launch_cooperative_grid=False, launch_pdl=False,
+        gsan_enabled=False, arg_annotations=None, kernel_signature=None,
     )  # fmt: skip
-    CudaLauncher.__call__(launcher, 2, 1, 1, 0, 0)
+    CudaLauncher.__call__(launcher, 2, 1, 1, 0, 0, None, None, None, None)
     assert [scratch.tolist() for scratch in given] == [[0] * 256]
 
 
