@@ -1,5 +1,6 @@
 """Choosing the checks, running them side by side, and the report."""
 
+import re
 import time
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from farm.selftest import in_vllm, verdicts
 from farm.selftest.base import Check, Failed, Rig, Skipped
 
 CHECKS = [*in_vllm.CHECKS, *verdicts.CHECKS]
+# An engine that was refused before it started, or a sanitizer that was short of the CPU.
+_CROWDED = re.compile(r"[Ff]ree memory|(memcheck|consan) did not finish")
 
 
 class Result(BaseModel):
@@ -43,22 +46,23 @@ def chosen(names: list[str]) -> list[Check]:
 
 
 def results_of(checks: list[Check], rig: Rig) -> Iterator[Result]:
-    """As they end. One that found the GPU's memory taken by the others is run again by itself."""
+    """As they end. One that the others left too little memory or time is run again by itself."""
     for timings in (False, True):
         stage = [check for check in checks if check.timed == timings]
         crowded = []
         begun = {rig.threads.submit(_result_of, check, rig): check for check in stage}
         for ended in as_completed(begun):
-            if _lacked_memory(result := ended.result()) and len(stage) > 1:
+            if _was_crowded(result := ended.result()) and len(stage) > 1:
                 crowded.append(begun[ended])
             else:
                 yield result
         yield from (_result_of(check, rig) for check in crowded)
 
 
-def _lacked_memory(result: Result) -> bool:
-    refused = "free memory" in result.seen.lower()  # By vLLM or L4, before an engine starts.
-    return result.outcome == "failed" and (refused or is_out_of_memory(result.seen))
+def _was_crowded(result: Result) -> bool:
+    return result.outcome == "failed" and bool(
+        _CROWDED.search(result.seen) or is_out_of_memory(result.seen)
+    )
 
 
 def _result_of(check: Check, rig: Rig) -> Result:

@@ -7,8 +7,8 @@ from typing import Any
 
 from farm.regions import REGIONS
 from farm.schema.record import Record
-from farm.schema.results import primary
-from farm.selftest.base import Check, Rig, Skipped, require
+from farm.schema.results import DeepResult, primary
+from farm.selftest.base import Check, Failed, Rig, Skipped, require
 from farm.selftest.in_vllm import small_setup
 from farm.selftest.vllm_ops import vllm_op
 from farm.tasks.region_folder import RegionFolder
@@ -54,12 +54,19 @@ def _deeply(rig: Rig, candidate: str, task: Path | None = None) -> Record:
     return rig.farm(_FEW_INPUTS, until="L2", deep=True).verify(candidate, task)
 
 
+def _sanitizer(record: Record) -> DeepResult:
+    if not (record.deep and "sanitizer" in record.deep):
+        raise Failed(f"{record.verdict}, with no sanitizer: {record.feedback}")
+    return record.deep["sanitizer"]
+
+
 def _memcheck(rig: Rig) -> str:
     if not shutil.which("compute-sanitizer"):
         raise Skipped("compute-sanitizer is not on the PATH")
     record = _deeply(rig, styled("sine.py", "reads too far"), SINE_TASK)
-    finding = (_expect(record, "rejected L2 memory").deep or {})["sanitizer"].finding or ""
-    require("memcheck" in finding, record.deep)
+    sanitizer = _sanitizer(record)
+    require("memcheck: " in (sanitizer.finding or ""), sanitizer)
+    _expect(record, "rejected L2 memory")
     return "memcheck found the read"
 
 
@@ -67,9 +74,7 @@ def _pipeline(style: str, rig: Rig) -> str:
     if rig.hardware.arch in ("sm_80", "sm_86", "sm_89"):
         raise Skipped("warp specialisation needs sm_90 or later")
     record = _deeply(rig, styled("pipelined.py", style))
-    sanitizer = (record.deep or {}).get("sanitizer")
-    require(sanitizer, f"{record.verdict}, with no sanitizer: {record.feedback}")
-    assert sanitizer
+    sanitizer = _sanitizer(record)
     if style == "early":
         require("consan: " in (sanitizer.finding or ""), sanitizer)
         return sanitizer.finding or ""

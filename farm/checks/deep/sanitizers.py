@@ -49,8 +49,13 @@ def check_with_sanitizers(job: Job) -> DeepResult:
             running.enter_context(job.device_context.device(alone=False, long=True))
             program = command_for(job, "candidate", call_once, inputs)
             tritons = any(k.own_pipeline for k in kernels) and ConSan(job, program, running)
-            if has_tools:
-                _judge(job, program, {kernel.name for kernel in kernels}, result)
+            try:
+                if has_tools:
+                    _judge(job, program, {kernel.name for kernel in kernels}, result)
+            except Finding:
+                if tritons:  # Its report names the fault, and theirs only an address.
+                    _judge_by_consan(job, tritons, result)
+                raise
             if tritons:
                 _judge_by_consan(job, tritons, result)
     return result
