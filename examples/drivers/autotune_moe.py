@@ -108,11 +108,12 @@ def second_product(
             tl.store(out_ptr + pairs * n + columns, total * weights, places < last)
 
 @triton.jit
-def add_up(parts_ptr, out_ptr, n: tl.constexpr, TOP_K: tl.constexpr, N: tl.constexpr):
+def add_up(parts_ptr, ids_ptr, out_ptr, n: tl.constexpr, TOP_K: tl.constexpr, N: tl.constexpr):
     token, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * N + tl.arange(0, N)
     total = tl.zeros((N,), tl.float32)
+    written = (columns < n) & (tl.load(ids_ptr + token * TOP_K) >= 0)
     for rank in tl.static_range(TOP_K):
-        total += tl.load(parts_ptr + (token * TOP_K + rank) * n + columns, columns < n)
+        total += tl.load(parts_ptr + (token * TOP_K + rank) * n + columns, written, other=0.0)
     tl.store(out_ptr + token * n + columns, total, columns < n)
 
 def run(x, w13, w2, topk_weights, topk_ids):
@@ -140,7 +141,7 @@ def run(x, w13, w2, topk_weights, topk_ids):
         rows, n, 256 if inner == 256 else 128, span, num_warps=warps, num_stages=stages,
     )
     out = torch.empty_like(x)
-    add_up[len(x), triton.cdiv(hidden, 1024)](parts, out, hidden, top_k, 1024)
+    add_up[len(x), triton.cdiv(hidden, 1024)](parts, topk_ids, out, hidden, top_k, 1024)
     return out
 '''
 SPACE = {"span": [1024, 3584], "stages": [3, 4]}
