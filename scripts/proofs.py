@@ -8,11 +8,11 @@ take a CPU minutes, and so no witness is.
 
 import argparse
 import json
-import statistics
 import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 from shapes import built_jobs
 
 from farm.checks.proof.check import check_proof
@@ -29,8 +29,8 @@ def main(manifest: Path, arch: str, profile: str) -> None:
             seconds += [result.seconds] * (result.status == "proved")
         statuses[row["status"]] += 1
         print(json.dumps({"candidate": name} | row), flush=True)
-    tenths = statistics.quantiles(seconds, n=10, method="inclusive")
-    cost = f"a proof's median is {tenths[4]:.2f} s, and 9 in 10 are under {tenths[8]:.2f} s"
+    median, most = np.percentile(seconds or [np.nan], [50, 90])
+    cost = f"a proof's median is {median:.2f} s, and 9 in 10 are under {most:.2f} s"
     print(dict(statuses), cost, file=sys.stderr)
 
 

@@ -99,7 +99,7 @@ class Bench:
     def verify(self, candidate, task=None, *, profile=None, **chosen):
         options = load_options("rl", **{"until": "L2"} | chosen)
         values = options.profile.model_dump()
-        for name, value in {"l2_inputs": 20, **(profile or {})}.items():
+        for name, value in {"l2_inputs": 20, "proof_s": 0, **(profile or {})}.items():
             values[name] = values[name] | value if isinstance(value, dict) else value
         options = options.model_copy(update={"profile": options.profile.model_validate(values)})
         request = request_for(candidate, task, options)

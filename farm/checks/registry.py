@@ -10,8 +10,7 @@ def _has_ptx(job: Job, record: Record) -> object:
 
 
 def _may_be_proved(job: Job, record: Record) -> object:
-    wanted = job.options.profile.proof_s or job.options.deep
-    return wanted and record.l1_pass and job.language.has_plans
+    return record.l1_pass and job.options.proof_s > job.language.least_proof_s
 
 
 def _has_witnesses(job: Job, record: Record) -> object:

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,7 +89,7 @@ class Language:
     # Its host code is compiled, and may write to buffers that Python never sees it take.
     is_extension: bool = False
     has_ptx: bool = False  # For the static check, the sanitizers and rebuilds.
-    has_plans: bool = False  # Its launches can be recorded, and so proved.
+    least_proof_s: float = math.inf  # That recording its plans takes, if that can be done.
     tf32_advice: str = "its matrix product uses TF32. Compute it in float32"
 
     @property

@@ -14,6 +14,7 @@ from farm.tasks.info import Weight
 
 MAX_STEPS = 4096
 MAX_AXES = 8
+ADDRESS_STEP = 2**36  # Where host code asks for an address, buffer n is at n + 1 times this.
 # A plan holds any other op as torch's decomposition of it. An in-place op has its plain name.
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty"}
 ATEN_OPS = ALLOCATIONS | {
@@ -93,7 +94,7 @@ class AtenCall(Part):
 
 class Launch(Part):
     kernel: Count
-    grid: tuple[Size, Size, Size]
+    grid: Annotated[Sizes, Field(min_length=3)]  # A CUDA thread is a program, so it has six axes.
     arguments: tuple[Argument, ...]  # One for each parameter of the compiled kernel.
 
 

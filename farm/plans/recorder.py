@@ -10,7 +10,17 @@ import torch
 from torch._decomp import decomposition_table
 
 from farm.plans import tokens
-from farm.plans.plan import ATEN_OPS, AtenCall, Buffer, Launch, Plan, TokenRange, Unplannable, View
+from farm.plans.plan import (
+    ADDRESS_STEP,
+    ATEN_OPS,
+    AtenCall,
+    Buffer,
+    Launch,
+    Plan,
+    TokenRange,
+    Unplannable,
+    View,
+)
 from farm.tasks.dispatch import OpMode, named_arguments, op_name
 from farm.tasks.info import InitArguments, TensorSpec, Weight
 from farm.tasks.tensors import dtype_of, is_constant, map_specs, tensors_in
@@ -58,6 +68,7 @@ class Recorder(OpMode):
         self._choices, self._chosen = iter(choices), dict[Hashable, int]()
         self.options: list[int] = []  # How many each choice had.
         self.can_run = True  # With these choices.
+        self.refusal: Exception | None = None  # From a hook that cannot raise it.
         self._numbers: dict[int, int] = {}  # Of buffers, by their storages.
         self._buffers: list[tuple[torch.Tensor, dict[str, Any]]] = []
         self._kernels: dict[str, int] = {}
@@ -68,6 +79,8 @@ class Recorder(OpMode):
         weights = [(weight, self._view(tensor, "given")) for weight, tensor in program.weights]
         with self._mode, self:
             outputs = tensors_in(program.call(*self.arguments))
+        if self.refusal:
+            raise self.refusal
         return Plan(
             inputs=inputs,
             weights=weights,
@@ -84,6 +97,10 @@ class Recorder(OpMode):
             self._chosen[key] = next(self._choices, 0)
             self.options.append(options)
         return self._chosen[key]
+
+    def address(self, tensor: torch.Tensor) -> int:
+        buffer = self._view(tensor).buffer
+        return (buffer + 1) * ADDRESS_STEP + int(tensor.storage_offset()) * tensor.element_size()
 
     def launch(self, kernel: str, grid: tuple[Any, ...], arguments: list[Any]) -> None:
         number = self._kernels.setdefault(kernel, len(self._kernels))

@@ -12,8 +12,8 @@ from farm.proofs.ttir import Op
 # Rounding is not modelled.
 _SAME_VALUE = ("extf", "truncf", "fp_to_fp")
 _NAMES = {
-    "max": "maximum", "maxnum": "maximum", "maxs": "maximum", "fmax": "maximum",
-    "min": "minimum", "minnum": "minimum", "mins": "minimum", "fmin": "minimum",
+    "max": "maximum", "maxnum": "maximum", "maxs": "maximum", "maxu": "maximum", "fmax": "maximum",
+    "min": "minimum", "minnum": "minimum", "mins": "minimum", "minu": "minimum", "fmin": "minimum",
     "fabs": "abs", "fdivide": "div", "rcp": "reciprocal", "frcp": "reciprocal", "fsqrt": "sqrt",
     "frsqrt": "rsqrt", "fdiv": "div",
 }  # fmt: skip
@@ -83,6 +83,12 @@ def _on_integers(op: Op, a: Index, b: Index = indices.FALSE) -> Index:
             return a - truncated(a, b) * b
         case "shl" | "shrs" | "shru" if 0 <= int(b) < op.results[0].type.bits:
             return a * 2 ** int(b) if name == "shl" else a // 2 ** int(b)
-        case "and" if not b.terms and b.shift >= 0 and (b.shift + 1).bit_count() == 1:
-            return a % (b.shift + 1)
+        case "or":
+            return indices.bitwise_or(a, b)
+        case "and" | "xor" if not (a.terms or b.terms):
+            return indices.index(a.shift & b.shift if name == "and" else a.shift ^ b.shift)
+        case "and" if not b.terms and (lowest := b.shift & -b.shift):
+            above = b.shift + lowest  # A power of two, or 0, if the mask's bits are in one run.
+            if above >= 0 and above.bit_count() <= 1:
+                return (a % above if above else a) - a % lowest
     raise Unknown(f"{op.place} uses {op.attribute('symbol') or op.name}")

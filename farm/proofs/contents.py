@@ -14,7 +14,7 @@ class Contents:
     """Functions of an address. Nothing is worked out until it is asked for."""
 
     read: Callable[[Index], Value]
-    is_written: Callable[[Index], Index] = lambda _: TRUE
+    is_written: Callable[[Index], Value] = lambda _: TRUE
 
 
 FRESH = Contents(lambda _: UNWRITTEN, lambda _: FALSE)

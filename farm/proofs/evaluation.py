@@ -158,6 +158,8 @@ def _integers(atom: Atom, *operands: Integers) -> Integers:
             return operands[0] * operands[1]
         case "minimum":
             return np.minimum(*operands)
+        case "or":
+            return operands[0] | operands[1]
         case "choice":
             return np.where(operands[0], operands[1], operands[2])
         case "lookup":

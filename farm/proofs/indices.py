@@ -14,8 +14,9 @@ from typing import Any, Literal
 from farm.proofs.outcomes import Unknown
 
 Kind = Literal[
-    "variable", "floor", "quotient", "product", "minimum", "choice", "lookup", "nonnegative", "all"
-]
+    "variable", "floor", "quotient", "product", "minimum", "choice", "lookup", "nonnegative", "all",
+    "or",
+]  # fmt: skip
 _LIMIT = 2**62  # So that NumPy's int64 holds every value.
 _serials = itertools.count()
 
@@ -188,6 +189,10 @@ def _split(a: Index, divisor: int) -> tuple[Index, Index]:
 
 @cache
 def _floor(a: Index, divisor: int) -> Index:
+    if a.low >= 0 and 1 < (factor := math.gcd(a.shift, *(k for _, k in a.terms))) < divisor:
+        plain = -(-divisor // factor)  # Compilers divide by multiplying and shifting.
+        if (factor * plain - divisor) * (a.high // factor) < divisor:
+            return _floor(_split(a, factor)[0], plain)
     whole, rest = _split(a, divisor)
     low, high = rest.low // divisor, rest.high // divisor
     if low == high:
@@ -205,6 +210,10 @@ def _floor(a: Index, divisor: int) -> Index:
 def _nonnegative(a: Index) -> Index:
     if a.low >= 0 or a.high < 0:
         return index(a.low >= 0)
+    for side in (a, -a - 1):  # Compilers test two signs at once.
+        if side.atom and side.atom.kind == "or":
+            neither = all_of(operand >= 0 for operand in side.atom.operands)
+            return neither if side is a else ~neither
     choices = [(atom, k) for atom, k in a.terms if atom.kind == "choice"]
     if len(choices) == 1:
         [(atom, k)] = choices
@@ -248,6 +257,16 @@ def minimum(a: Index, b: Index) -> Index:
 
 def maximum(a: Index, b: Index) -> Index:
     return -minimum(-a, -b)
+
+
+def bitwise_or(a: Index, b: Index) -> Index:
+    if not (a.terms or b.terms):
+        return index(a.shift | b.shift)
+    for high, low in ((a, b), (b, a)):
+        if low.low >= 0 and high % 2 ** low.high.bit_length() is FALSE:
+            return a + b
+    size = 2 ** max(a.high, b.high, -a.low, -b.low).bit_length()
+    return _atom("or", (a, b), None, -size * (min(a.low, b.low) < 0), size - 1)
 
 
 def lookup(table: int, address: Index, low: int, high: int) -> Index:
@@ -317,6 +336,8 @@ def _rebuilt(atom: Atom, *operands: Index) -> Index:
             return operands[0] * operands[1]
         case "minimum":
             return minimum(*operands)
+        case "or":
+            return bitwise_or(*operands)
         case "choice":
             return choice(*operands)
         case "lookup":

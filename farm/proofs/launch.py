@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial, reduce
 from itertools import takewhile
-from operator import or_
 from typing import Any
 
 from farm.proofs import indices, scalars, ttir
 from farm.proofs.constants import Constants
 from farm.proofs.contents import Contents
-from farm.proofs.formulas import ZERO, Formula, choose, fold, real
+from farm.proofs.formulas import ZERO, Formula, fold, real
 from farm.proofs.indices import FALSE, TRUE, Index, all_of, index, variable
 from farm.proofs.loops import Iteration, Pointer, Scope
 from farm.proofs.outcomes import Fault, Unknown
@@ -39,8 +38,8 @@ class Access:
 
     @cached_property
     def writers(self) -> Writers:
-        if self.depends_on_values or (self.is_atomic and self.op.word != "fadd"):
-            raise Unknown(f"{self.op.place} has a store that depends on values")
+        if self.is_atomic and self.op.word != "fadd":
+            raise Unknown(f"{self.op.place} has an atomic that does not add floats")
         variables = [*self.ids, *self.counters, *self.lanes]
         return Writers(variables, self.address, self.live, overlapping=self.is_atomic)
 
@@ -56,11 +55,12 @@ class Launch:
         grid: tuple[Index, ...],
         arguments: list[Any],
         before: Mapping[int, Contents],
+        dtypes: list[str],
         constants: Constants,
         note: Callable[[ttir.Op, Formula], None],
     ) -> None:
         self._grid, self._before = grid, before
-        surroundings = Surroundings(grid, arguments, constants, self._load, note)
+        surroundings = Surroundings(grid, arguments, dtypes, constants, self._load, note)
         self._program = cache(partial(Program, surroundings))
         self._stores: list[Access] = []
         self._steering: set[int] = set()  # The buffers that decide where its accesses go.
@@ -110,24 +110,28 @@ class Launch:
         lane = cache(lambda axis, size: variable(0, size - 1))
 
         @cache
-        def scope_of(loops: tuple[ttir.Op, ...]) -> Scope:
+        def scope_of(loops: tuple[ttir.Op, ...]) -> Scope | None:
+            """None inside a loop that no program reaches."""
             if not loops:
                 return ()
-            count = program.loop(loops[-1], outer := scope_of(loops[:-1])).count
-            return (*outer, Iteration(variable(0, count.high - 1)))
+            *around, loop = loops
+            outer = scope_of(tuple(around))
+            if outer is None or program.reaches(loop.block, outer) is FALSE:
+                return None
+            most = program.loop(loop, outer).count.high - (loop.name == "scf.for")
+            return (*outer, Iteration(variable(0, most)))
 
         for op in kernel.ops:
-            if op.name in LOADS + STORES:
+            if op.name in LOADS + STORES and (scope := scope_of(op.block.loops)) is not None:
                 shape = (op.results[0] if op.name in LOADS else _stored(op)).type.shape
-                scope, lanes = scope_of(op.block.loops), tuple(map(lane, range(len(shape)), shape))
-                pointer, mask = program.access(op, lanes, scope)
-                conditions = [launched, program.reaches(op.block, scope), mask]
-                known = [part for part in conditions if isinstance(part, Index)]
-                counters = tuple(iteration.counter for iteration in scope)
-                if (live := all_of(known)) is not FALSE:
+                lanes = tuple(map(lane, range(len(shape)), shape))
+                is_made = program.makes(op, lanes, scope)
+                if (live := launched & scalars.may_hold(is_made)) is not FALSE:
+                    pointer = program.address(op, lanes, scope)
+                    counters = tuple(iteration.counter for iteration in scope)
                     yield Access(
                         op, ids, counters, lanes, pointer.buffer, pointer.offset, live,
-                        len(known) < len(conditions),
+                        isinstance(is_made, Formula),
                     )  # fmt: skip
 
     def _stores_to(self, buffer: int) -> list[Access]:
@@ -148,14 +152,21 @@ class Launch:
         exists, writer = store.writer(address)
         if exists is FALSE:
             return self._read(earlier, buffer, address)
-        value = self._written_by(store, writer)
-        if exists is TRUE:
+        value, is_made = self._written_by(store, writer), self._is_made(store, exists, writer)
+        if is_made is TRUE:
             return value
-        return scalars.select(exists, value, self._read(earlier, buffer, address))
+        return scalars.select(is_made, value, self._read(earlier, buffer, address))
 
     def _written_by(self, store: Access, writer: list[Index]) -> Value:
         ids, counters, lanes = _parts(store, writer)
         return self._program(ids).value(_stored(store.op), lanes, tuple(map(Iteration, counters)))
+
+    def _is_made(self, store: Access, exists: Index, writer: list[Index]) -> Value:
+        if not store.depends_on_values:
+            return exists
+        ids, counters, lanes = _parts(store, writer)
+        is_made = self._program(ids).makes(store.op, lanes, tuple(map(Iteration, counters)))
+        return scalars.both(exists, is_made)
 
     def _total(self, store: Access, address: Index, spare: tuple[Index, ...]) -> Formula:
         """Of what every writer adds to an address."""
@@ -164,18 +175,22 @@ class Launch:
             count = atom.high - atom.low + 1
             return fold("add", count, lambda k: self._total(store, address, (*spare, k + atom.low)))
         exists, writer = store.writers.of(address, spare)
-        return choose(exists, real(self._written_by(store, writer)), ZERO)
+        is_made = self._is_made(store, exists, writer)
+        return real(scalars.select(is_made, self._written_by(store, writer), ZERO))
 
-    def _is_written(self, buffer: int, address: Index) -> Index:
-        hits = [s.writer(address)[0] for s in self._stores_to(buffer) if not s.is_atomic]
-        return TRUE if TRUE in hits else reduce(or_, hits, self._before[buffer].is_written(address))
+    def _is_written(self, buffer: int, address: Index) -> Value:
+        stores = [store for store in self._stores_to(buffer) if not store.is_atomic]
+        hits = [self._is_made(store, *store.writer(address)) for store in stores]
+        return reduce(scalars.either, hits, self._before[buffer].is_written(address))
 
     def _check_one_writer(self, store: Access, describe: Callable[[Example], str]) -> None:
         """Several writers are harmless if nothing that they store depends on which they are."""
         try:
             if spare := store.writers.any_spare():
                 exists, writer = store.writers.of(store.address, spare)
-                used = exists.free | self._written_by(store, writer).free
+                used = (
+                    self._is_made(store, exists, writer).free | self._written_by(store, writer).free
+                )
                 if used & indices.variables_of(spare):
                     raise Unknown(f"{store.op.place} stores to one address more than once")
         except Unknown:
@@ -196,7 +211,7 @@ class Launch:
         ids, counters, _ = _parts(store, writer)
         if at := counterexample(other.live & exists, _same(ids, other.ids)):
             programs = f"programs {list(map(at, ids))} and {list(map(at, other.ids))}"
-            outcome = Unknown if other.depends_on_values else Fault
+            outcome = Unknown if store.depends_on_values or other.depends_on_values else Fault
             raise outcome(f"{place}, in {programs}{describe(at)}")
         loops = zip(store.op.block.loops, other.op.block.loops, strict=False)
         shared = len(list(takewhile(lambda pair: pair[0] is pair[1], loops)))
@@ -210,8 +225,8 @@ def _stored(op: ttir.Op) -> ttir.Value:
 
 def _parts(store: Access, writer: list[Index]) -> list[tuple[Index, ...]]:
     """A writer's program, iterations and lane."""
-    lanes = len(store.ids) + len(store.counters)
-    return [tuple(part) for part in (writer[:3], writer[3:lanes], writer[lanes:])]
+    loops, lanes = len(store.ids), len(store.ids) + len(store.counters)
+    return [tuple(part) for part in (writer[:loops], writer[loops:lanes], writer[lanes:])]
 
 
 def _same(a: Sequence[Index], b: Sequence[Index]) -> Index:

@@ -6,7 +6,8 @@ fold, and any other, such as an online softmax's, a recurrence.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import sub
 from typing import Any, NamedTuple
 
 from farm.proofs import formulas, indices, ttir
@@ -17,7 +18,7 @@ from farm.proofs.scalars import integer
 from farm.proofs.solver import counterexample
 
 Position = tuple[Index, ...]  # In a tile.
-_WIDEST = 2**40  # Of a pointer's offset, or of a 64-bit integer that a loop carries.
+_WIDEST = 2**49  # Of a pointer's offset, or of a 64-bit integer that a loop carries.
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,16 @@ Scope = tuple[Iteration, ...]  # Of each loop around a value, from the outermost
 
 class Loop:
     def __init__(
-        self, op: ttir.Op, scope: Scope, value: Callable[[ttir.Value, Position, Scope], Any]
+        self,
+        op: ttir.Op,
+        scope: Scope,
+        value: Callable[[ttir.Value, Position, Scope], Any],
+        is_reached: Callable[[], Index],
     ) -> None:
-        self._op, self._scope, self._value = op, scope, value
+        self._op, self._scope, self._value, self._is_reached = op, scope, value, is_reached
         self._is_for = op.name == "scf.for"
         self._starts = op.operands[3 * self._is_for :]
-        self._widest = _WIDEST * 4 ** len(scope)  # An inner loop starts from an outer one's symbol.
+        self._widest = _WIDEST * 2 ** len(scope)  # An inner loop starts from an outer one's symbol.
         self._steps: dict[tuple[int, Position], Index] = {}
 
     @cached_property
@@ -81,7 +86,10 @@ class Loop:
     def result(self, number: int, at: Position) -> Any:
         if self._is_for:
             return self._after(self.count, number, at)
-        return self._inside(self._op.blocks[0].yielded[number + 1], at, Iteration(self.count))
+        kept, carried = self._op.blocks[0].yielded[number + 1], self._op.blocks[1].yielded
+        if kept in carried:  # A do-while's last iteration is like the others.
+            return self._after(self.count + 1, carried.index(kept), at)
+        return self._inside(kept, at, Iteration(self.count))
 
     def _outside(self, value: ttir.Value, at: Position = ()) -> Any:
         return self._value(value, at, self._scope)
@@ -96,18 +104,24 @@ class Loop:
         return self._op.operands[operand].type.bits
 
     def _count_of_while(self) -> Index:
-        """Guessed from the first two iterations of `while a < b`, and then checked."""
+        """Guessed from the first two iterations of a comparison, and then checked."""
         condition = self._op.blocks[0].yielded[0]
-        if test := condition.op if condition.op and condition.op.word in ("slt", "sle") else None:
-            gaps = []
-            for counter in (FALSE, TRUE):
-                a, b = (integer(self._inside(x, (), Iteration(counter))) for x in test.operands)
-                gaps.append(b - a - (test.word == "slt"))
-            count = indices.maximum(FALSE, gaps[0] // int(gaps[0] - gaps[1]) + 1)
-            counter = variable(0, count.high)
-            goes_on = integer(self._inside(condition, (), Iteration(counter)))
-            if not counterexample(counter <= count, goes_on.equals(counter < count)):
-                return count
+        test = condition.op
+        while test and test.name == "arith.xori":
+            test = test.operands[0].op
+        if test and test.name == "arith.cmpi":
+            first, second = (
+                reduce(sub, (integer(self._inside(x, (), Iteration(n))) for x in test.operands))
+                for n in (FALSE, TRUE)
+            )
+            gap = first if (step := int(first - second)) > 0 else -first
+            for is_strict in (1, 0):
+                count = indices.maximum(FALSE, (gap - is_strict) // abs(step) + 1)
+                counter = variable(0, count.high)
+                goes_on = integer(self._inside(condition, (), Iteration(counter)))
+                given = self._is_reached() & (counter <= count)
+                if not counterexample(given, goes_on.equals(counter < count)):
+                    return count
         raise Unknown(f"the prover cannot count the iterations of the loop at {self._op.place}")
 
     def _symbol(self, number: int, at: Position) -> Any:

@@ -96,7 +96,7 @@ class Memory:
                 self._call(step)
         self.outputs = [self._tensor(view) for view in plan.outputs]
 
-    def is_written(self, number: int, at: aten.Coordinates) -> Index:
+    def is_written(self, number: int, at: aten.Coordinates) -> Value:
         contents = self._contents[self._plan.outputs[number].buffer]
         return contents.is_written(self.outputs[number].address(at))
 
@@ -138,7 +138,8 @@ class Memory:
         if len(arguments) != len(kernel.parameters):
             raise Unknown("a launch's arguments are not its kernel's parameters")
         grid, before = tuple(map(self._shared.size, step.grid)), dict(self._contents)
-        launch = Launch(kernel, grid, arguments, before, self._shared.constants, self._note)
+        dtypes = [buffer.dtype for buffer in self._plan.buffers]
+        launch = Launch(kernel, grid, arguments, before, dtypes, self._shared.constants, self._note)
         self.launches.append(launch)
         self._shared.is_in_place |= launch.is_in_place
         self._contents.update(launch.after())
@@ -180,7 +181,9 @@ def _overwritten(before: Contents, out: Tensor, element: Element, size: Index) -
         value = _as(out.dtype, element(tuple(at)))
         return value if exists is TRUE else scalars.select(exists, value, before.read(address))
 
-    return Contents(read, lambda address: writer(address)[0] | before.is_written(address))
+    return Contents(
+        read, lambda address: scalars.either(writer(address)[0], before.is_written(address))
+    )
 
 
 def _as(dtype: str, value: Value) -> Value:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
+from farm.plans.plan import ADDRESS_STEP
 from farm.proofs import arithmetic, formulas, indices, loops, scalars, ttir
 from farm.proofs.constants import Constants
 from farm.proofs.indices import FALSE, TRUE, Index, index, ravel, unravel, wrapped
@@ -18,7 +19,14 @@ from farm.proofs.scalars import Value, integer
 from farm.proofs.ttir import Block, Op
 
 LOADS = ("tt.load", "tt.descriptor_load")
+_AXES = ("x", "y", "z", "tx", "ty", "tz")  # A CUDA thread has the last three.
 STORES = ("tt.store", "tt.descriptor_store", "tt.atomic_rmw")
+
+
+_ELEMENTS = {
+    "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "bool": "i8",
+    "int8": "i8", "int16": "i16", "int32": "i32", "int64": "i64",
+}  # fmt: skip
 
 
 class Descriptor(NamedTuple):
@@ -33,6 +41,7 @@ class Surroundings:
 
     grid: tuple[Index, ...]
     arguments: list[Any]
+    dtypes: list[str]  # Of the buffers.
     constants: Constants
     read: Callable[[Op, Pointer], Value]  # What a load finds at an address.
     note: Callable[[Op, formulas.Formula], None]  # Hears which line made each formula.
@@ -43,7 +52,11 @@ class Program:
         self._around, self.ids = surroundings, ids
         self._values: dict[tuple[ttir.Value, Position, Scope], Any] = {}
         self.overflows: list[Index] = []  # What each op that may overflow loses.
-        self.loop = cache(lambda op, scope: loops.Loop(op, scope, self.value))
+        self.loop = cache(
+            lambda op, scope: loops.Loop(
+                op, scope, self.value, lambda: scalars.may_hold(self.reaches(op.block, scope))
+            )
+        )
 
     def value(self, value: ttir.Value, at: Position, scope: Scope) -> Any:
         key = value, at if value.type.shape else (), scope[: len(value.block.loops)]
@@ -53,18 +66,31 @@ class Program:
                 self._around.note(value.op, found)
         return self._values[key]
 
-    def access(self, op: Op, at: Position, scope: Scope) -> tuple[Pointer, Value]:
-        """The address of a load or a store, and its mask."""
-        if "descriptor" not in op.name:
-            masks = op.operands[1:2] if op.name in LOADS else op.operands[2:]
-            mask = self.value(masks[0], at, scope) if masks else TRUE
-            return self.value(op.operands[0], at, scope), mask
-        base, shape, strides = self.value(op.operands[0], (), scope)
-        starts = [self.value(start, (), scope) for start in op.operands[1 : 1 + len(shape)]]
-        at = (FALSE,) * (len(shape) - len(at)) + at
-        where = [start + i for start, i in zip(starts, at, strict=True)]
-        offset = sum(i * stride for i, stride in zip(where, strides, strict=True))
-        return base + offset, indices.within(where, shape)
+    def address(self, op: Op, at: Position, scope: Scope) -> Pointer:
+        """Of a load or a store."""
+        place = self.value(op.operands[0], at, scope)
+        if not isinstance(place, Descriptor):
+            return place
+        where = self._coordinates(op, place, at, scope)
+        return place.base + sum(i * stride for i, stride in zip(where, place.strides, strict=True))
+
+    def makes(self, op: Op, at: Position, scope: Scope) -> Value:
+        """Whether it makes a load or a store. If not, its address may be unknown."""
+        if (reached := self.reaches(op.block, scope)) is FALSE:
+            return FALSE
+        return scalars.both(reached, self._mask(op, at, scope))
+
+    def _mask(self, op: Op, at: Position, scope: Scope) -> Value:
+        if "descriptor" in op.name:
+            place = self.value(op.operands[0], (), scope)
+            return indices.within(self._coordinates(op, place, at, scope), place.shape)
+        masks = op.operands[1:2] if op.name in LOADS else op.operands[2:]
+        return self.value(masks[0], at, scope) if masks else TRUE
+
+    def _coordinates(self, op: Op, place: Descriptor, at: Position, scope: Scope) -> list[Index]:
+        starts = [self.value(start, (), scope) for start in op.operands[1 : 1 + len(place.shape)]]
+        at = (FALSE,) * (len(starts) - len(at)) + at
+        return [start + i for start, i in zip(starts, at, strict=True)]
 
     def reaches(self, block: Block, scope: Scope) -> Value:
         """Whether it runs that block, in that iteration."""
@@ -75,10 +101,12 @@ class Program:
         outside = self.reaches(op.block, scope)
         if op.name == "scf.if":
             return scalars.both(outside, self._holds(op, block is op.blocks[0], scope))
-        if block is not op.blocks[-1] or op.name not in ttir.LOOPS:
+        if op.name not in ttir.LOOPS:
             raise Unknown(f"{op.place} touches memory inside {op.name}")
         depth = len(op.block.loops)
-        return scalars.both(outside, scope[depth].counter < self.loop(op, scope[:depth]).count)
+        is_test = block is not op.blocks[-1]  # A while's, which runs once more than its body.
+        count = self.loop(op, scope[:depth]).count + is_test
+        return scalars.both(outside, scope[depth].counter < count)
 
     def _takes(self, branch: Op, holds: bool) -> Value:
         taken = self._holds(branch, holds, ()) if branch.operands else TRUE
@@ -104,13 +132,28 @@ class Program:
         given, *later = self._around.arguments[parameter.number :]
         if rank := parameter.type.element.count("x") * ("tensordesc" in parameter.type.element):
             return Descriptor(given, later[:rank], later[rank : 2 * rank])
-        if isinstance(given, Pointer) != (parameter.type.element[0] == "!"):
-            raise Unknown("a kernel is given an address as a number")
-        if isinstance(given, Pointer):
-            return given
+        if parameter.type.element[0] == "!":
+            return given if isinstance(given, Pointer) else self._pointer(given, parameter)
         return (
             formulas.real(given) if parameter.type.is_float else wrapped(given, parameter.type.bits)
         )
+
+    def _pointer(self, address: Index, value: ttir.Value) -> Pointer:
+        """From an address in bytes, as host code was told it."""
+        buffer, dtypes = round(address.shift / ADDRESS_STEP) - 1, self._around.dtypes
+        if not (0 <= buffer < len(dtypes) and dtypes[buffer] in _ELEMENTS):
+            raise Unknown("a pointer is into no tensor that the prover knows")
+        own = ttir.Type((), _ELEMENTS[dtypes[buffer]])
+        wanted = ttir.Type((), value.type.element.removeprefix("!tt.ptr<"))
+        attributes = value.op.text if value.op else ""
+        fits = (
+            own == wanted
+            or ("any_format" in attributes and own.bits == wanted.bits)
+            or ("low_bits" in attributes and (own.element, wanted.element) == ("i64", "i32"))
+        )
+        if not (fits and address % (size := own.bits // 8) is FALSE):
+            raise Unknown(f"it takes {dtypes[buffer]} as {wanted.element}, or misaligned")
+        return Pointer(buffer, (address - (buffer + 1) * ADDRESS_STEP) // size)
 
     def _result(self, op: Op, number: int, at: Position, scope: Scope) -> Any:
         def operand(n: int, position: Position = at) -> Any:
@@ -124,9 +167,9 @@ class Program:
             case "tt.make_range":
                 return at[0] + int(op.attribute("start"))
             case "tt.get_program_id":
-                return self.ids["xyz".index(op.word)]
+                return self.ids[_AXES.index(op.word)]
             case "tt.get_num_programs":
-                return self._around.grid["xyz".index(op.word)]
+                return self._around.grid[_AXES.index(op.word)]
             case "tt.addptr":
                 return operand(0) + integer(operand(1))
             case "tt.bitcast" if op.operands[0].type.element == "!tt.ptr<i1":
@@ -138,13 +181,13 @@ class Program:
                 return self._load(op, at, scope)
             case "tt.join":
                 return _select(at[-1] < 1, operand(0, at[:-1]), operand(1, at[:-1]))
-            case "arith.select":
-                return _select(*map(operand, range(3)))
-            case "scf.if":
-                arms = (self.value(block.yielded[number], at, scope) for block in op.blocks)
+            case "arith.select" | "scf.if":
+                arms = [block.yielded[number] for block in op.blocks] or op.operands[1:]
                 if isinstance(condition := operand(0), Index) and not condition.terms:
-                    return self.value(op.blocks[1 - condition.shift].yielded[number], at, scope)
-                return _select(condition, *arms)
+                    return self.value(arms[1 - condition.shift], at, scope)
+                return _select(condition, *(self.value(arm, at, scope) for arm in arms))
+            case "tt.int_to_ptr":
+                return self._pointer(integer(operand(0)), op.results[0])
             case "tt.dot" if op.results[0].type.is_float:
                 return operand(2) + scalars.reduction(
                     "add",
@@ -166,14 +209,16 @@ class Program:
 
     def _load(self, op: Op, at: Position, scope: Scope) -> Value:
         """Where it is masked off and has no `other`, NVIDIA's back end gives 0."""
-        pointer, mask = self.access(op, at, scope)
-        if isinstance(mask, Index):
-            pointer = Pointer(pointer.buffer, indices.assuming(mask, pointer.offset))
         has_other = op.name == "tt.load" and len(op.operands) > 2
-        other = self.value(op.operands[2], at, scope) if has_other else FALSE
-        found = other if mask is FALSE else self._around.read(op, pointer)
-        loaded = scalars.select(mask, found, other)
-        return formulas.real(loaded) if op.results[0].type.is_float else loaded
+        loaded = self.value(op.operands[2], at, scope) if has_other else FALSE
+        if (mask := self._mask(op, at, scope)) is not FALSE:
+            pointer = self.address(op, at, scope)
+            offset = indices.assuming(scalars.may_hold(mask), pointer.offset)
+            found = self._around.read(op, Pointer(pointer.buffer, offset))
+            loaded = scalars.select(mask, found, loaded)
+        if (kind := op.results[0].type).is_float:
+            return formulas.real(loaded)
+        return wrapped(loaded, kind.bits) if isinstance(loaded, Index) else loaded
 
     def _combined(self, op: Op, at: Position, scope: Scope) -> Value:
         """A reduction or a scan. Its tree has any order, so only four combiners are safe."""

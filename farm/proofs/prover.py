@@ -136,9 +136,12 @@ class _Proof:
     def is_all_written(self) -> bool:
         for number, at, domain in self._outputs:
             for memory in self._memories[1:]:
-                if point := counterexample(domain, memory.is_written(number, tuple(at))):
+                is_written = memory.is_written(number, tuple(at))
+                if point := counterexample(domain, scalars.may_hold(is_written)):
                     where = f"output {number} at {list(map(point, at))}{self._at_tokens(point)}"
                     raise Fault(f"nothing writes {where}")
+                if counterexample(domain, ~scalars.may_hold(scalars.negation(is_written))):
+                    raise Unknown(f"whether output {number} is written depends on values")
         return True
 
     def is_equal(self) -> bool:

@@ -54,6 +54,17 @@ def either(a: Value, b: Value) -> Value:
     return negation(both(negation(a), negation(b)))
 
 
+def may_hold(condition: Value) -> Index:
+    """A condition on indices alone, which is true wherever this one is."""
+    if isinstance(condition, Index):
+        return condition
+    if condition.kind == "pieces":
+        return reduce(operator.or_, dict.fromkeys(map(may_hold, condition.operands[1:])))
+    if condition.kind == "choose":
+        return indices.choice(condition.operands[0], *map(may_hold, condition.operands[1:]))
+    return indices.index(condition is not ZERO)
+
+
 def sigmoid(x: Formula) -> Formula:
     return inverse(1 + exp(-x))
 

@@ -53,7 +53,7 @@ def example(condition: Index) -> Example | None:
     if condition is FALSE:
         return None
     z3.set_param("memory_max_size", MEMORY_MIB)
-    atoms = [atom for atom in atoms_in(condition) if atom.kind in ("variable", "lookup")]
+    atoms = [atom for atom in atoms_in(condition) if atom.kind in ("variable", "lookup", "or")]
     ranges = [z3.And(atom.low <= _atom(atom), _atom(atom) <= atom.high) for atom in atoms]
     for arithmetic, steps in _ATTEMPTS:
         solver = z3.SimpleSolver()
@@ -62,8 +62,8 @@ def example(condition: Index) -> Example | None:
         if (answer := solver.check()) == z3.unsat:
             return None
         if answer == z3.sat:
-            if any(atom.kind == "lookup" for atom in atoms):  # The task may never draw these.
-                raise Unknown("it depends on which values its integer inputs have")
+            if any(atom.kind != "variable" for atom in atoms):  # Only their ranges are modelled.
+                raise Unknown("it depends on the values of integer inputs, or on single bits")
             model = solver.model()
             return lambda a: model.eval(_integer(a), model_completion=True).as_long()
     raise Unknown("z3 could not decide a condition on its indices")

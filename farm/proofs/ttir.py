@@ -19,9 +19,9 @@ _IGNORED = ("tt.assert", "tt.print", "llvm.intr.assume", "ttg.barrier", "gpu.bar
 _KNOWN = {
     "addptr", "atomic_rmw", "bitcast", "broadcast", "clampf", "descriptor_load", "descriptor_store",
     "dot", "expand_dims", "extern_elementwise", "fp_to_fp", "func", "get_num_programs",
-    "get_program_id", "join", "load", "make_range", "make_tensor_descriptor", "precise_divf",
-    "precise_sqrt", "reduce", "reduce.return", "reshape", "return", "scan", "scan.return", "splat",
-    "split", "store", "trans", "unsplat",
+    "get_program_id", "int_to_ptr", "join", "load", "make_range", "make_tensor_descriptor",
+    "precise_divf", "precise_sqrt", "reduce", "reduce.return", "reshape", "return", "scan",
+    "scan.return", "splat", "split", "store", "trans", "unsplat",
 }  # fmt: skip
 _PURE = ("arith", "math")
 _CONTROL = ("scf.for", "scf.if", "scf.yield", "scf.while", "scf.condition", "cf.cond_br", "cf.br")
@@ -38,8 +38,8 @@ class Type(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """Of an integer or a pointer."""
-        return int(self.element[1:]) if self.element[0] == "i" else 64
+        found = re.match(r"(?:i|b?f)(\d+)", self.element)
+        return int(found[1]) if found else 64
 
 
 @dataclass(eq=False)

@@ -31,7 +31,7 @@ class Planner:
         for _ in range(2):
             recorder = Recorder(subject.case.arguments, subject.tokens, request.choices)
             self._launches.plan = recorder
-            with PretendCuda("meta"):
+            with PretendCuda("meta", recorder.address):
                 if not program.supports(recorder.arguments):
                     return Recorded()
                 plans.append(recorder.record(self._model))

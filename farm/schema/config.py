@@ -19,6 +19,7 @@ from farm.schema.errors import FarmError, Level, explain
 
 PRIMARY_CONCURRENCY = 512
 DEFAULT_ARCH = "sm_103"
+DEEP_PROOF_S = 30
 MAX_RANKS = 64
 _RANKS = "tensor_parallel_size"
 
@@ -211,6 +212,10 @@ class Options(Config):
     @property
     def last_level(self) -> Level:
         return min(self.until, self.profile.until)
+
+    @property
+    def proof_s(self) -> float:
+        return max(self.profile.proof_s, DEEP_PROOF_S * self.deep)
 
     def setup_for(self, region: str | None, device: Device) -> ServingSetup | None:
         setups = (s for s in self.serving if s.device == device and region)

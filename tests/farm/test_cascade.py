@@ -13,6 +13,7 @@ from farm.host.hardware import Hardware
 from farm.judge.job import Job
 from farm.schema.config_files import load_options
 from farm.schema.errors import LEVELS, Failure
+from farm.schema.proofs import ProofResult
 from farm.schema.results import (
     BenchmarkResult,
     CorrectnessResult,
@@ -70,6 +71,8 @@ def climb(terms, failing, arch="sm_90"):
     record, ran = Record(record_id="r", candidate_id="c", batch_id="b"), []
 
     async def run(check, _):
+        if check.in_background:
+            return ProofResult()
         ran.append(stage := check.name)
         kind = KINDS.get(stage, LevelResult) if stage in LEVELS else DeepResult
         fault = ("crash",) if stage in LEVELS else ("race", "L2")

@@ -22,7 +22,6 @@ from farm.schema.results import ir_digest
 from farm.sources.source import Source
 from farm.tasks.info import Case
 
-DEEP_S = 30
 THOROUGH_S = 5  # With less, only the timed shapes are tried.
 MEMORY_GIB = 2
 MAX_PLANS = 64  # At one shape.
@@ -38,7 +37,7 @@ _ALWAYS = (
 
 
 def check_proof(job: Job) -> ProofResult:
-    budget = Budget(max(job.options.profile.proof_s, DEEP_S * job.options.deep))
+    budget = Budget(job.options.proof_s)
     prover, findings, stopped = _Prover(job, budget), dict[str, Finding](), None
     try:
         with ExitStack() as runners:

@@ -28,4 +28,5 @@ CUDA = Language(
     builds_each_shape=False,
     is_extension=True,
     has_ptx=True,
+    least_proof_s=5,  # For a link and a build.
 )

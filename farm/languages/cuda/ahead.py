@@ -2,6 +2,8 @@
 
 import ctypes
 import re
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -33,8 +35,8 @@ _ON_LAUNCH = ctypes.CFUNCTYPE(
 )
 
 
-def load(extension: nvcc.Extension, arch: str, launches: Launches) -> ModuleType:
-    """L1's objects, linked again. The static check turns a rejection from here into a warning."""
+def light_build(extension: nvcc.Extension, arch: str) -> Path:
+    """The folder of L1's. The static check turns a rejection from here into a warning."""
     home = nvcc.cache_path(extension, arch)
     if (home / "plain").exists():
         raise rejection(
@@ -42,6 +44,19 @@ def load(extension: nvcc.Extension, arch: str, launches: Launches) -> ModuleType
         )
     if not ((folder := home / "light") / "report").exists():
         raise rejection("arch_compat", "L1 did not reach this build")
+    return folder
+
+
+def catch_launches(extension: nvcc.Extension, arch: str, launches: Launches) -> ModuleType:
+    built = nvcc.ptx_in(light_build(extension, arch), arch)
+    return load(extension, arch, built, launches.caught.append)
+
+
+def load(
+    extension: nvcc.Extension, arch: str, kernels: list[str], note: Callable[[Launch], None]
+) -> ModuleType:
+    """L1's objects, linked again so that each launch of the `kernels`, as PTX, is only noted."""
+    folder = light_build(extension, arch)
     symbols = nvcc.undefined_symbols(r"_*cuda\w+", *folder.glob("*.o"))
     if question := next(filter(_QUESTION.match, symbols), None):
         raise rejection(
@@ -54,18 +69,18 @@ def load(extension: nvcc.Extension, arch: str, launches: Launches) -> ModuleType
     }
     flags = [f"-Wl,--defsym={symbol}={own}" for symbol, own in replacements.items()]
     flags += ["-fPIC", f"-I{nvcc.toolkit() / 'include'}", "-Wl,-Bsymbolic", str(_STAND_IN)]
-    (ahead := home / "ahead").mkdir(exist_ok=True)
+    ahead = Path(tempfile.mkdtemp())  # Two checks may link at once.
     nvcc.link(extension, folder, ahead, flags)
     flows: dict[str, Flow] = {}
     headers = {h.name: h.read_text(errors="replace") for h in Path(extension.origin).glob("*.*h*")}
-    for ptx in nvcc.ptx_in(folder, arch):
+    for ptx in kernels:
         flows |= flows_in(ptx, headers | extension.sources)
 
     def on_launch(name: bytes, sizes: Any, pointers: Any) -> None:
         flow, (x, y, z, *block) = flows[name.decode()], sizes[:6]
         widths = enumerate(flow.kernel.parameters.values())
         arguments = tuple(ctypes.string_at(pointers[number], size) for number, size in widths)
-        launches.caught.append(Launch(flow, (x, y, z), tuple(block), arguments))
+        note(Launch(flow, (x, y, z), tuple(block), arguments))
 
     libcuda.provide(extension, ahead)
     module = cpp_extension._import_module_from_library(extension.name, ahead, True)

@@ -12,7 +12,7 @@ from torch.utils import cpp_extension
 
 from farm.languages import Mode, Rebuild, skipped
 from farm.languages.cpp.hooks import wrap_functions
-from farm.languages.cuda import CUDA, ahead, libcuda
+from farm.languages.cuda import CUDA, ahead, libcuda, recording
 from farm.languages.launches import Launches
 from farm.languages.nvidia import nvcc, ptxas, rebuilds
 from farm.patching.torch import JIT_COMPILE
@@ -37,7 +37,9 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         origin = os.path.abspath(Path(files[-1]).parent)
         extension = nvcc.Extension(name, sources, *flags, includes, origin)
         if mode in ("compile for analysis", "survey"):
-            return ahead.load(extension, arch, launches)
+            return ahead.catch_launches(extension, arch, launches)
+        if mode == "record":
+            return recording.load(extension, arch, launches)
         others = torch._C._dispatch_get_all_op_names()
         # A build that L1 could not reach takes longer than L2's whole budget.
         with off_budget() if mode == "cuda" else contextlib.nullcontext():

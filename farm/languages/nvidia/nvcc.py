@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sysconfig
+import tempfile
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
@@ -74,14 +75,7 @@ def cache_path(*terms: object) -> Path:
 def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
     """Leaves NAME.so in the folder, and returns ptxas's report."""
     folder.mkdir(parents=True, exist_ok=True)
-    home = toolkit()
-    system = [*cpp_extension.include_paths(), home / "include", sysconfig.get_path("include")]
-    system += [home / "include/cccl", *cutlass_headers()]  # nvcc adds the first, and g++ does not.
-    common = [f"-DTORCH_EXTENSION_NAME={extension.name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
-    common += [f"-I{path}" for path in (extension.origin, *extension.includes)]
-    common += [word for path in system for word in ("-isystem", str(path))]
-    if light and any(map(_NARROW_TYPE.search, extension.sources.values())):
-        common.append("-DFARM_NARROW_TYPES")
+    common = _common_flags(extension, light=light)
     cxx = cpp_extension.get_cxx_compiler()
     commands: list[list[str]] = []
     for file, text in extension.sources.items():
@@ -89,7 +83,7 @@ def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
             text = _TORCH_INCLUDE.sub(f'#include "{LIGHT_HEADER}"', text)
         (folder / file).write_text(text, "utf-8")
         if file.endswith(".cu"):
-            start = [str(home / "bin/nvcc"), *common, *_nvcc_flags(extension.cuda_flags, arch)]
+            start = [*_nvcc(extension, arch), *common]
         else:
             start = [cxx, *common, "-fPIC", _STANDARD, *words(extension.cflags)]
         commands.insert(0, [*start, "-c", file, "-o", f"{file}.o"])
@@ -101,6 +95,32 @@ def build(extension: Extension, arch: str, folder: Path, *, light: bool) -> str:
             path.unlink(missing_ok=True)
     link(extension, folder, folder, libraries(light=light))
     return report
+
+
+def ptx_of(extension: Extension, arch: str, folder: Path, flags: list[str]) -> list[str]:
+    """Of the sources of a light build in that folder, compiled again with more flags."""
+    start = [*_nvcc(extension, arch), *_common_flags(extension, light=True), *flags, "--ptx"]
+    with tempfile.TemporaryDirectory() as scratch:
+        (Path(scratch) / _KEPT).mkdir()
+        files = [str(folder / file) for file in extension.sources if file.endswith(".cu")]
+        run_together([[*start, file] for file in files], Path(scratch))
+        return [path.read_text(errors="replace") for path in Path(scratch).glob("*.ptx")]
+
+
+def _nvcc(extension: Extension, arch: str) -> list[str]:
+    return [str(toolkit() / "bin/nvcc"), *_nvcc_flags(extension.cuda_flags, arch)]
+
+
+def _common_flags(extension: Extension, *, light: bool) -> list[str]:
+    home = toolkit()
+    system = [*cpp_extension.include_paths(), home / "include", sysconfig.get_path("include")]
+    system += [home / "include/cccl", *cutlass_headers()]  # nvcc adds the first, and g++ does not.
+    common = [f"-DTORCH_EXTENSION_NAME={extension.name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
+    common += [f"-I{path}" for path in (extension.origin, *extension.includes)]
+    common += [word for path in system for word in ("-isystem", str(path))]
+    if light and any(map(_NARROW_TYPE.search, extension.sources.values())):
+        common.append("-DFARM_NARROW_TYPES")
+    return common
 
 
 def libraries(*, light: bool) -> list[str]:

@@ -9,6 +9,6 @@ TRITON = Language(
     hooks=("farm.languages.triton.hooks",),
     cpu_mode="interpret",
     has_ptx=True,
-    has_plans=True,
+    least_proof_s=0,
     tf32_advice='tl.dot uses TF32 here. Pass input_precision="ieee"',
 )

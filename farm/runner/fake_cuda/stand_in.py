@@ -34,9 +34,9 @@ _GAP = re.compile(
 class PretendCuda(TorchFunctionMode):
     """Every tensor says that it is on the GPU, and asking for the GPU gives `backing`."""
 
-    def __init__(self, backing: str) -> None:
+    def __init__(self, backing: str, address: Callable[[Any], int] | None = None) -> None:
         super().__init__()
-        self._backing = torch.device(backing)
+        self._backing, self._address = torch.device(backing), address
 
     def __torch_function__(
         self,
@@ -61,7 +61,7 @@ class PretendCuda(TorchFunctionMode):
         if func is torch.Tensor.pin_memory:
             return args[0].clone()
         if func is torch.Tensor.data_ptr and args[0].is_meta:
-            return _ADDRESS + func(*args)
+            return self._address(args[0]) if self._address else _ADDRESS + func(*args)
         if func in _READS and not args[0].is_floating_point():
             skipped.note("value")
         if func is torch.Tensor.cuda:

@@ -9,6 +9,7 @@ from proof_faults import PROVABLE, Jobs, judge_mutants, judge_rare, mutated, rar
 
 from farm import Record
 from farm.cascade import run_cascade
+from farm.checks.compile import compile_candidate
 from farm.checks.promotion import is_earned
 from farm.checks.proof.check import check_proof
 from farm.schema.config_files import load_options
@@ -23,6 +24,40 @@ from farm.schema.results import (
 )
 
 SPLIT_K = ROOT / "tests/provable/split_k.py"
+SCALING = """
+import torch
+from torch.utils.cpp_extension import load_inline
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.tanh().T * 0.3
+
+def get_inputs():
+    return [torch.randn(7, 100)]
+
+def get_init_inputs():
+    return []
+
+CUDA = '''
+__global__ void scale(const float* x, float* out, int n, float by) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) out[i] = tanhf(x[i]) * by;
+}
+torch::Tensor scaled(torch::Tensor x) {
+  auto out = torch::empty_like(x);
+  scale<<<3, 256>>>(x.data_ptr<float>(), out.data_ptr<float>(), x.numel(), 0.3f);
+  return out;
+}
+'''
+
+class ModelNew(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.ops = load_inline("ops", "at::Tensor scaled(at::Tensor);", CUDA, functions="scaled")
+
+    def forward(self, x):
+        return self.ops.scaled(x.T.contiguous())
+"""
 STORE = "    tl.store(out_ptr + offsets, weights / tl.sum(weights), columns < width)\n"
 TUNED = '@triton.autotune([triton.Config({"BLOCK_K": n}) for n in %s], [])\n@triton.jit'
 
@@ -118,6 +153,13 @@ def test_every_configuration_of_an_autotuner_is_proved(jobs, blocks, status):
 def test_what_cannot_be_decided_is_unknown_and_says_why(jobs, statements, words):
     proof = prove(jobs, softmax_that(statements))
     assert proof.status == "unknown" and words in proof.reason, proof
+
+
+def test_a_cuda_extension_is_proved_from_its_host_code(jobs):
+    job = jobs.of(SCALING, SCALING)
+    assert not compile_candidate(job).failure
+    proof = check_proof(job)
+    assert proof.status == "proved", proof.reason
 
 
 def test_a_candidate_cannot_reach_the_prover(jobs):

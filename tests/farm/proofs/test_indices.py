@@ -26,6 +26,7 @@ BINARY = [
     (operator.sub, operator.sub),
     (operator.mul, operator.mul),
     (indices.minimum, np.minimum),
+    (indices.bitwise_or, operator.or_),
     (operator.lt, lambda a, b: 1 * (a < b)),
     (lambda a, b: a.equals(b) | (a > 5), lambda a, b: 1 * ((a == b) | (a > 5))),
     (lambda a, b: indices.choice(a >= 2, b, a), lambda a, b: np.where(a >= 2, b, a)),
@@ -34,6 +35,7 @@ BY_A_CONSTANT = [
     (operator.mul, operator.mul),
     (operator.floordiv, operator.floordiv),
     (operator.mod, operator.mod),
+    (lambda a, k: a * (2**6 // k + 1) // 2**6,) * 2,
     (lambda a, k: a * k + VARIABLES[0], lambda a, k: a * k + GRID[0]),
     (lambda a, k: indices.truncated(a, index(k)), lambda a, k: np.fix(a / k).astype(int)),
     (lambda a, k: indices.wrapped(a * k, 8), lambda a, k: (a * k).astype(np.int8).astype(int)),
@@ -70,6 +72,7 @@ def test_an_index_has_the_value_of_its_expression_and_stays_in_its_bounds(pair):
 def test_a_counterexample_is_found_exactly_when_there_is_one(a, b, c):
     given_, claim = (a[0] >= 0) & (b[0] < 4), c[0] + a[0] >= b[0]
     broken = (a[1] >= 0) & (b[1] < 4) & (c[1] + a[1] < b[1])
+    assume(all(atom.kind != "or" for atom in indices.atoms_in(given_, claim)))
     at = counterexample(given_, claim)
     assert bool(at) == broken.any()
     assert not at or (at(given_), at(claim)) == (1, 0)
