@@ -15,7 +15,7 @@ from farm.proofs.outcomes import Unknown
 from farm.proofs.residues import FINITE, UNDEFINED, Residues
 
 # A core's rough rates, which decide how many outputs are compared. So load does not change that.
-ELEMENTS_PER_S, POINTS_PER_S = 10**8, 4 * 10**6
+ELEMENTS_PER_S, POINTS_PER_S = 15 * 10**7, 4 * 10**6
 Point = dict[Atom, int]
 
 

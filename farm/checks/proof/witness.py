@@ -14,6 +14,7 @@ from farm.schema.results import DeepResult
 from farm.tasks.info import OWN, Case
 from farm.tasks.inputs.families import changed
 from farm.tasks.inputs.rare import THOUSANDS
+from farm.tasks.reference import Reference
 from farm.tasks.tensors import map_tensors, tensors_in
 
 ORDINARY = 300  # The largest values of the general families.
@@ -28,8 +29,7 @@ def check_witnesses(job: Job) -> DeepResult:
                 continue
             with session.shared_gpu(long=True):
                 arguments = _applied(witness, case, session.checker.draw(case, OWN))
-                is_finite = all(x.float().isfinite().all() for x in _floats(arguments))
-                if not (is_finite and session.checker.reference.is_tame(arguments)):
+                if not _is_fair(session.checker.reference, arguments):
                     continue
                 answer = session.candidate.call(case, arguments, budget)
                 session.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
@@ -54,8 +54,13 @@ def _is_in_domain(job: Job, witness: Witness) -> bool:
     return may_be_so_large and family in job.task_info.families
 
 
-def _floats(arguments: list[Any]) -> list[torch.Tensor]:
-    return [tensor for tensor in tensors_in(arguments) if tensor.is_floating_point()]
+def _is_fair(reference: Reference, arguments: list[Any]) -> bool:
+    """Every value fits its format, and the reference has an answer on which kernels must agree."""
+    return (
+        all(tensor.float().isfinite().all() for tensor in tensors_in(arguments))
+        and not any(output.float().isnan().any() for output in reference.as_timed(arguments))
+        and reference.is_tame(arguments)
+    )
 
 
 def _applied(witness: Witness, case: Case, arguments: list[Any]) -> list[Any]:
