@@ -55,7 +55,8 @@ def test_a_tensor_may_be_reached_through_a_table_of_addresses(bench):
 @pytest.mark.parametrize(
     "store",
     [
-        "tl.store(tl.make_block_ptr(row, [width], [1], [0], [BLOCK_K], [0]), y, None, [0])",
+        "tl.store(tl.make_block_ptr(row, [width], [1], [0], [BLOCK_K], [0]), y,"
+        " boundary_check=[0])",
         "tl.make_tensor_descriptor(row, [width], [1], [BLOCK_K]).store([0], y)",
     ],
     ids=["block pointer", "descriptor"],
