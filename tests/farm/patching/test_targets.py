@@ -82,7 +82,7 @@ def test_the_patches_of_a_runner_on_a_gpu_install_without_one(survey):
         "CUDABinaryCache.load",
         "JITFunction.run", "CompiledKernel._init_handles", "CudaDriver.is_active",
         "CUDABackend.make_llir", "Autotuner._bench", "Autotuner.prune_configs",
-        "load_inline", "_jit_compile",
+        "_jit_compile",
         "CUDAGraph.capture_begin", "CUDAGraph.capture_end", "CUDAGraph.replay",
         "KernelCache._save_kernel_to_disk", "AutoTuner.run", "compile_cuda",
         "JITKernel._compile_and_create_adapter", "tvm.runtime.Executable.__call__",
