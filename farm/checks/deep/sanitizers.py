@@ -49,13 +49,8 @@ def check_with_sanitizers(job: Job) -> DeepResult:
             running.enter_context(job.device_context.device(alone=False, long=True))
             program = command_for(job, "candidate", call_once, inputs)
             tritons = any(k.own_pipeline for k in kernels) and ConSan(job, program, running)
-            try:
-                if has_tools:
-                    _judge(job, program, {kernel.name for kernel in kernels}, result)
-            except Finding:
-                if tritons:  # Its report names the fault, and theirs only an address.
-                    _judge_by_consan(job, tritons, result)
-                raise
+            if has_tools:
+                _judge(job, program, kernels, result)
             if tritons:
                 _judge_by_consan(job, tritons, result)
     return result
@@ -88,13 +83,20 @@ def _judge_by_consan(job: Job, run: ConSan, result: DeepResult) -> None:
         result.warn(f"{consan.NAME} did not finish: {trouble}")
 
 
-def _judge(job: Job, program: list[str], kernels: set[str], result: DeepResult) -> None:
+def _judge(job: Job, program: list[str], launched: list[Kernel], result: DeepResult) -> None:
+    kernels = {kernel.name for kernel in launched}
     with ExitStack() as running:
         tools = [_Tool(name, job, program, kernels, running) for name in TOOLS]
         budget = Budget(TOOLS_S)
         for tool in tools:
             tool.finish(budget)
             result.ran.append(tool.name)
+            if tool.name == "racecheck":
+                # It loses the order where one thread arrives at an mbarrier for its whole group.
+                pipelines = {kernel.name for kernel in launched if kernel.own_pipeline}
+                if unsure := [report for report in tool.errors if _names(report, pipelines)]:
+                    result.warn(f"racecheck, in a kernel that ConSan judges: {unsure[0]}")
+                tool.errors = [report for report in tool.errors if report not in unsure]
             if tool.name == "racecheck" and tool.errors:
                 # ptxas widens a load over its neighbours, whose writes then look like a race.
                 plain = _Tool(tool.name, job, program, kernels, running, "unoptimised")
@@ -184,12 +186,12 @@ def reports_in(log: str, kernels: set[str]) -> list[str]:
 
 
 def reports_of(reports: list[str], kernels: set[str]) -> list[str]:
-    def is_theirs(report: str) -> bool:
-        # racecheck sees no other kernel, and may name only a function that was inlined into one.
-        symbols = {word[:MAX_NAME] for word in _SYMBOL.findall(report)}
-        return "Race reported" in report or bool(symbols & kernels)
+    # racecheck sees no other kernel, and may name only a function that was inlined into one.
+    return [report for report in reports if "Race reported" in report or _names(report, kernels)]
 
-    return list(filter(is_theirs, reports))
+
+def _names(report: str, kernels: set[str]) -> bool:
+    return any(word[:MAX_NAME] in kernels for word in _SYMBOL.findall(report))
 
 
 def trouble_in(log: str, output: str) -> str | None:

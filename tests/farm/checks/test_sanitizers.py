@@ -11,9 +11,11 @@ from harness import ROOT, outcome
 from triton.backends.nvidia.driver import CudaLauncher
 from triton.runtime import _allocation
 
+from farm.checks.deep import sanitizers
+from farm.checks.deep.findings import reporting_findings
 from farm.checks.deep.sanitizers import descriptor_makers_in, reports_in, trouble_in
 from farm.languages.triton.ahead import zero_scratch_memory
-from farm.schema.results import MAX_NAME
+from farm.schema.results import MAX_NAME, DeepResult, Kernel
 
 KERNEL = "_Z4minePii"
 MEMCHECK = """\
@@ -122,3 +124,23 @@ def test_a_race_within_an_inlined_function_is_rejected_with_its_line(gpu_bench):
     faulty = ROOT / "tests/fault_pairs/barrier_missing_before_reuse.cu"
     record = gpu_bench.verify(faulty, "rms_norm", deep=True)
     assert record.deep["sanitizer"].finding.startswith("rows.h, line 5")
+
+
+# What racecheck said of the self-test's sound pipeline, on an H200.
+SOUND_PIPELINE = """Error: Race reported between Read access at silu_and_mul+0x2700 in k.py:36
+and Write access at silu_and_mul+0x34d0 in k.py:27 [4064 hazards]"""
+
+
+@pytest.mark.parametrize("own_pipeline", [True, False])
+def test_racecheck_only_warns_of_a_kernel_that_consan_judges(monkeypatch, own_pipeline):
+    def tool(name, *_):
+        errors = [SOUND_PIPELINE] * (name == "racecheck")
+        return SimpleNamespace(name=name, finish=id, errors=errors, warnings=[], trouble=None)
+
+    monkeypatch.setattr(sanitizers, "_Tool", tool)
+    monkeypatch.setattr(sanitizers, "_source_line", lambda *_: "")
+    monkeypatch.setattr(sanitizers, "_makers_of_descriptors", lambda _: set())
+    kernels = [Kernel(name="silu_and_mul", own_pipeline=own_pipeline)]
+    with reporting_findings(result := DeepResult()):
+        sanitizers._judge(None, [], kernels, result)
+    assert (bool(result.finding), len(result.warnings)) == (not own_pipeline, int(own_pipeline))
