@@ -11,12 +11,16 @@ from typing import Any
 from torch.utils import cpp_extension
 
 _EARLIER_STANDARD = re.compile(r"-?-std[= ](c|gnu)\+\+1\w")
+_folders: list[Path] = []  # The program's, once there is one.
 
 
 def adapt_to(folder: Path) -> None:
-    _find_sources_in(folder)
-    _find_files_in(folder)
-    _raise_the_standard()
+    """Its author ran it from that folder, which is neither a runner's nor vLLM's working one."""
+    if not _folders:
+        _find_sources()
+        _find_files()
+        _raise_the_standard()
+    _folders[:] = [folder]
 
 
 def _raise_the_standard() -> None:
@@ -32,12 +36,12 @@ def _raise_the_standard() -> None:
     cpp_extension._jit_compile = jit_compile  # type: ignore[assignment]
 
 
-def _find_sources_in(folder: Path) -> None:
-    """Its author ran it from that folder, which is neither a runner's nor vLLM's working one."""
+def _find_sources() -> None:
     shipped = cpp_extension.load
 
     @functools.wraps(shipped)
     def load(*args: Any, **kwargs: Any) -> Any:
+        [folder] = _folders
         given = inspect.signature(shipped).bind(*args, **kwargs).arguments
         for name in ("sources", "extra_include_paths"):
             if paths := given.get(name):
@@ -48,8 +52,8 @@ def _find_sources_in(folder: Path) -> None:
     cpp_extension.load = load
 
 
-def _find_files_in(folder: Path) -> None:
-    """The same for code that reads its source itself, as in `open("kernel.cu")`."""
+def _find_files() -> None:
+    """For code that reads its source itself, as in `open("kernel.cu")`."""
     shipped = builtins.open
 
     @functools.wraps(shipped)
@@ -57,6 +61,7 @@ def _find_files_in(folder: Path) -> None:
         try:
             return shipped(file, *args, **kwargs)
         except FileNotFoundError:
+            [folder] = _folders
             if not (isinstance(file, str | Path) and (folder / file).is_file()):
                 raise
         return shipped(folder / file, *args, **kwargs)
