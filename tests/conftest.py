@@ -71,6 +71,11 @@ def gpu_bench():
     owner.close()
 
 
+@pytest.fixture(params=["bench", pytest.param("gpu_bench", marks=pytest.mark.gpu)])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
     """The FARM_HOME of a farm that is up."""

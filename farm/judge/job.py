@@ -89,6 +89,11 @@ class Job:
         return self.mode_of("candidate") == "interpret"
 
     @property
+    def may_wrap(self) -> bool:
+        """Whether a library may do all of the work."""
+        return self.options.allow_library or self.candidate.changes_vllm
+
+    @property
     def production(self) -> Source | None:
         """vLLM's own kernel, where that is the baseline."""
         wanted = self.options.baseline == "default" and self.device == "cuda"

@@ -132,6 +132,7 @@ class RunnerClient:
         *,
         timed: bool = True,
         far: tuple[Lookup, int] | None = None,
+        configuration: int | None = None,
     ) -> Iterator[Answer]:
         """Harm is found at the block's end, so that one turn on a GPU serves its checks too.
 
@@ -148,7 +149,8 @@ class RunnerClient:
             calls = [
                 replace(calls[0], tables=tuple(slots[n] for n in lookup.tables), skipped=skipped)
             ]
-        request = Calls(calls, watch, timed=timed and watch == "nothing", call_mode=call_mode)
+        timed = timed and watch == "nothing"
+        request = Calls(calls, watch, timed, call_mode=call_mode, configuration=configuration)
         [reply] = self._ask(request, 1, budget)
         with self._inspecting(calls, [arguments]) as [outputs]:
             yield Answer(reply, outputs)
@@ -161,6 +163,16 @@ class RunnerClient:
         self._guarded = []
         self._ask(Calls(calls, "memory", timed=False, poison=fill.fresh), 1, budget)
         return [self._arena.view(slot) for slot in calls[0].outputs]
+
+    def seek(
+        self, case: Case, arguments: list[Any], answer: list[torch.Tensor], budget: Budget
+    ) -> Called:
+        """Its reply says whether the call leaves that answer anywhere in its GPU memory."""
+        calls = self._stage(case, [arguments])
+        for slot, output in zip(calls[0].outputs, answer, strict=True):
+            self._arena.view(slot).copy_(output)
+        torch.cuda.synchronize()
+        return self._ask(Calls(calls, seeks=True), 1, budget)[0]
 
     def time(self, case: Case, inputs: list[list[Any]], budget: Budget) -> list[list[torch.Tensor]]:
         """Each call's outputs, from one request. Reading their `claims` needs no device."""

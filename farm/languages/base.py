@@ -29,7 +29,7 @@ Mode = Literal[
     "cuda",
     "cpu",
 ]
-Rebuild = Literal["delayed", "unoptimised"]  # How a deep check has a kernel's PTX built again.
+Rebuild = Literal["delayed", "unoptimised", "idle"]  # How a check has a kernel's PTX built again.
 
 
 class Hooks(Protocol):

@@ -30,6 +30,8 @@ class Launches:
         self.rebuild = rebuild
         self.around: Callable[[Any], AbstractContextManager[Any]] = contextlib.nullcontext
         self.autotuned = False
+        self.configurations = 0  # The most that an autotuner has had to choose from.
+        self.configuration: int | None = None  # Each one's for this call, in place of its choice.
         self.caught: list[Launch] = []
         self.seen: list[Seen] = []
         self.loaded: list[Kernel] = []  # Any call may launch these, by a way that has no hook.

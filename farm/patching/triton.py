@@ -14,6 +14,7 @@ COMPILER_PRINT = Target("triton.backends.nvidia.compiler", "print", is_new=True)
 AUTOTUNER_RUN = Target("triton.runtime.autotuner", "Autotuner.run")
 AUTOTUNER_BENCH = Target("triton.runtime.autotuner", "Autotuner._bench")
 AUTOTUNER_DO_BENCH = Target("triton.runtime.autotuner", "Autotuner.do_bench")
+AUTOTUNER_DISK_CACHE = Target("triton.runtime.autotuner", "Autotuner.check_disk_cache")
 AUTOTUNER_PRUNE = Target("triton.runtime.autotuner", "Autotuner.prune_configs")
 
 _INTERPRETER = "triton.runtime.interpreter"

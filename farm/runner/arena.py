@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from cuda.bindings import driver
 
 from farm.host.linux import mapped_repeatedly, sealed_memory
+from farm.runner.gpu_memory import bytes_at
 from farm.runner.protocol import Fill
 from farm.schema.config import Device
 from farm.tasks.info import TensorSpec
@@ -174,8 +174,7 @@ class Arena:
             cleanup.callback(cuda, driver.cuMemUnmap, start, self.size)
         cleanup.callback(torch.cuda.synchronize)
         cuda(driver.cuMemSetAccess, address, total, [access], 1)
-        interface = {"shape": (total,), "typestr": "|u1", "data": (address, False), "version": 2}
-        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
+        return bytes_at(address, total)
 
 
 def cuda(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -12,7 +12,8 @@ import torch
 
 from farm.languages import LANGUAGES
 from farm.languages.launches import Launches
-from farm.runner import graphs, threads
+from farm.languages.nvidia.rebuilds import REBUILT
+from farm.runner import gpu_memory, graphs, threads
 from farm.runner.arena import Arena, Slot
 from farm.runner.device_clock import DeviceClock
 from farm.runner.held_outputs import HeldOutputs
@@ -29,7 +30,7 @@ from farm.runner.protocol import (
     Queued,
     Start,
 )
-from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched
+from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched, alike
 from farm.tasks.execution import LARGE_GPU_BYTES, trim_gpu_cache
 from farm.tasks.info import TensorSpec
 from farm.tasks.tensors import dtype_of, leaves_in, map_leaves, map_tensors, tensors_in
@@ -85,7 +86,10 @@ class Caller:
         traced = self._needs_a_trace(request)
         self._has_unread_records = not traced
         self._traced_shapes.update(map(_shape_of, request.calls))
-        return self.report(traced=traced)
+        replies = self.report(traced=traced)
+        for reply in replies.calls if request.seeks else ():  # Some languages are never idle.
+            reply.torch_made_the_answer &= REBUILT.issuperset(k.name for k in reply.kernels)
+        return replies
 
     def hand_over(self, weights: dict[str, torch.Tensor], slots: dict[str, Slot]) -> None:
         for name, slot in slots.items():
@@ -102,6 +106,7 @@ class Caller:
             reply.activity, reply.kernels = activity, ran
         for reply in replies:
             reply.language = self._launches.language
+            reply.configurations = self._launches.configurations
             del reply.kernels[:-MAX_KERNELS]
         replies = self._unsent + replies
         self._unsent = replies[MAX_TOGETHER:]
@@ -134,6 +139,7 @@ class Caller:
             arguments = self._arguments(call, pinned=request.pinned)
             watch = self._watch_for(request, call, tensors_in(arguments))
         self._launches.take()
+        self._launches.configuration = request.configuration
         self._launches.around = watch.own_kernel if watch else contextlib.nullcontext
         if self._clock:
             self._clock.start(cold=request.timed)
@@ -145,6 +151,8 @@ class Caller:
                 torch._C._cuda_synchronize()
             reply = Called(wait_us=(perf_counter_ns() - start) / 1000)
         with self._aside():
+            if request.seeks:
+                reply.torch_made_the_answer = self._came_to_the_answer(call, result)
             outputs = [] if request.probe else self._deliver(call, result)
             if request.pinned:  # So that the judge sees what became of them.
                 pairs = tensors_in(self._arguments(call, pinned=False)), tensors_in(arguments)
@@ -177,6 +185,7 @@ class Caller:
                 yield
         finally:
             self._watch, self._launches.around = None, contextlib.nullcontext
+            self._launches.configuration = None
 
     def _arguments(self, call: Call, *, pinned: bool) -> list[Any]:
         arguments = map_leaves(Slot, self._arena.view, call.arguments)
@@ -197,6 +206,11 @@ class Caller:
         for slot, output in zip(call.outputs, outputs, strict=True):
             self._arena.view(slot).copy_(output)
         return outputs
+
+    def _came_to_the_answer(self, call: Call, result: Any) -> bool:
+        memory = gpu_memory.torchs_memory()
+        pairs = zip(self._checked(call, result), map(self._arena.view, call.outputs), strict=True)
+        return all(alike(got, answer) or gpu_memory.holds(memory, answer) for got, answer in pairs)
 
     def _watch_for(
         self, request: Calls, call: Call, inputs: list[torch.Tensor]

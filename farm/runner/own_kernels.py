@@ -12,10 +12,10 @@ from pathlib import Path
 
 from farm.languages.cuda import CUDA
 from farm.languages.launches import Launches
+from farm.languages.pytorch import TORCHS_KERNELS
 from farm.schema.results import MAX_NAME, Kernel
 from farm.sources.source import UNPACKED
 
-_TORCHS = re.compile(r"_ZN2at|triton_(poi|red|per|tem|for|spl|mix|unk)_|(triton_|memcpy|memset)$")
 _BINARIES = (".cubin", ".ptx", ".fatbin", ".so")
 _SOURCES = (".py", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".ptx")
 _DEFINITION = re.compile(r"(?:__global__|\.entry)\b([^;{]{0,400})")
@@ -42,8 +42,8 @@ class OwnKernels:
         if name in self._launches.built:
             return True
         if name not in self._known:
-            found = not _TORCHS.match(name) and (self._is_defined(name) or self._is_built(name))
-            self._known[name] = found
+            may_be = not TORCHS_KERNELS.match(name)
+            self._known[name] = may_be and (self._is_defined(name) or self._is_built(name))
         return self._known[name]
 
     def _is_defined(self, name: str) -> bool:

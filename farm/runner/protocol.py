@@ -140,6 +140,8 @@ class Calls:
     poison: int = Fill.fresh
     pinned: bool = False  # Copy each call's inputs to the same addresses, as a CUDA graph needs.
     yardstick: bool = False  # Only fill the outputs, in place of the program.
+    configuration: int | None = None  # Every autotuner's, in place of its choice.
+    seeks: bool = False  # The outputs' slots hold an answer, which the call may come to as well.
 
 
 @dataclass(frozen=True)
@@ -221,6 +223,7 @@ class Called(Measured):
     language: Dsl | None = None
     torch_made_the_answer: bool = False
     overwrote_an_output: bool = False  # Of an earlier call.
+    configurations: Count = 0  # The most that one of its autotuners has had to choose from.
 
 
 class AllCalled(Measured):

@@ -114,7 +114,7 @@ class ProvenanceWatch(MemoryWatch):
     ) -> None:
         super().__init__(program, inputs)
         self._output_sizes = output_sizes
-        self._as_torch_left = WeakKeyDictionary[UntypedStorage, torch.Tensor]()
+        self._as_torch_left = WeakKeyDictionary[UntypedStorage, torch.Tensor | None]()
         self._written = WeakSet[UntypedStorage]()
         self._torch_made: list[torch.Tensor] = []
         for storage in program.buffers:
@@ -124,11 +124,13 @@ class ProvenanceWatch(MemoryWatch):
         if getattr(func, "is_view", False):
             return super()._watch(func, args, kwargs)
         for tensor, storage in zip(dense_in(args), storages_in(args), strict=True):
-            left = self._as_torch_left.get(storage)
-            if left is not None and not same_bits(left, _bytes_of(storage)):
+            if storage in self._as_torch_left and self._has_changed(storage):
                 self._note_write(tensor)
         result = super()._watch(func, args, kwargs)
-        tainted = op_name(func) in UNINITIALISED or not self._written.isdisjoint(storages_in(args))
+        if op_name(func) in UNINITIALISED:  # It is a kernel's once it differs from its poison.
+            self._as_torch_left.update(dict.fromkeys(storages_in(result)))
+            return result
+        tainted = not self._written.isdisjoint(storages_in(args))
         for tensor, storage in zip(dense_in(result), storages_in(result), strict=True):
             if tainted:
                 self._written.add(storage)
@@ -151,7 +153,12 @@ class ProvenanceWatch(MemoryWatch):
                     self._note_write(tensor)
 
     def torch_made(self, outputs: list[torch.Tensor]) -> bool:
-        return all(any(_alike(made, output) for made in self._torch_made) for output in outputs)
+        return all(any(alike(made, output) for made in self._torch_made) for output in outputs)
+
+    def _has_changed(self, storage: UntypedStorage) -> bool:
+        if (left := self._as_torch_left[storage]) is not None:
+            return not same_bits(left, _bytes_of(storage))
+        return storage.device.type == "meta" or bool((_bytes_of(storage) != self._poison).any())
 
     def _note_write(self, tensor: torch.Tensor) -> None:
         storage = tensor.untyped_storage()
@@ -163,7 +170,9 @@ class ProvenanceWatch(MemoryWatch):
             self._as_torch_left.pop(storage, None)
 
     def _remember(self, storage: UntypedStorage) -> None:
-        if self._program.opaque and storage.device.type != "meta":
+        if (
+            self._program.opaque or storage in self._as_torch_left
+        ) and storage.device.type != "meta":
             self._as_torch_left[storage] = _bytes_of(storage).clone()
 
 
@@ -179,7 +188,7 @@ def _bytes_of(storage: UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def _alike(made: torch.Tensor, output: torch.Tensor) -> bool:
+def alike(made: torch.Tensor, output: torch.Tensor) -> bool:
     if made.numel() != output.numel():
         return False
     made, output = made.to(output.device, output.dtype).flatten(), output.flatten()

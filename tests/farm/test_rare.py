@@ -34,11 +34,6 @@ class ModelNew(torch.nn.Module):
 """
 
 
-@pytest.fixture(params=["bench", pytest.param("gpu_bench", marks=pytest.mark.gpu)])
-def either(request):
-    return request.getfixturevalue(request.param)
-
-
 def test_page_offsets_of_32_bits_are_rejected(either):
     record = either.verify(NARROW_PAGES)
     assert (record.verdict, record.failed_level) == ("rejected", "L2")

@@ -11,11 +11,19 @@ import torch
 
 from farm.checks.correctness.accuracy import summarise
 from farm.checks.correctness.further_sizes import FurtherSizes
+from farm.checks.correctness.library_work import refuse_unwatched_work
 from farm.checks.correctness.near_misses import follow_up
 from farm.checks.correctness.non_finite import cause_of
 from farm.checks.correctness.pace import Pace
 from farm.checks.correctness.rare_trials import rare_trials
-from farm.checks.correctness.trials import Trial, optional, required, second_opinions, splice
+from farm.checks.correctness.trials import (
+    Trial,
+    configurations,
+    optional,
+    required,
+    second_opinions,
+    splice,
+)
 from farm.checks.correctness.updates import CALLS, Updates
 from farm.judge.comparison.deviation import MAX_FACTOR
 from farm.judge.comparison.distribution import MAX_KL
@@ -38,6 +46,7 @@ from farm.tasks.tensors import lengthened, raw_bytes
 SLOW_CALL_S = 1.0
 LOADING_CALLS = 2  # The first with each watch, in which CUDA loads kernels.
 LOADING_SHARE = 0.25  # Of the budget, which those may use on a shared GPU.
+_UNCHOSEN = "\nThat is with configuration {} of those that its autotuner may choose there."
 _ADVICE = {
     rare.POISONED: "\nMask the load, or select with `where`: multiplying NaN by 0 leaves NaN.",
     rare.FAR: "\nKeep the index, and every offset that is made from it, in 64 bits.",
@@ -107,6 +116,7 @@ class _Run:
         self.arguments: list[Any] = []
         self.fingerprints: list[torch.Tensor] = []
         self.flags: list[str] = []
+        self.configurations = 0
 
     def judge(self) -> None:
         """A candidate that is wrong at once may have used its weights before they were loaded."""
@@ -142,11 +152,12 @@ class _Run:
         for trial in required(cases, task_info.families, rng, CALLS if self.updates else 0):
             self._step(trial, wanted)
         task = self.session.checker.reference.task
-        for trial in rare_trials(cases, task_info, task.lookup, constants, rng):
+        tuned = configurations(cases, self.configurations, rng)
+        for trial in [*tuned, *rare_trials(cases, task_info, task.lookup, constants, rng)]:
             if self.pace.affords(self.pace.estimate_s(trial.case.shape)):
                 self._step(trial, wanted)
             else:
-                self.untested[trial.family] = "it would not fit the time"
+                self.untested[trial.subject] = "it would not fit the time"
         if isinstance(task, Region):
             self.sizes = FurtherSizes(self.session, task, constants)
             for trial in self.sizes.trials(self.pace, self.budget, wanted):
@@ -161,6 +172,8 @@ class _Run:
         if reason := breach(self.comparisons, len(self.comparisons)):
             raise self._wrong(reason)
         self._follow_near_misses(self.job.options.profile.l2_inputs)
+        if self.job.device == "cuda" and not self.job.may_wrap:
+            refuse_unwatched_work(self.session, [c for c in cases if c.shape.timed], self.budget)
         self.session.candidate.forget(self.budget)
 
     def _step(self, trial: Trial, planned: int) -> None:
@@ -168,7 +181,6 @@ class _Run:
             return
         # Torch may stand in at a size that is not timed, or for an input that no benchmark has.
         is_watched = trial.fixed and trial.family in self.job.task_info.families
-        may_wrap = self.job.options.allow_library or self.job.candidate.changes_vllm
         try:
             with (
                 self.session.gpu_for_a_call(
@@ -180,7 +192,7 @@ class _Run:
                 reply = self._try(trial, planned)
                 took_s = time.monotonic() - began
                 self.session.least_step_s = min(self.session.least_step_s or took_s, took_s)
-                if is_watched and not may_wrap:
+                if is_watched and not self.job.may_wrap:
                     self._refuse_library_work(trial, reply, planned)
             self.session.candidate.refuse_hoarding()
         except Halt as halt:
@@ -242,6 +254,7 @@ class _Run:
         if trial.fixed and not trial.skipped:
             self.session.waits_s.append(self.budget.spent - spent)
         self.session.kernels_seen.setdefault(label, set()).update(k.name for k in reply.kernels)
+        self.configurations = reply.configurations
         if trial.watch == "nothing" and not self.settled:
             self.settled = reply
 
@@ -261,6 +274,8 @@ class _Run:
         return reply
 
     def _cause(self, trial: Trial, comparison: Comparison, answer: Answer) -> str:
+        if trial.configuration is not None:
+            return _UNCHOSEN.format(trial.configuration + 1) * (comparison.excess > 1)
         if trial.family in (*rare.PADDED, rare.FAR):
             return _ADVICE.get(trial.family, "") if comparison.excess > 1 else ""
         if not (comparison.worst and math.isinf(comparison.deviation)):
@@ -290,7 +305,13 @@ class _Run:
         with (
             self._budget_for(trial) as budget,
             session.candidate.calling(
-                case, arguments, budget, trial.watch, timed=not self.settled, far=far
+                case,
+                arguments,
+                budget,
+                trial.watch,
+                timed=not self.settled,
+                far=far,
+                configuration=trial.configuration,
             ) as answer,
         ):
             session.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)

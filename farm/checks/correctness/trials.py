@@ -16,6 +16,7 @@ from farm.tasks.inputs.draws import ROUTINGS
 from farm.tasks.tensors import tensors_in
 
 PROVENANCE_EVERY = 8  # Pairs of optional inputs.
+MOST_CONFIGURATIONS = 32
 _REPEATABLE_BYTES = 2**29
 
 
@@ -28,7 +29,12 @@ class Trial:
     scale: float = 1.0  # Of its floating-point values, or the constant that is among them.
     focus: int | None = None  # The one argument that has that scale.
     skipped: int = 0  # The rows before those that its indices name.
+    configuration: int | None = None  # Every autotuner's, in place of its choice.
     fixed: bool = True  # Its shape is one of the task's own list.
+
+    @property
+    def subject(self) -> str:
+        return self.family if self.configuration is None else "its autotuner's configurations"
 
     def at_a_further_size(self) -> "Trial":
         return replace(self, fixed=False)
@@ -81,8 +87,21 @@ def repeatable(cases: list[Case]) -> list[Case]:
 
 def second_opinions(suspect: Trial, families: list[str]) -> list[Trial]:
     """On one family, an honest kernel's output can equal something that torch made by chance."""
-    others = [family for family in (OWN, _wide(families)) if family != suspect.family]
+    others = [family for family in telling_families(families) if family != suspect.family]
     return [Trial(suspect.case, family, "provenance") for family in others or [OWN]]
+
+
+def telling_families(families: list[str]) -> list[str]:
+    """A kernel that changes nothing on either does no work."""
+    return list(dict.fromkeys([_wide(families), OWN]))
+
+
+def configurations(cases: list[Case], count: int, rng: random.Random) -> Iterator[Trial]:
+    """Each of an autotuner's, at the first shape and at any other."""
+    first, *others = repeatable(cases)
+    for number in rng.sample(range(count), min(count, MOST_CONFIGURATIONS)) if count > 1 else ():
+        for case in [first, *rng.sample(others, bool(others))]:
+            yield Trial(case, OWN, configuration=number)
 
 
 def _wide(families: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-_ENTRY = re.compile(r"\.entry\b[^{;]*\{")
+ENTRY = re.compile(r"\.entry\b[^{;]*\{")
 _WAIT = re.compile(r"\b(bar(rier)?(\.cta)?\.(sync|red)|mbarrier\.(try|test)_wait)\b[^;]*;")
 # All of a warp's threads read one clock, and so sleep alike. It sleeps for up to 2**BITS ns.
 _SLEEP = (
@@ -15,6 +15,6 @@ _AT_ENTRY_BITS, _AFTER_WAIT_BITS = 16, 12
 
 def with_delays(ptx: str) -> str:
     """A warp sleeps when it starts, and after each barrier. A right kernel stays right."""
-    for pattern, bits in ((_ENTRY, _AT_ENTRY_BITS), (_WAIT, _AFTER_WAIT_BITS)):
+    for pattern, bits in ((ENTRY, _AT_ENTRY_BITS), (_WAIT, _AFTER_WAIT_BITS)):
         ptx = pattern.sub(r"\g<0>" + _SLEEP.format(shift=32 - bits), ptx)
     return ptx

@@ -1,4 +1,4 @@
-"""Building a kernel again from its PTX, for a deep check."""
+"""Building a kernel again from its PTX, for a check that needs it changed."""
 
 import re
 import subprocess
@@ -7,8 +7,10 @@ from pathlib import Path
 
 from farm.languages import Rebuild
 from farm.languages.nvidia import nvcc
-from farm.languages.nvidia.delays import with_delays
+from farm.languages.nvidia.delays import ENTRY, with_delays
+from farm.schema.results import MAX_NAME
 
+REBUILT: set[str] = set()  # The kernels that this process has built again, by name.
 # Host code hands the runtime its device code through this function, in a wrapper of four fields.
 _REGISTER = "__cudaRegisterFatBinary"
 _SUBSTITUTE = """
@@ -28,7 +30,15 @@ def binary(
 ) -> bytes:
     """`ptxas` is for a compiler that brings its own, as its PTX may be too new for nvcc's."""
     target = arch + re.findall(r"\.target sm_\d+([af]?)", ptx)[0]
-    ptx, flags = (with_delays(ptx), []) if how == "delayed" else (ptx, ["-O0", "-lineinfo"])
+    _note_kernels(ptx)
+    flags = []
+    match how:
+        case "delayed":
+            ptx = with_delays(ptx)
+        case "idle":
+            ptx = ENTRY.sub(r"\g<0> ret;", ptx)
+        case "unoptimised":
+            flags = ["-O0", "-lineinfo"]
     if ptxas:
         command = [ptxas, f"--gpu-name={target}", *flags]
     else:
@@ -45,6 +55,7 @@ def relinked(
 ) -> Path:
     """The folder of a library with the same host code, whose kernels are built again."""
     if ((folder := built / how) / f"{extension.name}.so").exists():
+        _note_kernels("\n".join(nvcc.ptx_in(built, arch)))
         return folder
     folder.mkdir(exist_ok=True)
     substitutes = ""
@@ -58,3 +69,7 @@ def relinked(
     (folder / "substitutes.cpp").write_text(substitutes)
     nvcc.link(extension, folder, folder, ["-fPIC", "substitutes.cpp", *nvcc.libraries(light=light)])
     return folder
+
+
+def _note_kernels(ptx: str) -> None:
+    REBUILT.update(name[:MAX_NAME] for name in re.findall(r"\.entry\s+([\w$]+)", ptx))

@@ -13,7 +13,6 @@ from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler import CompiledKernel
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import triton_key
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
@@ -21,10 +20,10 @@ from triton.runtime.jit import JITFunction
 from farm.languages import Mode, Rebuild
 from farm.languages.launches import Launches
 from farm.languages.nvidia import ptxas, rebuilds
-from farm.languages.triton import TRITON, ahead, interpreter, recording, survey, tile_limits
+from farm.languages.pytorch import TORCHS_KERNELS
+from farm.languages.triton import TRITON, ahead, interpreter, recording, survey, tile_limits, tuning
 from farm.languages.triton.features import bind, describe, tiles
-from farm.patching.triton import AUTOTUNER_BENCH, DRIVER_IS_ACTIVE, JIT_RUN, LOAD_KERNEL
-from farm.sandbox.allowance import off_budget
+from farm.patching.triton import DRIVER_IS_ACTIVE, JIT_RUN, LOAD_KERNEL
 from farm.schema.errors import ErrorClass, Halt, rejection
 from farm.schema.results import Kernel
 
@@ -42,16 +41,18 @@ def preload(*, gpu: bool) -> None:
 
 def install(mode: Mode, arch: str, launches: Launches) -> None:
     tile_limits.install(arch)
+    tuning.ignore_disk_cache()
     if mode == "parse":
         ahead.skip_launches(arch)
     elif mode == "interpret":
         ahead.do_without_gpu(arch, attempt=interpreter.try_configuration)
         interpreter.install()
         JIT_RUN.replace(_interpreting(launches))
+        tuning.install(launches)
     elif mode == "cuda":
         JIT_RUN.replace(_launching(launches))
         ahead.compile_configurations_together(launches)
-        _tune_off_budget()
+        tuning.install(launches)
         if launches.rebuild:
             _load_rebuilt(arch, launches.rebuild)
     elif mode == "record":
@@ -95,24 +96,12 @@ def _launching(launches: Launches) -> Callable[..., Any]:
     return run
 
 
-def _tune_off_budget() -> None:
-    """Each configuration takes 0.1 s a shape. The first still counts, so that a hang ends early."""
-    shipped_bench, tried = AUTOTUNER_BENCH.get(), set[int]()
-
-    def bench(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
-        with off_budget() if id(tuner) in tried else contextlib.nullcontext():
-            tried.add(id(tuner))
-            return shipped_bench(tuner, *args, **kwargs)
-
-    AUTOTUNER_BENCH.replace(bench)
-
-
 def _load_rebuilt(arch: str, how: Rebuild) -> None:
     shipped_load = LOAD_KERNEL.get()
 
     def load(self: CompiledKernel) -> None:
-        if self.module is None:
-            self.kernel = rebuilt(self, arch, how)
+        if self.module is None and not TORCHS_KERNELS.match(self.name):
+            self.kernel = self.asm["cubin"] = rebuilt(self, arch, how)
         shipped_load(self)
 
     LOAD_KERNEL.replace(load)

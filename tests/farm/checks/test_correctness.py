@@ -22,8 +22,20 @@ from farm.tasks.inputs.families import IMPORTED, vary
         (elementwise("x * 2", after="x.sin() ** 2"), "rejected L2 no_kernel"),
         (elementwise("x * 2", after="x.sin() ** 2 + 0 * out"), "rejected L2 no_kernel"),
         (elementwise("x * 1.0", before="x.sin() ** 2"), "rejected L2 no_kernel"),
+        (
+            elementwise("x", after="torch.empty_like(x).copy_(x).sin_().square_()"),
+            "rejected L2 no_kernel",
+        ),
     ],
-    ids=["torch first", "torch last", "copies in", "unused", "times zero", "copies out"],
+    ids=[
+        "torch first",
+        "torch last",
+        "copies in",
+        "unused",
+        "times zero",
+        "copies out",
+        "in place",
+    ],
 )
 def test_torch_may_do_a_part_but_not_the_whole(bench, candidate, expected):
     assert outcome(bench.verify(candidate, task("x.sin() ** 2"))) == expected

@@ -39,7 +39,7 @@ def test_a_warp_sleeps_at_its_start_and_after_each_wait_for_other_warps():
 
 
 @pytest.mark.parametrize("ptx", [PTX, PTX + "\0"])
-@pytest.mark.parametrize("how", ["delayed", "unoptimised"])
+@pytest.mark.parametrize("how", ["delayed", "unoptimised", "idle"])
 def test_it_still_assembles(ptx, how):
     assert rebuilds.binary(ptx, "sm_90", how).startswith(b"\x7fELF")
 

@@ -108,3 +108,58 @@ def test_the_farms_copy_of_a_transposed_output_is_not_charged(gpu_bench, plain_u
     record = gpu_bench.verify(model(KERNEL, "return launch(x).T"), transposing, until="L3")
     assert outcome(record) == "passed", record.feedback
     assert record.l3_time_us == pytest.approx(plain_us, rel=0.05), record.l3.flags
+
+
+PRODUCT = task("x[:256] @ x[256:]", "torch.randn(512, 256)")
+PRODUCT_AND_RELU = task("(x[:256] @ x[256:]).relu()", "torch.randn(512, 256)")
+CUBLAS = '''
+import torch
+from torch.utils.cpp_extension import load_inline
+CODE = """
+#include <cublas_v2.h>
+__global__ void last(const float* from, float* to) {{
+    int i = blockIdx.x * 256 + threadIdx.x;
+    to[i] = {value};
+}}
+torch::Tensor run(torch::Tensor x) {{
+    static cublasHandle_t handle = [] {{ cublasHandle_t h; cublasCreate(&h); return h; }}();
+    auto product = torch::empty({{256, 256}}, x.options()), out = torch::empty_like(product);
+    float one = 1, zero = 0, *a = x.data_ptr<float>(), *c = product.data_ptr<float>();
+    cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 256, 256, 256, &one, a + 65536, 256, a, 256,
+                &zero, c, 256);
+    last<<<256, 256>>>(c, out.data_ptr<float>());
+    return {returned};
+}}"""
+launch = load_inline(
+    "k", "torch::Tensor run(torch::Tensor);", CODE, functions=["run"], extra_ldflags=["-lcublas"]
+).run
+'''
+COMPILED = (
+    f"{KERNEL}sine = torch.compile(lambda x: x.sin())\nf = torch.compile(lambda x: x.sin() * 2)"
+)
+
+
+def beside_cublas(value, returned):
+    return model(CUBLAS.format(value=value, returned=returned), "return launch(x)")
+
+
+@pytest.mark.parametrize(
+    ("candidate", "reference", "expected"),
+    [
+        (beside_cublas("fmaxf(from[i], 0)", "out"), PRODUCT_AND_RELU, "passed"),
+        (beside_cublas("from[i]", "out"), PRODUCT, "rejected L2 no_kernel"),
+        (beside_cublas("sinf(from[i])", "product"), PRODUCT, "rejected L2 no_kernel"),
+        (model(COMPILED, "return launch(sine(x))"), task("x.sin().sin() * 2"), "passed"),
+        (model(COMPILED, "return launch(f(x), False)"), TASK, "rejected L2 no_kernel"),
+        (model(COMPILED, "return (launch(x), f(x))[1]"), TASK, "rejected L2 no_kernel"),
+    ],
+    ids=[
+        "cuBLAS does a part", "it copies from cuBLAS", "it is idle beside cuBLAS",
+        "compiled code does a part", "it copies from compiled code", "it is idle beside that",
+    ],
+)  # fmt: skip
+def test_a_library_that_no_watch_sees_may_do_a_part_but_not_the_whole(
+    gpu_bench, candidate, reference, expected
+):
+    record = gpu_bench.verify(candidate, reference)
+    assert outcome(record) == expected, record.feedback
