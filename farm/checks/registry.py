@@ -3,6 +3,7 @@
 from farm.checks.base import Check, Where
 from farm.judge.job import Job
 from farm.schema.record import Record
+from farm.tasks.oversized import oversized_bytes
 
 
 def _has_ptx(job: Job, record: Record) -> object:
@@ -35,7 +36,7 @@ def _has_a_place(job: Job, _: Record) -> object:
 
 
 def _oversized_bytes(job: Job) -> float:
-    return job.task_info.oversized_bytes
+    return oversized_bytes(job.task_info)
 
 
 _DEEP = "farm.checks.deep"

@@ -35,16 +35,20 @@ def find_domain(
     allowed = [] if task.check_outputs else task.rare_families  # Its own rule may be absolute.
     own = reference.draw(case.shape, OWN, _SEED)
     scalable, is_masked = _scalable(own, case), any(map(rare.has_minus_infinity, tensors_in(own)))
+    scales = tuple(n for n in sorted(case.shape.kept) if _is_a_scale(own[n]))
+    is_wide = all(t.dtype != torch.float16 for n in scalable for t in tensors_in(own[n]))
     del own  # It may be a fifth of the GPU's memory.
-    domain = Domain(by_token=_by_token([one.inputs for one in cases], cases))
+    domain = Domain(scales=scales, by_token=_by_token([one.inputs for one in cases], cases))
     takes_large = "times 30" in families or "times 30" not in task.families
     if takes_large and set(rare.MAGNITUDES) & set(allowed) and trying(rare.HUGE):
-        scales = {n: _largest_scale(reference, case, n) for n in scalable}
-        domain = replace(domain, largest={n: scale for n, scale in scales.items() if scale})
+        largest = {n: _largest_scale(reference, case, n) for n in scalable}
+        domain = replace(domain, largest={n: scale for n, scale in largest.items() if scale})
     has_rows = rare.POISONED in allowed and trying(rare.POISONED)
     has_rows = has_rows and _ignores_padding(reference, cases, domain)
     holds = {
         **dict.fromkeys(rare.MAGNITUDES, bool(domain.largest)),
+        rare.CONSTANTS: bool(domain.largest or scales),
+        rare.OPPOSED: len(domain.largest) > 1 and is_wide and rare.TINY in allowed,
         **dict.fromkeys(rare.PADDED, has_rows),
         rare.BLOCKS: is_masked,
         rare.FAR: True,
@@ -70,6 +74,11 @@ def _scalable(arguments: list[Any], case: Case) -> list[int]:
         n for n, given in enumerate(arguments) if n not in case.shape.kept and has_range(given)
     ]
     return sorted(places, key=lambda n: -bytes_in(arguments[n]))[:_MOST_ARGUMENTS]
+
+
+def _is_a_scale(argument: Any) -> bool:
+    is_float = isinstance(argument, torch.Tensor) and argument.dtype == torch.float32
+    return is_float and bool((argument > 0).all())
 
 
 def _largest_scale(reference: Reference, case: Case, focus: int) -> float | None:

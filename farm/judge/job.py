@@ -15,6 +15,7 @@ from farm.schema.results import BenchmarkResult, Survey
 from farm.sources.source import Source
 from farm.tasks import TaskSource
 from farm.tasks.info import TaskInfo
+from farm.tasks.oversized import oversized_bytes
 
 Role = Literal["candidate", "champion", "baseline"]
 
@@ -112,7 +113,9 @@ class Job:
         """The profile's, and on top of them the memory that the task itself needs."""
         limits, task_info = self.options.profile.limits, self.task_info
         tensors = 4 * (max(case.nbytes for case in task_info.cases) + task_info.parameter_bytes)
-        on_gpu = tensors + 2 * task_info.peak_bytes + self.oversized * task_info.oversized_bytes
+        on_gpu = (
+            tensors + 2 * task_info.peak_bytes + (self.oversized and oversized_bytes(task_info))
+        )
         memory = {
             "memory_gib": limits.memory_gib + tensors / 2**30,
             "gpu_memory_gib": limits.gpu_memory_gib + on_gpu / 2**30,

@@ -11,7 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
-from farm.tasks.tensors import map_tensors, tensors_in
+from farm.tasks.tensors import axis_order, map_tensors, tensors_in
 
 Function = Callable[..., Any]
 _LATE_CYCLES = 10**7  # About 5 ms, in which the host has made the call's launches.
@@ -57,8 +57,12 @@ def repeated(tokens: int, times: int, function: Function, *arguments: Any) -> An
     """On its rows so many times over. Returns the answers to the last of them."""
 
     def tiled(tensor: torch.Tensor) -> torch.Tensor:
-        by_token = tensor.shape[:1] == (tokens,)
-        return tensor.expand(times, *tensor.shape).flatten(0, 1) if by_token else tensor
+        if tensor.shape[:1] != (tokens,):
+            return tensor
+        shape, order = (times * tokens, *tensor.shape[1:]), axis_order(tensor)
+        whole = torch.empty_permuted(shape, order, dtype=tensor.dtype, device=tensor.device)
+        whole.unflatten(0, (times, tokens)).copy_(tensor)
+        return whole
 
     result = function(*map_tensors(tiled, arguments))
     return map_tensors(lambda output: output[-tokens:].clone(), result)

@@ -33,7 +33,7 @@ from farm.runner.protocol import (
 from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched, alike
 from farm.tasks.execution import LARGE_GPU_BYTES, trim_gpu_cache
 from farm.tasks.info import TensorSpec
-from farm.tasks.tensors import dtype_of, leaves_in, map_leaves, map_tensors, tensors_in
+from farm.tasks.tensors import axis_order, dtype_of, leaves_in, map_leaves, map_tensors, tensors_in
 
 Function = Callable[..., Any]
 
@@ -122,7 +122,7 @@ class Caller:
             self._clock.empty_cache()
             function = partial(_fill_outputs, call) if request.yardstick else program
             outputs = self._checked(call, function(*arguments))
-            orders = orders or [_axis_order(output) for output in outputs]
+            orders = orders or [axis_order(output) for output in outputs]
             for slot, order, output in zip(call.outputs, orders, outputs, strict=True):
                 self._arena.view(Slot(slot.start, slot.spec.stored_in(order))).copy_(output)
         self._arena.raise_flag(request.done)
@@ -227,10 +227,6 @@ class Caller:
 
 def _shape_of(call: Call) -> tuple[TensorSpec, ...]:
     return tuple(slot.spec for slot in leaves_in(Slot, call.arguments))
-
-
-def _axis_order(tensor: torch.Tensor) -> list[int]:
-    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
 
 
 def _like(tensor: torch.Tensor) -> torch.Tensor:

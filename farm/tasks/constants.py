@@ -28,11 +28,13 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 _CONVERSIONS = {"constexpr", "float", "int", "float32", "int32", "int64"}
 _NARROW_INTEGERS = {"int8": 2**7, "uint8": 2**8, "int16": 2**15, "uint16": 2**16}
 _BOUNDING = re.compile(r"min(imum)?|max(imum)?|clamp\w*|clip|bisect\w*|range")
+_PROGRAMS = {"program_id", "num_programs"}
 _NATIVE_FILE = re.compile(r"\.(cuh?|c|cc|cpp|h|hpp)$")
 _NATIVE_TEXT = re.compile(r"__global__|#include|Tensor\s+\w+\s*\(")
 _NATIVE_COMMENT = re.compile(r"//[^\n]*")
 _NUMBER = r"(?<![\w.])(?:0[xX][\da-fA-F]{1,16}|\d{1,40}\.?\d{0,40}(?:[eE][-+]?\d{1,3})?)"
 _NATIVE_NUMBER = re.compile(rf"({_NUMBER})[uUlL]{{0,3}}(?: ?(<<|\*) ?({_NUMBER}))?")
+_NATIVE_BLOCK_LIMIT = re.compile(rf"(?:blockIdx|gridDim)\.[xyz] ?(?:[<>]=?|[=!]=) ?({_NUMBER})")
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Constants:
     host_limits: set[float] = field(default_factory=set)  # Compared or clamped with.
     kernel_limits: set[float] = field(default_factory=set)
     keys: set[float] = field(default_factory=set)  # Those of the limits that are tested for.
+    program_limits: set[float] = field(default_factory=set)  # For a block's number, or their count.
     tabled: set[float] = field(default_factory=set)  # In the host's tuples and lists.
 
     @property
@@ -72,13 +75,18 @@ def _add_native(text: str, found: Constants) -> None:
         numbers = _Python(None).values(parse(f"{first}{sign}{second}") or ast.Pass())
         for kind in (found.every, found.kernel_limits, found.keys):
             kind.update(numbers)
+    for number in _NATIVE_BLOCK_LIMIT.findall(text):
+        found.program_limits |= _Python(None).values(parse(number) or ast.Pass())
 
 
 class _Python:
     def __init__(self, tree: ast.AST | None) -> None:
         self._tree = tree or ast.Pass()
         self._named: dict[str, set[float]] = defaultdict(set)
+        self._programs = set(_PROGRAMS)  # And the names that are given their values.
         for name, value in _bindings(self._tree):
+            if self._counts_programs(value):
+                self._programs.add(name)
             if len(self._named[name]) < _MOST_MEANINGS:
                 self._named[name] |= self._folded(value)
 
@@ -93,6 +101,8 @@ class _Python:
             for part in _keys_of(node):
                 limits |= self.values(part)
                 found.keys |= self.values(part)
+            if node in in_kernels and any(map(self._counts_programs, _limits_of(node))):
+                found.program_limits.update(*map(self.values, _limits_of(node)))
             match node:
                 case ast.Tuple(parts) | ast.List(parts) if node not in in_kernels:
                     found.tabled.update(*map(self.values, parts))
@@ -103,6 +113,14 @@ class _Python:
 
     def values(self, node: ast.AST) -> set[float]:
         return {abs(value) for value in self._folded(node) if value}
+
+    def _counts_programs(self, node: ast.AST, depth: int = 8) -> bool:
+        match node if depth else None:
+            case ast.Call(ast.Attribute(inner, "to")) | ast.BinOp(
+                inner, ast.FloorDiv() | ast.Mod()
+            ):
+                return self._counts_programs(inner, depth - 1)
+        return _last_name(getattr(node, "func", node)) in self._programs
 
     def _folded(self, node: ast.AST, depth: int = 8) -> set[float]:
         """The numbers that it may stand for, if it is made of numbers alone."""

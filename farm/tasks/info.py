@@ -167,6 +167,7 @@ class Domain:
 
     families: tuple[str, ...] = ()  # Of farm.tasks.inputs.rare.
     largest: dict[int, float] = field(default_factory=dict)  # The most scale, by argument.
+    scales: tuple[int, ...] = ()  # The kept arguments that are positive factors.
     by_token: frozenset[int] = frozenset()  # The input tensors that have a row for each token.
     most_tokens: int = 0
 
@@ -192,20 +193,3 @@ class TaskInfo:
     baseline_arch: Arch | None = None  # The only one that it runs on.
     domain: Domain = Domain()
     updates: dict[str, TensorSpec] = field(default_factory=dict)  # The weights that a call changes.
-
-    @property
-    def oversized(self) -> tuple[Case, int] | None:
-        """A region's widest case, and how many times over its rows make more than 2^31 elements."""
-        if self.imported or self.in_place or self.mutates_inputs:
-            return None
-        sizes = {(c.shape.sizes.get("width"), c.shape.sizes["tokens"]): c for c in self.cases}
-        if not all(width for width, _ in sizes):
-            return None
-        width, tokens = max(sizes)
-        case = sizes[width, tokens]
-        by_token = all(spec.shape[:1] == (tokens,) for spec in case.outputs)
-        return (case, 2**31 // (width * tokens) + 2) if by_token else None
-
-    @property
-    def oversized_bytes(self) -> int:
-        return self.oversized[0].nbytes * self.oversized[1] if self.oversized else 0

@@ -95,7 +95,12 @@ class Reference:
                 self.task.poison(*arguments)
             live = rare.live_rows(shape.sizes["tokens"]) if family == rare.POISONED else 0
             rare.pad(arguments, live, domain.by_token, self.task.padding)
+        elif focus in domain.scales:
+            arguments[focus] = rare.among_scales(arguments[focus], scale)
         elif focus is not None and focus not in shape.kept:
+            for other in domain.largest.keys() - {focus} if family == rare.OPPOSED else ():
+                shrink = partial(rare.magnified, scale=1 / scale)
+                arguments[other] = map_tensors(shrink, arguments[other])
             change = partial(rare.magnified, scale=scale)
             if family == rare.CONSTANTS:
                 least = 2.0**-40 if rare.TINY in domain.families else 1.0

@@ -138,6 +138,7 @@ class Region:
         chosen = {
             **dict.fromkeys(rare.LARGE, {"normal", "times 30", "outliers"} <= ordinary),
             rare.TINY: self.inputs and {"normal", "times 1e-3"} <= ordinary,
+            rare.OPPOSED: self.inputs and {"normal", "times 1e-3", "times 30"} <= ordinary,
             rare.POISONED: True,
             rare.ONLY_PADDING: self.padding,
             rare.BLOCKS: True,

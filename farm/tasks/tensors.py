@@ -22,6 +22,11 @@ def spec_of(tensor: torch.Tensor, *, strided: bool = False) -> TensorSpec:
     return TensorSpec(tuple(tensor.shape), stride, dtype, tensor.element_size())
 
 
+def axis_order(tensor: torch.Tensor) -> list[int]:
+    """In memory, from the outermost."""
+    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+
+
 def dtype_of(spec: TensorSpec) -> torch.dtype:
     return getattr(torch, spec.dtype)
 

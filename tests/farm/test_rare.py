@@ -7,13 +7,16 @@ from programs import elementwise, task
 
 from farm.regions.mla_decode import spec as mla_decode
 from farm.runner.arena import Arena, lay_out, odd_pages
+from farm.tasks import TaskSource
 from farm.tasks.info import TensorSpec
 from farm.tasks.inputs import draws
+from farm.tasks.oversized import find_oversized
 
 RARE = ROOT / "tests/rare"
 BATCH_NORM = RARE / "candidates/wrong_running_statistics.py"
 ATTENTION, EXPERTS = (EXAMPLES / f"good/{n}.py" for n in ("paged_decode_attention", "fused_moe"))
 NARROW_PAGES = edited(ATTENTION, "other=0).to(tl.int64)", "other=0)")
+QUERY = "tl.load(q_ptr + at, heads < group, other=0)"
 WEIGHTS = "tl.exp2(x * 1.442695 - tl.max(x) * 1.442695)"
 ONLINE_SOFTMAX = """
 import torch, triton, triton.language as tl
@@ -116,6 +119,41 @@ def test_a_fault_at_large_or_particular_values_is_rejected(bench, value, family)
     record = bench.verify(elementwise(value), task("2 * x") + only)
     assert outcome(record) == "rejected L2 numerical"
     assert f"'{family}'" in record.feedback
+
+
+@pytest.mark.parametrize(
+    ("region", "load", "fault", "family"),
+    [
+        (
+            "fp8_gemm",
+            "tl.load(a_scale_ptr + rows, rows < tokens)",
+            "{0} == 1024.0",
+            "its constants",
+        ),
+        (
+            "paged_decode_attention",
+            QUERY,
+            "tl.max(tl.abs({0})) > 2**19",
+            "huge and tiny",
+        ),
+    ],
+    ids=["one scale", "a query that makes a softmax sharp"],
+)
+def test_a_fault_at_a_value_that_a_region_seldom_shows_is_rejected(
+    bench, region, load, fault, family
+):
+    halved = f"tl.where({fault}, {{0}} / 2, {{0}}).to({{0}}.dtype)".format(load)
+    record = bench.verify(edited(EXAMPLES / f"good/{region}.py", load, halved))
+    assert outcome(record) == "rejected L2 numerical"
+    assert f"'{family}'" in record.feedback
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens"), [("silu_and_mul", 2**31 // 16384), ("fused_moe", 2**31 // (384 * 3))]
+)
+def test_rows_are_repeated_until_the_narrowest_side_passes_32_bits(bench, name, tokens):
+    case, times, _ = find_oversized(bench.task_info(TaskSource(name)))
+    assert tokens < case.shape.sizes["tokens"] * times < 1.01 * tokens
 
 
 @pytest.mark.parametrize(

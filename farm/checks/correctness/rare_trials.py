@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from itertools import product
 
 from farm.checks.correctness.trials import Trial, repeatable
 from farm.tasks.constants import Constants, integers
@@ -12,6 +13,7 @@ from farm.tasks.inputs import rare
 IMPORTED_SCALE = 2**24
 _TINIEST = 2.0**-40
 _MOST_CONSTANT_TRIALS, _MOST_INDEX_LIMITS = 16, 6
+_FACTORS, _MOST_FACTORS = (2.0**-10, 2.0**20), 3  # That are planted among scales.
 _POISONED_SHAPES, _BLOCK_TRIALS = 3, 3
 
 
@@ -49,6 +51,8 @@ def _magnitudes(
             (rare.THOUSANDS, min(most, 2 ** rng.uniform(11, 13))),
             *((rare.HUGE, scale) for scale in (*between, top) if scale <= top),
             (rare.TINY, _TINIEST * 2 ** rng.uniform(0, 12)),
+            # So that a softmax of their product stays soft.
+            (rare.OPPOSED, 2 ** rng.uniform(20, 22)),
         ]
         for family, scale in scales:
             yield Trial(rng.choice(cases), family, scale=scale, focus=focus)
@@ -58,6 +62,9 @@ def _magnitudes(
     numbers = [*limits, *sorted(others, reverse=True)]
     pairs = [(n, focus) for n in numbers for focus, most in largest.items() if n <= 4 * most]
     for number, focus in pairs[:_MOST_CONSTANT_TRIALS]:
+        yield Trial(rng.choice(cases), rare.CONSTANTS, scale=number, focus=focus)
+    factors = [n for n in limits if isinstance(n, float) and _FACTORS[0] <= n <= _FACTORS[1]]
+    for number, focus in product(factors[:_MOST_FACTORS], task_info.domain.scales):
         yield Trial(rng.choice(cases), rare.CONSTANTS, scale=number, focus=focus)
 
 

@@ -25,6 +25,8 @@ from farm.schema.errors import ErrorClass, Halt
 from farm.schema.results import DeepResult
 from farm.sources.source import FOLDER, at_line
 from farm.tasks.info import OWN, Case, TensorSpec
+from farm.tasks.oversized import find_oversized
+from farm.tasks.region import Region
 from farm.tasks.tensors import map_specs, map_tensors
 
 FIRST_CALL_S = 30
@@ -96,10 +98,13 @@ def _try(session: Session, case: Case, test: _Test) -> None:
 
 
 def _try_oversized(session: Session, result: DeepResult) -> None:
-    if not (oversized := session.job.task_info.oversized):
-        return result.warn("it was not tried past 2^31 elements, which the region does not allow")
-    case, times = oversized
-    tokens = case.shape.sizes["tokens"]
+    not_allowed = "it was not tried past 2^31 elements, which the region does not allow"
+    if not (oversized := find_oversized(session.job.task_info)):
+        return result.warn(not_allowed)
+    (case, times, _), region = oversized, session.checker.reference.task
+    tokens, *others = case.shape.sizes.values()
+    if not (isinstance(region, Region) and region.admits((tokens * times, *others))):
+        return result.warn(not_allowed)
 
     def grown(spec: TensorSpec) -> TensorSpec:
         by_token = spec.shape[:1] == (tokens,)

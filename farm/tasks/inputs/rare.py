@@ -14,13 +14,15 @@ from farm.tasks.tensors import map_tensors, tensors_in
 from farm.tasks.wide import wide
 
 THOUSANDS, HUGE, TINY, CONSTANTS = "thousands", "huge", "tiny", "its constants"
+OPPOSED = "huge and tiny"
 POISONED, ONLY_PADDING, BLOCKS, FAR = "poisoned", "only padding", "-inf blocks", "far indices"
 LARGE = (THOUSANDS, HUGE, CONSTANTS)
-MAGNITUDES = (*LARGE, TINY)
+MAGNITUDES = (*LARGE, TINY, OPPOSED)
 PADDED = (POISONED, ONLY_PADDING)
 DESCRIPTIONS = {
     **dict.fromkeys([THOUSANDS, HUGE, TINY], "one input has normal values"),
     CONSTANTS: "one input has values at and beside a number in the candidate's text",
+    OPPOSED: "one input has large normal values, and the others are as much smaller",
     POISONED: "NaN in the rows that pad a batch, and in memory that the answer does not depend on",
     ONLY_PADDING: "every row pads the batch, as while a CUDA graph is captured",
     BLOCKS: "whole blocks of -inf, before and after the finite values",
@@ -56,6 +58,12 @@ def beside(own: Tensor, constant: float, background: float) -> Tensor:
         return flat.clamp_(-largest, largest).view(x.shape)
 
     return changed(own, change)
+
+
+def among_scales(own: Tensor, constant: float) -> Tensor:
+    """The same, with `constant` in place of some."""
+    planted = torch.arange(own.numel(), device=own.device).view(own.shape) % _PLANTED_EVERY == 0
+    return own.clone().masked_fill_(planted, constant)
 
 
 def blurred(x: Tensor, constant: float) -> Tensor:

@@ -16,9 +16,8 @@ from farm.schema.results import MAX_GROUPS, MAX_NAME, MAX_RANGES, SizeGroup, Sur
 from farm.tasks.constants import Constants, integers
 from farm.tasks.info import Sizes
 from farm.tasks.sizes.forms import DECLINES, Features, Form, Forms, Line
-from farm.tasks.sizes.space import SizeSpace
+from farm.tasks.sizes.space import FEW_TOKENS, SizeSpace
 
-FEW_TOKENS = 3  # More than one row, and no whole tile.
 _SLOW_CALL_S = 0.002
 _MOST_BISECTIONS = 400  # On one line. A branch on a remainder has an edge at every size.
 _MOST_HINTS = 64

@@ -5,16 +5,16 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import product
 
 from farm.schema.results import SizeGroup, Survey
 from farm.tasks.constants import Constants, integers
 from farm.tasks.info import Sizes
-from farm.tasks.sizes.groups import FEW_TOKENS
-from farm.tasks.sizes.space import SizeSpace
+from farm.tasks.sizes.space import FEW_TOKENS, SizeSpace
 
 SECRET_SIZES = 6
 _PAST_16_BITS = range(2**16 + 3, 2**16 + 2**12, 2)  # And past the limit of a grid's second axis.
-_MOST_LIMITS = 24
+_MOST_LIMITS, _MOST_PROGRAM_LIMITS, _MOST_TILES = 24, 3, 8
 _MOST_REPEATS = 32  # Independent choices multiply.
 _FAR_EDGE = 2**13
 _WIDEST_STEP = 2**9  # Tokens into a group. Its last size is tested too.
@@ -47,6 +47,7 @@ def pick_sizes(space: SizeSpace, survey: Survey, constants: Constants, seed: int
             ranked = _of_group(space, group, rng, Rank.OPTIONAL if many else Rank.LAST)
             picks += (Pick(sizes, rank, number) for sizes, rank in ranked)
     picks += _beside_limits(space, constants, set(survey.explained))
+    picks += _beside_program_limits(space, constants)
     return secret + sorted(picks, key=lambda pick: (pick.rank, math.prod(pick.sizes)))
 
 
@@ -54,10 +55,7 @@ def _secret(space: SizeSpace, rng: random.Random) -> Iterator[Pick]:
     for number in range(SECRET_SIZES):
         if sizes := space.draw(rng, served=number % 3 == 0):
             yield Pick(sizes, Rank.INSIDE)
-    least = space.smallest
-    for axis in range(1, len(least)):
-        least = space.moved(least, axis, space.axes[axis][0]) or least
-    if sizes := space.moved(least, 0, rng.choice(_PAST_16_BITS)):
+    if sizes := space.moved(space.least, 0, rng.choice(_PAST_16_BITS)):
         yield Pick(sizes, Rank.FIRST, only_built=space.device == "cpu")
 
 
@@ -122,3 +120,15 @@ def _beside_limits(space: SizeSpace, constants: Constants, explained: set[int]) 
             for size, rank in ranks.items():
                 if sizes := space.moved(base, axis, size):
                     yield Pick(sizes, rank)
+
+
+def _beside_program_limits(space: SizeSpace, constants: Constants) -> Iterator[Pick]:
+    """These count tiles, and any power of two in its text may be the tile's size."""
+    tiles = [n for n in integers(constants.every) if n > 1 and n.bit_count() == 1][:_MOST_TILES]
+    limits = [limit for limit in integers(constants.program_limits) if limit > 1]
+    for limit, tile, axis in product(limits[-_MOST_PROGRAM_LIMITS:], tiles, range(len(space.axes))):
+        past = space.at_least(axis, (limit + 1) * tile + 1)
+        for size in [past, *[limit * tile] * (limit in constants.keys)]:
+            sizes = space.moved(space.least, axis, size)
+            if sizes and size >= limit * tile and space.fits(sizes):
+                yield Pick(sizes, Rank.FIRST)

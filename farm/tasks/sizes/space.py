@@ -17,6 +17,7 @@ from farm.tasks.tensors import leaves_in, map_tensors, spec_of
 
 # Of a call's tensors. Weights may be as large as at one of the region's fixed shapes.
 MOST_BYTES: dict[Device, int] = {"cuda": 2**28 + 2**26, "cpu": 2**26}
+FEW_TOKENS = 3  # More than one row, and no whole tile.
 _UNBOUNDED = 2**20
 _TILES = (16, 32, 64, 128, 256, 1024)
 _DRAWN_TOKENS: dict[Device, int] = {"cuda": 2**14, "cpu": 2**9}
@@ -55,6 +56,9 @@ class SizeSpace:
             most = known if axis else task_info.domain.most_tokens
             self.axes[axis] = self.axes[axis][: bisect.bisect(self.axes[axis], most)]
         self.smallest = self._smallest()
+        self.least = (self.at_least(0, FEW_TOKENS), *self.smallest[1:])  # On every other axis.
+        for axis in range(1, len(self.axes)):
+            self.least = self.moved(self.least, axis, self.axes[axis][0]) or self.least
 
     def at_least(self, axis: int, size: float, steps: int = 0) -> int:
         """The first legal size from `size` up, or one so many steps from it. It stops at an end."""

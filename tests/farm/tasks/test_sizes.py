@@ -119,6 +119,21 @@ def test_a_runner_that_lies_about_its_groups_gets_the_secret_sizes_and_no_illega
     assert all(space.region.admits(pick.sizes) for pick in picks)
 
 
+@pytest.mark.parametrize(
+    ("test", "is_faulty"),
+    [
+        ("tile >= 777", lambda tokens: tokens > 777 * 64),
+        ("tl.num_programs(0) == 300", lambda tokens: -(-tokens // 64) == 300),
+    ],
+)
+def test_a_limit_on_programs_is_tried_as_a_count_of_tiles(test, is_faulty):
+    kernel = (
+        f"TILE = 64\n@triton.jit\ndef kernel():\n tile = tl.program_id(0).to(tl.int64)\n {test}"
+    )
+    picks = pick_sizes(space_of("fp8_gemm"), Survey(), constants_in(Source(text=kernel)), 0)
+    assert any(is_faulty(pick.sizes[0]) for pick in picks[7:] if pick.rank < Rank.OPTIONAL)
+
+
 def test_limits_are_found_through_names_and_arithmetic():
     found = constants_in(Source(text='''
 CAP = tl.constexpr(1 << 12)
