@@ -136,7 +136,8 @@ def _draw(reference: Reference, seed: int) -> list[Any]:
     rng = random.Random(seed)
     torch.manual_seed(seed)
     tokens = round(MOST_TOKENS ** rng.random())
-    shape = Shape("", {"tokens": tokens, "width": 64 * round(256 ** rng.random())})
+    sizes = {"tokens": tokens, "width": 64 * round(256 ** rng.random())}
+    shape = Shape("", sizes if isinstance(reference.task, Region) else {})
 
     def redrawn(own: torch.Tensor) -> torch.Tensor:
         if not own.is_floating_point():
