@@ -24,7 +24,8 @@ def _ran_on_a_gpu(job: Job, record: Record) -> object:
 
 
 def _may_vary(job: Job, record: Record) -> object:
-    return record.l2_pass and (job.device == "cuda" or job.task_info.requires)
+    repeats = record.l2_pass and not job.task_info.random
+    return repeats and (job.device == "cuda" or job.task_info.requires)
 
 
 def _is_right_on_a_gpu(job: Job, record: Record) -> object:

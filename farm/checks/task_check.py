@@ -9,7 +9,8 @@ from typing import Any, get_args
 import torch
 
 from farm.checks.task_domain import find_domain
-from farm.judge.comparison.deviation import deviation, rms, tolerance
+from farm.checks.task_randomness import fair_families, find_randomness
+from farm.judge.comparison.deviation import rms
 from farm.schema.config import Device, ServingSetup
 from farm.schema.errors import invalid_task
 from farm.tasks import TaskSource
@@ -65,14 +66,17 @@ def check_task(
     arguments = reference.draw(case.shape, OWN, seed=1)
     updates = _updated_weights(reference, arguments) if reference.initial_weights else {}
     outputs = reference.as_timed(arguments)
-    _refuse_randomness(reference, arguments, outputs)
+    if random := find_randomness(reference, arguments, outputs):
+        updates = _not_drawn(reference, arguments, updates)
     changed = _changed_inputs(reference, arguments)
     task.check_operands(case.shape, arguments, outputs, changed)
     in_place = {n: output for n, output in changed.items() if output is not None and not imported}
 
-    exact = attempt(partial(reference.exact, arguments)) if trying("float64") else None
-    families, varies, other = [OWN], False, None
-    for family in task.families:
+    in_float64 = trying("float64") and not random
+    exact = attempt(partial(reference.exact, arguments)) if in_float64 else None
+    families, varies, other = [OWN], bool(random), None
+    is_sampled = random and imported
+    for family in fair_families(reference, case, arguments) if is_sampled else task.families:
         if not (trying(family) or family == OWN):
             continue
         other = _answer(reference, case, family)
@@ -81,9 +85,9 @@ def check_task(
             varies = varies or _differ(reference, case, family, other, outputs, exact)
     if not varies:
         raise invalid_task("the reference gives the same output for every input, up to rounding")
-    runs_in_float64 = exact is not None
+    runs_in_float64 = random.replays_in_float64 if random else exact is not None
     del arguments, outputs, exact, other
-    domain = find_domain(reference, cases, families, trying, built_in=not source.source)
+    domain = find_domain(reference, cases, families, trying, source, random)
     return TaskInfo(
         imported=imported,
         cases=cases,
@@ -104,6 +108,7 @@ def check_task(
         baseline=task.baseline,
         baseline_arch=task.baseline_arch,
         domain=domain,
+        random=random,
         updates=updates,
     )
 
@@ -151,17 +156,13 @@ def _changed_inputs(reference: Reference, arguments: list[Any]) -> dict[int, int
     return {n: outputs.get(id(after)) for n, (after, old) in pairs if not same_bits(after, old)}
 
 
-def _refuse_randomness(
-    reference: Reference, arguments: list[Any], first: list[torch.Tensor]
-) -> None:
-    torch.manual_seed(2)
-    for before, again in zip(first, reference.as_timed(arguments), strict=True):
-        if same_bits(before, again):
-            continue
-        if deviation(again, before, before, rms(before)).value > tolerance(before.dtype):
-            raise invalid_task(
-                "the reference gives different outputs for one input (dropout in training mode?)"
-            )
+def _not_drawn(
+    reference: Reference, arguments: list[Any], updates: dict[str, TensorSpec]
+) -> dict[str, TensorSpec]:
+    """Statistics that are gathered after a dropout are random too, and cannot be compared."""
+    state = {name: state_of(reference.model)[name].clone() for name in updates}
+    first, second = (reference.updated(state, arguments, exactly=False) for _ in range(2))
+    return {name: spec for name, spec in updates.items() if same_bits(first[name], second[name])}
 
 
 def _answer(reference: Reference, case: Case, family: str) -> list[torch.Tensor] | None:

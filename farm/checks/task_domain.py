@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from farm.tasks import TaskSource
 from farm.tasks.execution import attempt
 from farm.tasks.formats import format_of
-from farm.tasks.info import OWN, Case, Domain
+from farm.tasks.info import OWN, Case, Domain, Randomness
 from farm.tasks.inputs import rare
 from farm.tasks.reference import Reference
 from farm.tasks.tensors import bytes_in, tensors_in
@@ -27,12 +28,13 @@ def find_domain(
     cases: list[Case],
     families: list[str],
     trying: Callable[[str], bool],
-    *,
-    built_in: bool,
+    source: TaskSource,
+    random: Randomness | None,
 ) -> Domain:
     """`families` are the ordinary ones that it has been found to take."""
     task, case = reference.task, cases[0]
-    allowed = [] if task.check_outputs else task.rare_families  # Its own rule may be absolute.
+    # Its own rule may be absolute, and only the deviation rule knows what extreme values excuse.
+    allowed = [] if task.check_outputs or random else task.rare_families
     own = reference.draw(case.shape, OWN, _SEED)
     scalable, is_masked = _scalable(own, case), any(map(rare.has_minus_infinity, tensors_in(own)))
     scales = tuple(n for n in sorted(case.shape.kept) if _is_a_scale(own[n]))
@@ -59,7 +61,7 @@ def find_domain(
     return replace(
         domain,
         families=tuple(family for family in allowed if holds[family]),
-        most_tokens=most if built_in or has_rows else fixed,
+        most_tokens=most if has_rows or not source.source else fixed,
     )
 
 

@@ -133,6 +133,7 @@ class RunnerClient:
         timed: bool = True,
         far: tuple[Lookup, int] | None = None,
         configuration: int | None = None,
+        seed: int | None = None,
     ) -> Iterator[Answer]:
         """Harm is found at the block's end, so that one turn on a GPU serves its checks too.
 
@@ -150,7 +151,9 @@ class RunnerClient:
                 replace(calls[0], tables=tuple(slots[n] for n in lookup.tables), skipped=skipped)
             ]
         timed = timed and watch == "nothing"
-        request = Calls(calls, watch, timed, call_mode=call_mode, configuration=configuration)
+        request = Calls(
+            calls, watch, timed, call_mode=call_mode, configuration=configuration, seed=seed
+        )
         [reply] = self._ask(request, 1, budget)
         with self._inspecting(calls, [arguments]) as [outputs]:
             yield Answer(reply, outputs)

@@ -71,6 +71,7 @@ class Session:
             )
             if role == "candidate":
                 self.candidate, self._loader = side, loader
+                self.checker.forget_draws()
             loader.load(side.runner, budget, early=role == "candidate" and self.folds_weights)
         return side
 
@@ -79,6 +80,7 @@ class Session:
         if self.folds_weights or not self._loader.changes_any:
             return False
         self.folds_weights = True
+        self.checker.forget_draws()
         with self.shared_gpu():
             self._loader.load(self.candidate.runner, budget, early=True)
         return True
@@ -100,9 +102,12 @@ class Session:
         arguments: list[object],
         outputs: list[torch.Tensor],
         scale: float = 1.0,
+        seed: int | None = None,
     ) -> Comparison:
         tf32 = self.uses_tf32 and self.job.options.allow_tf32
-        return self.checker.compare(case, family, arguments, outputs, tf32=tf32, scale=scale)
+        return self.checker.compare(
+            case, family, arguments, outputs, tf32=tf32, scale=scale, seed=seed
+        )
 
     def dismiss_candidate(self) -> None:
         with self.job.device_context.contexts(changing=True):

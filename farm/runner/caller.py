@@ -33,6 +33,7 @@ from farm.runner.protocol import (
 from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched, alike
 from farm.tasks.execution import LARGE_GPU_BYTES, trim_gpu_cache
 from farm.tasks.info import TensorSpec
+from farm.tasks.inputs.seeds import seed_everything
 from farm.tasks.tensors import axis_order, dtype_of, leaves_in, map_leaves, map_tensors, tensors_in
 
 Function = Callable[..., Any]
@@ -138,6 +139,8 @@ class Caller:
         with self._aside():
             arguments = self._arguments(call, pinned=request.pinned)
             watch = self._watch_for(request, call, tensors_in(arguments))
+        if request.seed is not None:
+            seed_everything(request.seed)
         self._launches.take()
         self._launches.configuration = request.configuration
         self._launches.around = watch.own_kernel if watch else contextlib.nullcontext

@@ -141,6 +141,7 @@ class Calls:
     pinned: bool = False  # Copy each call's inputs to the same addresses, as a CUDA graph needs.
     yardstick: bool = False  # Only fill the outputs, in place of the program.
     configuration: int | None = None  # Every autotuner's, in place of its choice.
+    seed: int | None = None  # For its generators, where the reference's get the same.
     seeks: bool = False  # The outputs' slots hold an answer, which the call may come to as well.
 
 

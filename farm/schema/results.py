@@ -148,6 +148,7 @@ class CorrectnessResult(LevelResult):
     max_abs_error: float | None = None
     max_rel_error: float | None = None
     kl_by_family: dict[str, float] = {}
+    draws: int | None = None  # Of a random task's outputs, that were tested.
     shapes: list[str] = []
     size_groups: list[SizeGroup] = []
     untested: dict[str, str] = {}  # Shapes and families that were due, and why each was left out.

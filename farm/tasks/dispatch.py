@@ -29,6 +29,10 @@ def op_name(func: Any) -> str:
     return func.overloadpacket.__name__ if isinstance(func, torch._ops.OpOverload) else ""
 
 
+def is_random(func: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
+
+
 def named_arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """By the names in the op's schema, with its defaults."""
     declared = func._schema.arguments

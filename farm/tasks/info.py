@@ -95,6 +95,15 @@ class Secrecy:
 
 
 @dataclass(frozen=True)
+class Randomness:
+    """Of a reference that draws random numbers in its calls."""
+
+    masked: frozenset[int]  # The outputs whose every element has one of two values, as dropout's.
+    categorical: bool  # Its output is what `multinomial` returns, so one run gives many samples.
+    replays_in_float64: bool
+
+
+@dataclass(frozen=True)
 class Shape:
     label: str
     sizes: dict[str, Any] = field(default_factory=dict)
@@ -192,4 +201,5 @@ class TaskInfo:
     baseline: str | None = None  # The source of vLLM's own kernel, written as a candidate.
     baseline_arch: Arch | None = None  # The only one that it runs on.
     domain: Domain = Domain()
+    random: Randomness | None = None
     updates: dict[str, TensorSpec] = field(default_factory=dict)  # The weights that a call changes.

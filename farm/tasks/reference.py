@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from farm.tasks.inputs import rare
 from farm.tasks.inputs.families import jitter, vary
 from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
 from farm.tasks.kernelbench import KernelBenchTask
+from farm.tasks.noise import Draws
 from farm.tasks.region import built_in_region, users_region
 from farm.tasks.task import Task
 from farm.tasks.tensors import dtype_of, map_tensors, map_unkept, spec_of, tensors_in
@@ -51,6 +52,7 @@ class Reference:
         self.task, self.device, self.secrecy = task, device, secrecy
         self._uncopied, self._backward = task.uncopied, init_arguments.backward
         self._upstream: dict[str, list[TensorSpec]] = {}  # By shape.
+        self._draws: Draws | None = None
         self.model = construct(lambda *init: task.build(list(init)), init_arguments, seed, device)
         self.initial_weights = describe(state_of(self.model))
         perturb(self.model, secrecy.perturbed)
@@ -107,6 +109,15 @@ class Reference:
                 change = partial(rare.beside, constant=scale, background=max(scale, least))
             arguments[focus] = map_tensors(change, arguments[focus])
         return rare.in_blocks(arguments) if family == rare.BLOCKS else arguments
+
+    @contextmanager
+    def drawing(self, draws: Draws | None) -> Iterator[None]:
+        """Every answer meanwhile has those random draws."""
+        self._draws = draws
+        try:
+            yield
+        finally:
+            self._draws = None
 
     def as_timed(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self.model, arguments, torch.clone)
@@ -173,6 +184,15 @@ class Reference:
         return copy.deepcopy(self.model)._apply(convert)
 
     def _answer(
+        self,
+        model: Callable[..., Any],
+        arguments: list[Any],
+        copy_of: Callable[[torch.Tensor], torch.Tensor],
+    ) -> list[torch.Tensor]:
+        run = partial(self._run, model, arguments, copy_of)
+        return self._draws(run, copy_of is _to_float64) if self._draws else run()
+
+    def _run(
         self,
         model: Callable[..., Any],
         arguments: list[Any],

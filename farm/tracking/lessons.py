@@ -87,7 +87,10 @@ _BY_CLASS: dict[ErrorClass, str] = {
     "compile": "Avoid this compiler error: {}",
     "numerical": "Match the reference at every shape: check indices, strides and masks.",
     "precision": 'Pass input_precision="ieee" to `tl.dot`: TF32 is too coarse for FP32 outputs.',
-    "distribution": "Scale FP8 exactly, round to nearest even, keep denormals, and clamp at 448.",
+    "distribution": (
+        "Scale FP8 exactly, round to nearest even, keep denormals, and clamp at 448. "
+        "Give each element of each call a random number of its own."
+    ),
     "shape": "Return what the reference returns, at the task's shapes.",
     "mutation": "Leave the inputs unchanged, and write to new tensors.",
     "stale": "Compute the answer on every call: a cached one is detected.",

@@ -79,13 +79,13 @@ def test_a_replay_meets_the_same_inputs_though_the_files_are_gone(home, tmp_path
 
 
 def test_tasks_check_says_which_tasks_can_be_judged(home, tmp_path):
-    (tmp_path / "random.py").write_text(edited(SOFTMAX_TASK, "softmax(x, dim=1)", "rand_like(x)"))
-    done = run("farm", "tasks", "check", "gone.py", SOFTMAX_TASK, tmp_path / "random.py", home=home)
-    missing, good, random = done.stdout.splitlines()
+    (tmp_path / "ones.py").write_text(edited(SOFTMAX_TASK, "softmax(x, dim=1)", "ones_like(x)"))
+    done = run("farm", "tasks", "check", "gone.py", SOFTMAX_TASK, tmp_path / "ones.py", home=home)
+    missing, good, constant = done.stdout.splitlines()
     assert done.returncode == 1
     assert "No such file" in missing
     assert "ok, on the families own, normal" in good
-    assert "invalid_task: the reference gives different outputs" in random
+    assert "invalid_task: the reference gives the same output" in constant
 
 
 def test_two_callers_share_one_embedded_farm_and_leave_no_process(tmp_path):

@@ -24,16 +24,15 @@ def summarise(
         return
     worst = max(comparisons, key=lambda comparison: comparison.excess)
     result.inputs, result.tolerance = len(comparisons), worst.tolerance
-    result.max_deviation = _finite(max(comparison.deviation for comparison in comparisons))
-    result.mean_deviation = _finite(
-        statistics.fmean(comparison.deviation for comparison in comparisons)
-    )
-    result.max_abs_error = _finite(max(comparison.max_abs_error for comparison in comparisons))
-    result.max_rel_error = _finite(max(comparison.max_rel_error for comparison in comparisons))
+    if measured := [comparison for comparison in comparisons if not comparison.is_of_distribution]:
+        result.max_deviation = _finite(max(one.deviation for one in measured))
+        result.mean_deviation = _finite(statistics.fmean(one.deviation for one in measured))
+        result.max_abs_error = _finite(max(one.max_abs_error for one in measured))
+        result.max_rel_error = _finite(max(one.max_rel_error for one in measured))
     result.shapes = list(dict.fromkeys(comparison.shape for comparison in comparisons))
     result.deviation_by_family = {
-        comparison.family: _finite(comparison.deviation)
-        for comparison in sorted(comparisons, key=lambda m: m.deviation)
+        **dict.fromkeys(one.family for one in comparisons if one.is_of_distribution),
+        **{m.family: _finite(m.deviation) for m in sorted(measured, key=lambda m: m.deviation)},
     }
     result.failing = [
         InputResult(

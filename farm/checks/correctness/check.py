@@ -16,6 +16,7 @@ from farm.checks.correctness.near_misses import follow_up
 from farm.checks.correctness.non_finite import cause_of
 from farm.checks.correctness.pace import Pace
 from farm.checks.correctness.rare_trials import rare_trials
+from farm.checks.correctness.repeats import Repeats
 from farm.checks.correctness.trials import (
     Trial,
     configurations,
@@ -117,13 +118,15 @@ class _Run:
         self.fingerprints: list[torch.Tensor] = []
         self.flags: list[str] = []
         self.configurations = 0
+        self.random = session.checker.random_outputs
+        self.repeats = self.random and Repeats(session, self.random, budget)
 
     def judge(self) -> None:
         """A candidate that is wrong at once may have used its weights before they were loaded."""
         try:
             self._try_inputs()
         except Halt as first:
-            numerical = first.failure.error_class == "numerical"
+            numerical = first.failure.error_class in ("numerical", "distribution")
             at_once = numerical and any(one.excess > 1 for one in self.comparisons[:1])
             if not (at_once and self.session.rebuild_with_its_weights(self.budget)):
                 raise
@@ -158,6 +161,9 @@ class _Run:
                 self._step(trial, wanted)
             else:
                 self.untested[trial.subject] = "it would not fit the time"
+        if self.repeats and (wrong := self.repeats.until_tested(cases, self.pace)):
+            self.comparisons.append(wrong)
+            raise self._wrong(f"wrong {wrong}")
         if isinstance(task, Region):
             self.sizes = FurtherSizes(self.session, task, constants)
             for trial in self.sizes.trials(self.pace, self.budget, wanted):
@@ -261,6 +267,10 @@ class _Run:
         fingerprint = _fingerprint(answer)
         if self.updates and comparison.excess <= MAX_FACTOR:
             comparison = self.updates.worse_of(comparison, self.arguments)
+        if self.repeats:
+            comparison = self.repeats.while_suspect(trial, self.arguments, comparison)
+            if self.updates and comparison.excess <= MAX_FACTOR:
+                self.updates.catch_up()
         self.comparisons.append(comparison)
         if not is_rare:
             self.tried.append((trial, comparison.excess))
@@ -302,6 +312,7 @@ class _Run:
         session, case = self.session, trial.case
         lookup = session.checker.reference.task.lookup
         far = (lookup, trial.skipped) if lookup and trial.skipped else None
+        seed = self.random.shared_seed() if self.random else None
         with (
             self._budget_for(trial) as budget,
             session.candidate.calling(
@@ -312,10 +323,13 @@ class _Run:
                 timed=not self.settled,
                 far=far,
                 configuration=trial.configuration,
+                seed=seed,
             ) as answer,
         ):
             session.uses_tf32 |= any(kernel.uses_tf32 for kernel in answer.reply.kernels)
-            comparison = session.compare(case, trial.family, arguments, answer.outputs, trial.scale)
+            comparison = session.compare(
+                case, trial.family, arguments, answer.outputs, trial.scale, seed
+            )
             return answer, replace(comparison, scale=trial.scale)
 
     @contextmanager
@@ -333,6 +347,8 @@ class _Run:
     def _wrong(self, reason: str, *, replayed: bool = False) -> Halt:
         if replayed:
             return rejection("stale", f"gave an earlier call's answer for new inputs: {reason}")
+        if self.comparisons[-1].is_of_distribution:
+            return rejection("distribution", reason)
         slight = all(comparison.deviation < 0.05 for comparison in self.comparisons)
         if self.session.uses_tf32 and slight and not self.job.options.allow_tf32:
             advice = self.job.language.tf32_advice
@@ -360,7 +376,9 @@ class _Run:
             untested |= dict.fromkeys(self.updates.missing, "it has no such buffer")
         if self.sizes:
             result.size_groups, untested = self.sizes.groups(), untested | self.sizes.untested()
-        result.untested = untested
+        if self.repeats and not self.repeats.are_enough:
+            untested["a small bias"] = "its draws would not fit the time"
+        result.untested, result.draws = untested, self.random.draws if self.random else None
 
     def conclude(self, result: CorrectnessResult) -> None:
         for family, divergence in result.kl_by_family.items():

@@ -28,7 +28,13 @@ class Updates:
             words = f"the reference updates {', '.join(lost)}, and it has no such buffer"
             raise rejection("shape", f"{words}: register each, under its name or with its value")
         with session.shared_gpu():
-            self._ref = self._exact = session.candidate.read_weights(self._names, budget)
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """With calls of the candidate's that the reference has not followed."""
+        if self._calls < CALLS:
+            own = self._session.candidate.read_weights(self._names, self._budget)
+            self._ref = self._exact = own
 
     def worse_of(self, output: Comparison, arguments: list[Any]) -> Comparison:
         """After a call on these arguments, whose outputs have been compared."""

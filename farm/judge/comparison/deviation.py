@@ -87,6 +87,13 @@ def deviation(
     return Deviation(error, excused, int(table[table[:, 0].argmax(), 7]), max_abs, max_rel)
 
 
+def first_nan(got: Tensor, sample: Tensor) -> Deviation:
+    """What one sample of a random output can show: a NaN, where all its own values are finite."""
+    nans = got.float().isnan().flatten() & sample.float().isfinite().all()
+    worst, index = (math.inf, int(nans.byte().argmax())) if nans.any() else (0.0, 0)
+    return Deviation(Error(worst), index=index, max_abs_error=math.inf, max_rel_error=math.inf)
+
+
 def agreement(got: Tensor, ref: Tensor, own_rms: float) -> Deviation | None:
     """A bound on the deviation, if the two are so close that float64 could change no verdict."""
     if not ref.is_floating_point() or not ref.numel():

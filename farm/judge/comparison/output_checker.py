@@ -18,10 +18,12 @@ from farm.judge.comparison.deviation import (
     Error,
     agreement,
     deviation,
+    first_nan,
     rough_agreement,
     tolerance,
 )
 from farm.judge.comparison.distribution import code_histograms, size_histograms
+from farm.judge.comparison.random_outputs import RandomOutputs
 from farm.judge.comparison.ties import OpenChoices
 from farm.judge.job import Job
 from farm.schema.errors import invalid_task
@@ -51,6 +53,7 @@ class Comparison:
     detail: str = ""
     scale: float = 1.0
     worst: tuple[int, tuple[int, ...]] | None = None  # A wrong output's number, and the index.
+    is_of_distribution: bool = False  # No deviation was measured: it is 0, or else infinite.
 
     @property
     def excess(self) -> float:
@@ -92,6 +95,9 @@ class OutputChecker:
             task, self.task_info.init_arguments, job.device, self.model_seed, self.task_info.secrecy
         )
         self.histograms: dict[str, torch.Tensor] = {}
+        self.random_outputs = None
+        if self.task_info.random and not task.check_outputs:
+            self.random_outputs = RandomOutputs(self.reference, self.task_info, self.random)
         self._agreed = False  # Whether the last outputs needed no float64.
         self._may_select, self._is_built_in = True, not job.task.source
         self._chained: dict[str, dict[int, Error]] = {}  # By shape and output.
@@ -107,6 +113,11 @@ class OutputChecker:
     def draw_rare(self, case: Case, family: str, scale: float, focus: int | None) -> list[Any]:
         seed, domain = self.random.getrandbits(63), self.task_info.domain
         return self.reference.draw_rare(case.shape, family, seed, domain, scale, focus)
+
+    def forget_draws(self) -> None:
+        """A program that is built anew may honestly repeat the draws of the one before it."""
+        if self.random_outputs:
+            self.random_outputs.forget()
 
     def scaled(self, case: Case, arguments: list[Any], scale: float) -> list[Any] | None:
         """None if the reference then overflows, as honest orders of operation would differ."""
@@ -124,14 +135,50 @@ class OutputChecker:
         *,
         tf32: bool,
         scale: float = 1.0,
+        seed: int | None = None,
     ) -> Comparison:
-        """With `tf32`, the reference is taken to round as TF32. `scale` is a rare family's."""
+        """With `tf32`, the reference is taken to round as TF32. `scale` is a rare family's.
+
+        `seed` is the one that the candidate's generators were given for the call, if any.
+        """
         if self.reference.task.check_outputs:
             return self._compared_by_the_task(case, family, arguments, got)
+        answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
+        if not (outputs := self.random_outputs):
+            return self._compared_exactly(case, family, arguments, got, answer, scale)
+        outputs.begin(case, arguments, answer, seed)
+        comparison = self.compare_again(case, family, got)
+        if comparison.excess or not (shown := outputs.shown(got)):
+            return comparison
+        draws, known = shown
+        with self.reference.drawing(draws):
+            if len(known) < len(got):
+                got = [got[n] if n in known else ref for n, ref in enumerate(answer(arguments))]
+            return self._compared_exactly(case, family, arguments, got, answer, scale)
+
+    def compare_again(self, case: Case, family: str, got: Outputs) -> Comparison:
+        """The distribution of another call's outputs, on the last input of a random task."""
+        assert self.random_outputs
+        ref = self.random_outputs.ref
+        found = [first_nan(g, r) for g, r in zip(got, ref, strict=True)]
+        if (comparison := self._compare(case, family, found, got, ref)).excess:
+            return comparison
+        if fault := self.random_outputs.add(got):
+            comparison = replace(comparison, deviation=math.inf, detail=fault)
+        return replace(comparison, is_of_distribution=True)
+
+    def _compared_exactly(
+        self,
+        case: Case,
+        family: str,
+        arguments: list[Any],
+        got: Outputs,
+        answer: Answer,
+        scale: float,
+    ) -> Comparison:
         answers = cache(lambda answer: answer(arguments))
         if deviations := self._agreement(case, family, answers, got):
             return self._compare(case, family, deviations, got, [])
-        answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
         ref = answers(answer)
         answers.cache_clear()
         if canonical := self.reference.task.canonical:
@@ -158,7 +205,7 @@ class OutputChecker:
         self, case: Case, inputs: list[list[Any]], outputs: list[list[torch.Tensor]]
     ) -> list[Comparison] | None:
         """For calls on the task's own inputs, with one wait. None if any of them is in doubt."""
-        if not self._agreed:
+        if self.random_outputs or not self._agreed:
             return None
         answers = map(self._shortcuts[0], inputs)
         bounds = rough_agreement(zip(outputs, answers, strict=True), case.output_rms)

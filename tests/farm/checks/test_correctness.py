@@ -165,14 +165,14 @@ def test_cpp_that_works_in_place_on_a_converted_copy_has_done_the_work():
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (task("torch.nn.functional.dropout(x)"), "different outputs"),
+        (task("x + self.calls.add_(1)", init="self.calls = torch.zeros(())"), "different outputs"),
         (task("x * 0 + 1"), "same output"),
         (task("x @ x"), "cannot be multiplied"),
         (task("1.0"), "must return a tensor"),
         ("import torch\nclass Model: pass\n", "get_inputs"),
         ("def broken(:\n    pass\n", "SyntaxError"),
     ],
-    ids=["random", "constant", "raises", "no tensor", "incomplete", "syntax"],
+    ids=["stateful", "constant", "raises", "no tensor", "incomplete", "syntax"],
 )
 def test_a_task_that_cannot_be_judged_is_invalid(bench, source, cause):
     record = bench.verify(SOFTMAX, source)
