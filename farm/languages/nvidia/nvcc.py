@@ -22,8 +22,11 @@ _TORCH_INCLUDE = re.compile(
 )
 _LIGHT_COVERS = {
     "torch/extension.h", "torch/types.h", "torch/torch.h", "torch/all.h", "ATen/ATen.h",
-    "ATen/cuda/CUDAContext.h", "c10/cuda/CUDAStream.h", "c10/cuda/CUDAGuard.h",
-    "c10/cuda/CUDAException.h",
+    "torch/python.h", "torch/csrc/autograd/python_variable.h", "ATen/Dispatch.h",
+    "ATen/cuda/CUDAContext.h", "ATen/cuda/EmptyTensor.h", "ATen/cuda/Exceptions.h",
+    "c10/cuda/CUDAStream.h", "c10/cuda/CUDAGuard.h", "c10/cuda/CUDAException.h",
+    "c10/util/BFloat16.h", "c10/util/Half.h", "c10/util/Float8_e4m3fn.h", "c10/util/Optional.h",
+    "pybind11/pybind11.h", "pybind11/stl.h",
 }  # fmt: skip
 _NARROW_TYPE = re.compile(r"half|bfloat16|float8", re.IGNORECASE)
 _TARGET_FLAG = re.compile(r"-arch|--gpu-architecture|-gencode|--generate-code")
@@ -55,7 +58,7 @@ class Extension:
     def may_be_light(self) -> bool:
         texts = self.sources.values()
         named = {header for text in texts for header in _TORCH_INCLUDE.findall(text)}
-        return named <= _LIGHT_COVERS and not self.includes
+        return named <= _LIGHT_COVERS
 
     @property
     def links_driver(self) -> bool:

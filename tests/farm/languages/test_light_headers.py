@@ -9,6 +9,7 @@ from farm.languages.nvidia import nvcc
 
 SOURCE = r"""
 #include <torch/extension.h>
+#include <torch/csrc/autograd/python_variable.h>
 using torch::Tensor;
 using Numbers = std::vector<int64_t>;
 
@@ -18,7 +19,7 @@ Numbers facts(const Tensor& x) {
           x.is_contiguous(), x.is_cuda(), x.device().is_cpu(), x.get_device(), x.defined(),
           x.dtype() == torch::kFloat32, x.scalar_type() == at::kHalf, x.sizes() == x.t().sizes(),
           Tensor().defined(), Tensor().numel(), x.mean().item<int>(),
-          int(2 * x.mean().item<float>())};
+          int(2 * x.mean().item<float>()), x.clone().zero_()._version()};
 }
 std::vector<Tensor> made(Tensor x) {
   const int n = 2;
@@ -30,13 +31,21 @@ std::vector<Tensor> made(Tensor x) {
 }
 std::vector<Tensor> moved(Tensor x) {
   return {x.contiguous(), x.clone(), x.t().view({-1}), x.reshape({6, 1}).squeeze(1), x.sum(),
-          x.mean(), x.permute({1, 0}), x.transpose(0, 1).unsqueeze(0), x.to(torch::kBFloat16)};
+          x.mean(), x.permute({1, 0}), x.transpose(0, 1).unsqueeze(0), x.to(torch::kBFloat16),
+          x.to(torch::kCPU), x.cpu().narrow(0, 1, 2), x.select(1, -1), x.clone().fill_(2.5),
+          torch::empty_like(x).copy_(x.select(0, 0))};
 }
 void add_one(Tensor& x) {
   AT_DISPATCH_FLOATING_TYPES_AND_HALF(x.scalar_type(), "add_one", ([&] {
     x.data_ptr<scalar_t>()[0] += 1;
   }));
 }
+float total(Tensor x) {
+  return AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::ScalarType::BFloat16, x.scalar_type(), "",
+    [&] { return float(x.const_data_ptr<scalar_t>()[0] + x.mutable_data_ptr<scalar_t>()[1]); });
+}
+PyObject* flip(PyObject*, PyObject* x) { return THPVariable_Wrap(THPVariable_Unpack(x).t()); }
+PyMethodDef by_hand[] = {{"flip", flip, METH_O, nullptr}, {}};
 float first(Tensor x) {
   TORCH_CHECK(x.dim() == 1, "rank ", x.dim());
   TORCH_CHECK(x.data_ptr() == x.data_ptr<float>());
@@ -50,6 +59,10 @@ double ratio(std::tuple<int, double> pair) { return std::get<0>(pair) / std::get
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("facts", &facts).def("made", made).def("moved", moved, "doc").def("add_one", add_one);
   m.def("first", torch::wrap_pybind_function(first), "").def("echo", echo).def("ratio", ratio);
+  m.def("total", total);
+  m.def("line", [](int x, double slope, int64_t at_0) { return slope * x + at_0; }, "doc",
+        py::arg("x"), py::arg("slope") = 0.5, py::arg("at_0") = 3);
+  PyModule_AddFunctions(m.ptr(), by_hand);
 }
 """
 ECHO = (1, 0.1, True, [2], None, "é")
@@ -74,7 +87,8 @@ def assert_same(got, wanted):
 
 
 def test_what_a_tensor_says_of_itself(module, x):
-    assert module.facts(x) == [2, 2, 6, 2, 2, 1, 3, 2, 3, 2, 0, 0, 1, -1, 1, 0, 1, 0, 0, 0, 2, 5]
+    wanted = [2, 2, 6, 2, 2, 1, 3, 2, 3, 2, 0, 0, 1, -1, 1, 0, 1, 0, 0, 0, 2, 5, 1]
+    assert module.facts(x) == wanted
 
 
 def test_factories_take_their_options(module, x):
@@ -89,7 +103,8 @@ def test_factories_take_their_options(module, x):
 def test_views_copies_and_reductions(module, x):
     wanted = [
         x.contiguous(), x.clone(), x.t().view(-1), x.reshape(6), x.sum(), x.mean(), x.t(),
-        x.t().unsqueeze(0), x.bfloat16(),
+        x.t().unsqueeze(0), x.bfloat16(), x, x[1:], x[:, -1], torch.full_like(x, 2.5),
+        torch.empty_like(x).copy_(x[0]),
     ]  # fmt: skip
     assert_same(module.moved(x), wanted)
 
@@ -142,3 +157,19 @@ def test_a_missing_argument_or_tensor_is_refused(module):
     for arguments in [(), (None,)]:
         with pytest.raises(TypeError):
             module.first(*arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_dispatch_takes_further_types(module, dtype):
+    assert module.total(torch.tensor([1.5, 2], dtype=dtype)) == 3.5
+
+
+def test_a_lambda_takes_keywords_and_defaults(module):
+    assert [module.line(4), module.line(4, 2), module.line(at_0=1, x=4)] == [5, 11, 3]
+    for arguments, keywords in [((), {}), ((1,), {"x": 1}), ((1,), {"y": 1}), ((1, 2, 3, 4), {})]:
+        with pytest.raises(TypeError):
+            module.line(*arguments, **keywords)
+
+
+def test_a_function_can_be_bound_by_hand(module, x):
+    assert_same(module.flip(x), x.t())

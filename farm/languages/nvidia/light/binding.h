@@ -1,8 +1,43 @@
-// PYBIND11_MODULE, for plain functions with positional arguments.
+// PYBIND11_MODULE, for plain functions and lambdas that capture nothing.
 #pragma once
 #include "objects.h"
 
 namespace farm_python {
+
+// A parameter's name, and its default.
+struct arg {
+  explicit arg(const char* name) : name(name) {}
+  template <class T>
+  arg operator=(const T& value) const {
+    arg named = *this;
+    named.fallback = to(value);
+    return named;
+  }
+  const char* name;
+  Object fallback;
+};
+
+struct Binding {
+  void add(const char*) {}  // Its docstring.
+  void add(const arg& parameter) { parameters.push_back(parameter); }
+
+  Object positional(PyObject* given, PyObject* keywords) const {
+    const Object all = Object::own(PySequence_List(given));
+    Py_ssize_t unused = keywords ? PyDict_Size(keywords) : 0;
+    for (size_t i = PyTuple_Size(given); i < parameters.size(); ++i) {
+      PyObject* value = keywords ? PyDict_GetItemString(keywords, parameters[i].name) : nullptr;
+      unused -= value != nullptr;
+      if (!(value = value ? value : parameters[i].fallback.get()))
+        throw WrongType(std::string("wanted the argument ") + parameters[i].name);
+      PyList_Append(all.get(), value);
+    }
+    if (unused) throw WrongType("got a keyword argument that it does not take");
+    return Object::own(PyList_AsTuple(all.get()));
+  }
+
+  void* function;
+  std::vector<arg> parameters;
+};
 
 template <class Result, class... Parameters, size_t... I>
 Object invoke(Result (*function)(Parameters...), PyObject* arguments, std::index_sequence<I...>) {
@@ -18,10 +53,12 @@ Object invoke(Result (*function)(Parameters...), PyObject* arguments, std::index
 }
 
 template <class Result, class... Parameters>
-PyObject* enter(PyObject* address, PyObject* arguments) {
+PyObject* enter(PyObject* address, PyObject* given, PyObject* keywords) {
   try {
-    const auto function = reinterpret_cast<Result (*)(Parameters...)>(PyLong_AsVoidPtr(address));
-    return Py_NewRef(invoke(function, arguments, std::index_sequence_for<Parameters...>{}).get());
+    const auto* binding = static_cast<Binding*>(PyLong_AsVoidPtr(address));
+    const auto function = reinterpret_cast<Result (*)(Parameters...)>(binding->function);
+    const Object all = binding->positional(given, keywords);
+    return Py_NewRef(invoke(function, all.get(), std::index_sequence_for<Parameters...>{}).get());
   } catch (const WrongType& error) {
     PyErr_SetString(PyExc_TypeError, error.what());
   } catch (const std::exception& error) {
@@ -31,14 +68,21 @@ PyObject* enter(PyObject* address, PyObject* arguments) {
 }
 
 struct Module {
-  template <class Result, class... Parameters>
-  Module& def(const char* name, Result (*function)(Parameters...), const char* = nullptr) {
+  template <class Result, class... Parameters, class... Extras>
+  Module& def(const char* name, Result (*function)(Parameters...), const Extras&... extras) {
     if (PyObject_HasAttrString(module, name)) overloaded = true;
-    auto* method = new PyMethodDef{name, enter<Result, Parameters...>, METH_VARARGS, nullptr};
-    PyObject* address = PyLong_FromVoidPtr(reinterpret_cast<void*>(function));
-    PyModule_AddObject(module, name, PyCFunction_New(method, address));
+    auto* binding = new Binding{reinterpret_cast<void*>(function)};
+    (binding->add(extras), ...);
+    const PyCFunctionWithKeywords entry = enter<Result, Parameters...>;
+    auto* method = new PyMethodDef{name, PyCFunction(entry), METH_VARARGS | METH_KEYWORDS, nullptr};
+    PyModule_AddObject(module, name, PyCFunction_New(method, PyLong_FromVoidPtr(binding)));
     return *this;
   }
+  template <class Lambda, class = std::enable_if_t<std::is_class_v<Lambda>>, class... Extras>
+  Module& def(const char* name, Lambda lambda, const Extras&... extras) {
+    return def(name, +lambda, extras...);
+  }
+  PyObject* ptr() const { return module; }
 
   static PyObject* create(const char* name, void (*define)(Module&)) {
     Module made{PyModule_Create((new PyModuleDef{PyModuleDef_HEAD_INIT, name, nullptr, -1}))};
@@ -51,6 +95,13 @@ struct Module {
 };
 
 }  // namespace farm_python
+
+namespace pybind11 {
+using farm_python::arg;
+using module_ = farm_python::Module;
+using module = module_;
+}  // namespace pybind11
+namespace py = pybind11;
 
 #define FARM_MODULE(name, variable)                                                  \
   static void farm_define(::farm_python::Module&);                                   \

@@ -29,6 +29,7 @@ class Tensor {
   int64_t stride(int64_t axis) const { return call<int64_t>("stride", axis); }
   IntArrayRef sizes() const { return call<std::vector<int64_t>>("size"); }
   IntArrayRef strides() const { return call<std::vector<int64_t>>("stride"); }
+  int64_t _version() const { return farm_python::from<int64_t>(object_["_version"]); }
   bool is_contiguous() const { return call<bool>("is_contiguous"); }
   bool is_cuda() const { return device().is_cuda(); }
   int8_t get_device() const { return device().index(); }
@@ -44,6 +45,12 @@ class Tensor {
     TORCH_CHECK(found == wanted, "data_ptr wants a tensor of ", wanted, ", and this is of ", found);
     return static_cast<T*>(data_ptr());
   }
+  void* mutable_data_ptr() const { return data_ptr(); }
+  const void* const_data_ptr() const { return data_ptr(); }
+  template <class T>
+  T* mutable_data_ptr() const { return data_ptr<T>(); }
+  template <class T>
+  const T* const_data_ptr() const { return data_ptr<T>(); }
 
   template <class T>
   T item() const {
@@ -60,6 +67,16 @@ class Tensor {
   Tensor squeeze(int64_t axis) const { return apply("squeeze", axis); }
   Tensor unsqueeze(int64_t axis) const { return apply("unsqueeze", axis); }
   Tensor to(ScalarType type) const { return apply("to", type); }
+  Tensor to(Device device) const { return apply("to", device); }
+  Tensor to(DeviceType type) const { return to(Device(type)); }
+  Tensor cpu() const { return to(kCPU); }
+  Tensor narrow(int64_t axis, int64_t start, int64_t length) const {
+    return apply("narrow", axis, start, length);
+  }
+  Tensor select(int64_t axis, int64_t index) const { return apply("select", axis, index); }
+  Tensor copy_(const Tensor& other) const { return apply("copy_", other); }
+  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  Tensor fill_(Number value) const { return apply("fill_", value); }
   Tensor zero_() const { return apply("zero_"); }
   Tensor sum() const { return apply("sum"); }
   Tensor mean() const { return apply("mean"); }
@@ -88,6 +105,10 @@ FARM_FACTORY(empty)
 FARM_FACTORY(zeros)
 FARM_FACTORY(ones)
 
+inline optional<Device> device_of(const Tensor& tensor) {
+  return tensor.defined() ? optional(tensor.device()) : nullopt;
+}
+
 }  // namespace farm_light
 
 namespace farm_python {
@@ -104,3 +125,10 @@ struct Cast<farm_light::Tensor> {
 };
 
 }  // namespace farm_python
+
+inline farm_light::Tensor THPVariable_Unpack(PyObject* tensor) {
+  return farm_light::Tensor(farm_python::Object::borrow(tensor));
+}
+inline PyObject* THPVariable_Wrap(const farm_light::Tensor& tensor) {
+  return Py_NewRef(farm_python::to(tensor).get());
+}

@@ -25,9 +25,13 @@ inline std::ostream& operator<<(std::ostream& out, ScalarType type) {
 
 template <class T>
 struct DtypeOf;
-#define FARM_DTYPE_OF(type, name) \
-  template <>                     \
-  struct DtypeOf<type> { static constexpr ScalarType value = k##name; };
+template <ScalarType>
+struct TypeOf;
+#define FARM_DTYPE_OF(type, name)                                        \
+  template <>                                                            \
+  struct DtypeOf<type> { static constexpr ScalarType value = k##name; }; \
+  template <>                                                            \
+  struct TypeOf<k##name> { using value = type; };
 FARM_DTYPE_OF(uint8_t, Byte)
 FARM_DTYPE_OF(int8_t, Char)
 FARM_DTYPE_OF(int16_t, Short)
@@ -53,6 +57,9 @@ struct TypeMeta {
 
 enum class DeviceType : int8_t { CPU, CUDA };
 constexpr DeviceType kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA;
+
+using DeviceIndex = int8_t;
+using std::nullopt, std::optional;
 
 class Device {
  public:
