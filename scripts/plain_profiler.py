@@ -74,12 +74,15 @@ def work(candidate: Path, task: Path, home: Path, timed: bool) -> None:
     model_class = runpy.run_path(shutil.copy(candidate, str(home)))["ModelNew"]
     init = names["get_init_inputs"]()
     with (home.parent / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX if timed else fcntl.LOCK_SH)
+        fcntl.flock(lock, fcntl.LOCK_SH)
         with torch.device("cuda"):
             model, inputs = model_class(*init), names["get_inputs"]()
             # Its own may be placeholders, and a GPU multiplies zeros a tenth faster.
             model.load_state_dict(names["Model"](*init).state_dict(), strict=False)
         model, inputs = model.cuda(), map_tensors(torch.Tensor.cuda, inputs)
+        if timed:
+            profiled_us(torch.ones(1, device="cuda").clone, [])  # The profiler takes a second to start.
+            fcntl.flock(lock, fcntl.LOCK_EX)
         for _ in range(3 if timed else 1):
             model(*inputs)
         if timed:
