@@ -81,7 +81,9 @@ def work(candidate: Path, task: Path, home: Path, timed: bool) -> None:
             model.load_state_dict(names["Model"](*init).state_dict(), strict=False)
         model, inputs = model.cuda(), map_tensors(torch.Tensor.cuda, inputs)
         if timed:
-            profiled_us(torch.ones(1, device="cuda").clone, [])  # The profiler takes a second to start.
+            profiled_us(
+                torch.ones(1, device="cuda").clone, []
+            )  # The profiler takes a second to start.
             fcntl.flock(lock, fcntl.LOCK_EX)
         for _ in range(3 if timed else 1):
             model(*inputs)

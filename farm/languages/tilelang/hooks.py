@@ -14,7 +14,7 @@ from farm.languages.launches import Launches
 from farm.languages.made_up import MadeUp
 from farm.languages.nvidia import cubin, nvcc, ptxas, rebuilds
 from farm.languages.nvidia.limits import MAX_BLOCK_THREADS, too_much_shared
-from farm.languages.tilelang import TILELANG, survey
+from farm.languages.tilelang import TILELANG, survey, tuning
 from farm.patching.tilelang import (
     AUTOTUNER_RUN,
     AUTOTUNER_TRIAL,
@@ -66,7 +66,9 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         return shipped_run(*args, **kwargs)
 
     AUTOTUNER_RUN.replace(run)
-    if mode != "cuda":
+    if mode == "cuda":
+        tuning.install(launches)
+    else:
         AUTOTUNER_TRIAL.replace(lambda *_, **__: (0.0, None))  # It takes the first that builds.
     if mode == "parse":
         CREATE_ADAPTER.replace(lambda *_, **__: MadeUp())

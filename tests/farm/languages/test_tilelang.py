@@ -110,3 +110,18 @@ def test_on_a_gpu(gpu_bench):
     assert outcome(gpu_bench.verify(SOFTMAX, SOFTMAX_TASK, until="L3")) == "passed"
     wrong = SOFTMAX.replace(" - reduced[i]", "")
     assert outcome(gpu_bench.verify(wrong, SOFTMAX_TASK)) == "rejected L2 numerical"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("padded", "expected"), [(8192, "passed"), (2048, "rejected L2 numerical")]
+)
+def test_every_configuration_is_judged(gpu_bench, padded, expected):
+    """The second is too narrow for a row, or not. With so few threads it is never chosen."""
+    configs = [{"padded": 4096, "threads": 256}, {"padded": padded, "threads": 32}]
+    tuned = SOFTMAX.replace(
+        "@tilelang.jit", f"@tilelang.autotune(configs={configs})\n@tilelang.jit"
+    )
+    record = gpu_bench.verify(tuned, SOFTMAX_TASK)
+    assert outcome(record) == expected, record.feedback
+    assert expected == "passed" or "that its autotuner may choose" in record.feedback

@@ -134,9 +134,8 @@ launch = load_inline(
     "k", "torch::Tensor run(torch::Tensor);", CODE, functions=["run"], extra_ldflags=["-lcublas"]
 ).run
 '''
-COMPILED = (
-    f"{KERNEL}sine = torch.compile(lambda x: x.sin())\nf = torch.compile(lambda x: x.sin() * 2)"
-)
+LIBRARY = "sine = torch.compile(lambda x: x.sin())\nf = torch.compile(lambda x: x.sin() * 2)"
+COMPILED = KERNEL + LIBRARY
 
 
 def beside_cublas(value, returned):
@@ -152,10 +151,13 @@ def beside_cublas(value, returned):
         (model(COMPILED, "return launch(sine(x))"), task("x.sin().sin() * 2"), "passed"),
         (model(COMPILED, "return launch(f(x), False)"), TASK, "rejected L2 no_kernel"),
         (model(COMPILED, "return (launch(x), f(x))[1]"), TASK, "rejected L2 no_kernel"),
+        (model(NVRTC + LIBRARY, "return launch(sine(x))"), task("x.sin().sin() * 2"), "passed"),
+        (model(NVRTC + LIBRARY, "return (launch(x), f(x))[1]"), TASK, "rejected L2 no_kernel"),
     ],
     ids=[
         "cuBLAS does a part", "it copies from cuBLAS", "it is idle beside cuBLAS",
         "compiled code does a part", "it copies from compiled code", "it is idle beside that",
+        "NVRTC's does a part", "NVRTC's is idle",
     ],
 )  # fmt: skip
 def test_a_library_that_no_watch_sees_may_do_a_part_but_not_the_whole(
