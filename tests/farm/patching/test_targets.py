@@ -79,7 +79,8 @@ def test_every_target_that_has_moved_is_named_at_once(plugins, tmp_path):
 
 def test_the_patches_of_a_runner_on_a_gpu_install_without_one(survey):
     assert set(survey["patched_for_a_gpu"]) == {
-        "CUDABinaryCache.load",
+        "CUDABinaryCache.load", "AutoTuner._benchmark_target", "JITKernel.__call__",
+        "Autotuner.run", "Autotuner.check_disk_cache",
         "JITFunction.run", "CompiledKernel._init_handles", "CudaDriver.is_active",
         "CUDABackend.make_llir", "Autotuner._bench", "Autotuner.prune_configs",
         "_jit_compile",
