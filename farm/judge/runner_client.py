@@ -38,7 +38,7 @@ from farm.runner.protocol import (
 )
 from farm.sandbox.channel import Done
 from farm.sandbox.confined import Budget, Meanwhile
-from farm.schema.errors import ErrorClass, incomplete, over_limit, rejection
+from farm.schema.errors import ErrorClass, Halt, incomplete, over_limit, rejection
 from farm.tasks.info import Case, Lookup
 from farm.tasks.sizes.space import MOST_BYTES
 from farm.tasks.tensors import Flags, bits_differ, leaves_in, map_tensors, tensors_in
@@ -87,6 +87,7 @@ class RunnerClient:
         self._has_records = False  # In its clock, of calls that were queued.
         # It may capture anew for each address, so its timed calls get their inputs at one.
         self.replays_graphs = False
+        self.patience_s: float | None = None  # For the GPU, once a call's host code has returned.
         self._round_trips_us: list[float] = []  # Of the timed calls that it has not reported.
 
     def build(self, seed: int, budget: Budget) -> Built:
@@ -154,7 +155,7 @@ class RunnerClient:
         request = Calls(
             calls, watch, timed, call_mode=call_mode, configuration=configuration, seed=seed
         )
-        [reply] = self._ask(request, 1, budget)
+        [reply] = self._ask(replace(request, patience_s=self.patience_s), 1, budget)
         with self._inspecting(calls, [arguments]) as [outputs]:
             yield Answer(reply, outputs)
 
@@ -246,7 +247,12 @@ class RunnerClient:
 
     def _ask(self, request: Calls | Report, wanted: int, budget: Budget) -> list[Called]:
         self.forget_records(budget)
-        replies = self.runner.ask(request, AllCalled, budget).calls
+        try:
+            replies = self.runner.ask(request, AllCalled, budget).calls
+        except Halt as halt:
+            if halt.failure.error_class == "timeout":
+                self.runner.close()  # Or its kernel would run on into another's turn on the GPU.
+            raise
         if len(replies) != wanted:
             raise rejection("crash", "its process answered other calls than the judge made")
         self.replays_graphs |= any(r.activity and r.activity.from_graph for r in replies)

@@ -31,6 +31,7 @@ class Session:
         self.waits_s: list[float] = []  # For the candidate's calls in L2.
         self.inputs_passed, self.least_step_s = 0, 0.0
         self.uses_tf32, self.folds_weights = False, job.folds_weights
+        self.may_hang = False  # Its first call did not end beside others.
         self._resources = ExitStack()
 
     @property

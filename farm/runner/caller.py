@@ -15,7 +15,7 @@ from farm.languages.launches import Launches
 from farm.languages.nvidia.rebuilds import REBUILT
 from farm.runner import gpu_memory, graphs, threads
 from farm.runner.arena import Arena, Slot
-from farm.runner.device_clock import DeviceClock
+from farm.runner.device_clock import DeviceClock, await_device
 from farm.runner.held_outputs import HeldOutputs
 from farm.runner.own_kernels import OwnKernels
 from farm.runner.program import checked_outputs
@@ -151,7 +151,7 @@ class Caller:
             start = perf_counter_ns()
             result = function(*arguments)
             if self._clock:
-                torch._C._cuda_synchronize()
+                await_device(request.patience_s)
             reply = Called(wait_us=(perf_counter_ns() - start) / 1000)
         with self._aside():
             if request.seeks:

@@ -1,5 +1,6 @@
 """Device time from CUPTI. CUDA events read a 1 µs kernel as 12 or more."""
 
+import time
 from collections import Counter
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from cupti import cupti
 
 from farm.runner.arena import cuda
 from farm.runner.protocol import MAX_KERNELS, Activity
+from farm.schema.errors import rejection
 from farm.schema.results import MAX_NAME
 
 _BUFFER_BYTES, _LARGE_BUFFER_BYTES = 2**18, 2**23
+_POLL_S = 2e-4
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,17 @@ def _activity(spans: list[Span], outside_call: bool) -> Activity:
         outside_call=outside_call,
         from_graph=any(span.from_graph for span in spans),
     )
+
+
+def await_device(patience_s: float | None) -> None:
+    """Only the current stream is waited for with patience."""
+    if patience_s is not None:
+        stream, end = torch.cuda.current_stream(), time.monotonic() + patience_s
+        while not stream.query():
+            if time.monotonic() > end:
+                raise rejection("timeout", f"its kernels ran for over {patience_s:.2g} s")
+            time.sleep(_POLL_S)
+    torch._C._cuda_synchronize()
 
 
 class CuptiTrace:

@@ -142,6 +142,7 @@ class Calls:
     yardstick: bool = False  # Only fill the outputs, in place of the program.
     configuration: int | None = None  # Every autotuner's, in place of its choice.
     seed: int | None = None  # For its generators, where the reference's get the same.
+    patience_s: float | None = None  # For the GPU, once host code has returned.
     seeks: bool = False  # The outputs' slots hold an answer, which the call may come to as well.
 
 

@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from farm.checks.correctness.accuracy import summarise
 from farm.checks.correctness.further_sizes import FurtherSizes
+from farm.checks.correctness.hangs import try_first
 from farm.checks.correctness.library_work import refuse_unwatched_work
 from farm.checks.correctness.near_misses import follow_up
 from farm.checks.correctness.non_finite import cause_of
@@ -152,7 +154,9 @@ class _Run:
         self.pace = Pace(self.budget, has_axes=not task_info.imported)
         rng, constants = self.session.checker.random, constants_in(self.job.candidate)
         self.updates = Updates(self.session, self.budget) if task_info.updates else None
-        for trial in required(cases, task_info.families, rng, CALLS if self.updates else 0):
+        trials = list(required(cases, task_info.families, rng, CALLS if self.updates else 0))
+        try_first(self.session, self.budget, trials, partial(self._step, planned=wanted))
+        for trial in trials[1:]:
             self._step(trial, wanted)
         task = self.session.checker.reference.task
         tuned = configurations(cases, self.configurations, rng)
@@ -237,7 +241,7 @@ class _Run:
     def _needs_device_alone(self, trial: Trial) -> bool:
         tunes = self.job.autotuned and trial.case.shape.label not in self.session.kernels_seen
         slow = is_too_slow_to_share(self.session.waits_s, self.budget.seconds)
-        return self.job.device == "cuda" and (tunes or slow)
+        return self.job.device == "cuda" and (tunes or slow or self.session.may_hang)
 
     def _is_long(self) -> bool:
         loading = len(self.session.waits_s) < LOADING_CALLS

@@ -165,3 +165,21 @@ def test_a_library_that_no_watch_sees_may_do_a_part_but_not_the_whole(
 ):
     record = gpu_bench.verify(candidate, reference)
     assert outcome(record) == expected, record.feedback
+
+
+def test_a_kernel_that_never_ends_is_rejected_long_before_its_budget_does(gpu_bench):
+    wait = "    while tl.load(x_ptr, volatile=True) < 1e30:\n        i += 1\n"
+    endless = KERNEL.replace("    x = tl.load", f"{wait}    x = tl.load")
+    record = gpu_bench.verify(model(endless, "return launch(x)"), TASK)
+    assert outcome(record) == "rejected L2 timeout", record.feedback
+    assert "alone on the GPU" in record.feedback
+
+
+def test_a_slow_first_call_is_no_hang(gpu_bench):
+    body = """
+        if not hasattr(self, "slept") and not x.is_meta:
+            self.slept = torch.cuda._sleep(4 * 10**9)  # Two or three seconds.
+        return launch(x)
+    """
+    record = gpu_bench.verify(model(KERNEL, body), TASK, profile={"budgets_s": {"L2": 120}})
+    assert outcome(record) == "passed", record.feedback
