@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _OPERATORS = {ast.Add: "-", ast.Sub: "+", ast.Mult: "+", ast.Div: "*", ast.Mod: "//"}
@@ -94,3 +95,13 @@ def replaced(source: str, node: ast.expr | ast.stmt, new: str) -> str:
     start = starts[node.lineno - 1] + node.col_offset
     end = starts[node.end_lineno - 1] + node.end_col_offset
     return source[:start] + (f"({new})" if isinstance(node, ast.expr) else new) + source[end:]
+
+
+def report(changes: Iterable[str], outcomes: Iterable[str]) -> None:
+    """Prints each outcome as it comes, and then how many there were of each."""
+    tally = Counter[str]()
+    for change, outcome in zip(changes, outcomes, strict=True):
+        tally[outcome] += 1
+        print(f"{outcome}: {change}", flush=True)
+    for outcome, times in sorted(tally.items()):
+        print(f"{times:4} {outcome}")

@@ -9,7 +9,6 @@ Neither needs a GPU: Triton's interpreter runs the kernels. A sample is seeded.
 import argparse
 import itertools
 import random
-from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from mutants import mutants
+from mutants import mutants, report
 from mutation import HONEST, ROOT
 
 from farm import Submission
@@ -180,14 +179,9 @@ def judge_rare(jobs: Jobs, faults: list[Fault]) -> Iterator[str]:
 
 def main(kind: str, count: int | None) -> None:
     faults = (mutated(HONEST | PROVABLE) if kind == "mutants" else rare_faults())[:count]
-    tally = Counter[str]()
     with closing(DeviceContextOwner(hardware.this_cpu(), [])) as owner:
         judge = judge_mutants if kind == "mutants" else judge_rare
-        for fault, outcome in zip(faults, judge(Jobs(owner.device_context), faults), strict=True):
-            tally[outcome] += 1
-            print(f"{outcome}: {fault.change}", flush=True)
-    for outcome, times in sorted(tally.items()):
-        print(f"{times:4} {outcome}")
+        report((fault.change for fault in faults), judge(Jobs(owner.device_context), faults))
 
 
 if __name__ == "__main__":

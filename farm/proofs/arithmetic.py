@@ -38,8 +38,10 @@ def apply(op: Op, *operands: Value) -> Value:
         case "cmpf" if op.word[1:] in ("lt", "le", "gt", "ge", "eq", "ne"):
             return scalars.compare(op.word[1:], *operands)
         case "cmpi":
-            sides = [_read(op, x, unsigned=op.word[0] == "u") for x in operands]
-            return scalars.compare(op.word[-2:], *sides)
+            unsigned = op.word in ("ult", "ule", "ugt", "uge")
+            return scalars.compare(
+                op.word[-2:], *(_read(op, x, unsigned=unsigned) for x in operands)
+            )
         case "extsi" | "extui" | "sitofp" | "uitofp":
             value = _read(op, operands[0], unsigned="u" in name)
             return real(value) if result.is_float else value
@@ -63,9 +65,9 @@ def _read(op: Op, x: Value, *, unsigned: bool) -> Value:
     bits = op.operands[0].type.bits
     if bits == 1:
         return x if unsigned else -x
-    if isinstance(x, Formula) or not unsigned or x.low >= 0:
+    if not unsigned or (x.nonnegative if isinstance(x, Formula) else x.low >= 0):
         return x
-    return x % 2**bits
+    return integer(x) % 2**bits
 
 
 def _on_integers(op: Op, a: Index, b: Index = indices.FALSE) -> Index:
@@ -81,14 +83,13 @@ def _on_integers(op: Op, a: Index, b: Index = indices.FALSE) -> Index:
             return truncated(a, b)
         case "rems" | "remu":
             return a - truncated(a, b) * b
+        case "shrs" | "shru" if 62 <= int(b) < 64 == op.results[0].type.bits:
+            return -(a < 0)  # No index has so many bits.
         case "shl" | "shrs" | "shru" if 0 <= int(b) < op.results[0].type.bits:
             return a * 2 ** int(b) if name == "shl" else a // 2 ** int(b)
         case "or":
             return indices.bitwise_or(a, b)
-        case "and" | "xor" if not (a.terms or b.terms):
-            return indices.index(a.shift & b.shift if name == "and" else a.shift ^ b.shift)
-        case "and" if not b.terms and (lowest := b.shift & -b.shift):
-            above = b.shift + lowest  # A power of two, or 0, if the mask's bits are in one run.
-            if above >= 0 and above.bit_count() <= 1:
-                return (a % above if above else a) - a % lowest
+        case "and" | "xor" if not (a.terms and b.terms):
+            a, b = sorted((a, b), key=lambda side: not side.terms)
+            return (indices.masked if name == "and" else indices.exclusive_or)(a, b.shift)
     raise Unknown(f"{op.place} uses {op.attribute('symbol') or op.name}")

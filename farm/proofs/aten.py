@@ -64,11 +64,11 @@ def define(op: str, a: dict[str, Any], out: Tensor, share: Share) -> Element:
         case "max" | "min" if "other" in a:
             return define(f"{op}imum", a, out, share)
         case "cumsum" | "cumprod":
-            return partial(_cumulative, _REDUCTIONS[op], x, a["dim"] % len(x.shape))
+            return partial(_cumulative, _REDUCTIONS[op], x, out, a["dim"] % len(x.shape))
         case "mean" | "var":
             return _moment(op, x, a)
         case _ if op in _REDUCTIONS:
-            return _reduced(_REDUCTIONS[op], x, a, x)
+            return _reduced(_REDUCTIONS[op], x, a, partial(_converted, x, out))
         case "mm" | "bmm":
             return share((op, x, a["mat2"]), out, partial(_product, x, a["mat2"]))
         case "convolution":
@@ -179,8 +179,8 @@ def _moment(op: str, x: Tensor, a: dict[str, Any]) -> Element:
     return lambda at: (real(squares(at)) - (t := real(total(at))) * t / count) / freedom
 
 
-def _cumulative(name: str, x: Tensor, axis: int, at: Coordinates) -> Value:
-    if not x.is_float:
+def _cumulative(name: str, x: Tensor, out: Tensor, axis: int, at: Coordinates) -> Value:
+    if not (x.is_float and out.is_float):
         raise Unknown("it scans integers")
     return scalars.reduction(name, at[axis] + 1, lambda i: x(_with(at, axis, i)))
 

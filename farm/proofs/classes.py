@@ -112,6 +112,8 @@ def classes(formulas: list[Formula], at: Iterable[Index], domain: Index, most: i
             keys.shift(x.detail, x.operands[0])
         elif x.kind in ("choose", "integer"):
             keys.fix(x.operands[0])
+        elif x.kind == "gather":
+            keys.fix(x.operands[1])
     axes: list[Axis] = [{atom: np.array([atom.high])} for atom in domain.free - coordinates]
     axes += [{atom: np.array([0])} for atom in coordinates - indices.variables_of(keys.found)]
     is_complete = True

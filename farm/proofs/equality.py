@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.proofs.classes import classes
 from farm.proofs.evaluation import Axis, Frame, length
-from farm.proofs.formulas import UNWRITTEN, Formula, walk
+from farm.proofs.formulas import Formula, walk
 from farm.proofs.indices import Atom, Index
 from farm.proofs.outcomes import Unknown
 from farm.proofs.residues import FINITE, UNDEFINED, Residues
@@ -46,8 +46,8 @@ def compare(
     if not (attempt() and (found := attempt())):
         return every.is_complete and list(map(length, axes)) == list(map(length, every.axes))
     if found.is_undefined:
-        unwritten = UNWRITTEN in walk(found.got)
-        cause = "reads memory that nothing wrote" if unwritten else "may be infinite or undefined"
+        read = sorted(x.detail for x in walk(found.got) if x.kind == "undefined" and x.detail)
+        cause = f"reads {', or '.join(read)}" if read else "may be infinite or undefined"
         raise Unknown(f"an output {cause}")
     return found
 
@@ -87,7 +87,9 @@ def _first_difference(
             if wrong.any():
                 where = np.unravel_index(wrong.argmax(), wrong.shape)
                 point = {atom: _at(frame.value(atom), where) for axis in axes for atom in axis}
-                return Difference(want, got, point, bool(_at(undefined | (wrong & False), where)))
+                return Difference(
+                    want, got, point, bool(_at(np.broadcast_to(undefined, wrong.shape), where))
+                )
     return None
 
 

@@ -5,7 +5,7 @@ So a row's sum is computed once, however many of the row's outputs need it.
 """
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import reduce
 from typing import Any, Protocol
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farm.proofs.formulas import Formula, Number
-from farm.proofs.indices import Atom, Index
+from farm.proofs.indices import Atom, Index, Kind, worked_out
 from farm.proofs.outcomes import Unknown
 
 Integers = NDArray[np.int64]
@@ -37,6 +37,9 @@ class Numbers(Protocol):
 
     def merge(self, x: Formula, a: Any, b: Any) -> Any:
         """Two parts of a fold."""
+
+    def take(self, table: Any, axis: int, positions: Integers) -> Any:
+        """As `taken` does."""
 
 
 def scrambled(values: Integers, key: int) -> Integers:
@@ -67,6 +70,7 @@ class Frame:
         self._outer, self._bound, self._size = outer, frozenset(values), size
         self._axis: int = outer._axis if outer else -1
         self._known: dict[Any, Any] = dict(values)
+        self._tables: dict[Atom, Frame] = {}  # In which a gather's variable has all its values.
 
     def along(self, axis: Axis) -> "Frame":
         """An inner frame, in which these variables vary along a new axis."""
@@ -91,19 +95,23 @@ class Frame:
 
     def value(self, x: Any) -> Any:
         """Of an atom, an index or a formula."""
-        frame = self
-        while frame._outer and frame._bound.isdisjoint(x.free):
-            frame = frame._outer
+        frame = self._innermost_with(x.free)
         if x not in frame._known:
             frame._known[x] = frame._work_out(x)
         return frame._known[x]
+
+    def _innermost_with(self, variables: frozenset[Atom]) -> "Frame":
+        frame = self
+        while frame._outer and frame._bound.isdisjoint(variables):
+            frame = frame._outer
+        return frame
 
     def _work_out(self, x: Any) -> Any:
         if isinstance(x, Index):
             parts = [self.value(atom) * k if k != 1 else self.value(atom) for atom, k in x.terms]
             return reduce(np.add, sorted(parts, key=np.size), scalar(x.shift))
         if isinstance(x, Atom):
-            return _integers(x, *map(self.value, x.operands))
+            return worked_out(x, list(map(self.value, x.operands)), _ON_ARRAYS)
         match x.kind:
             case "constant":
                 return self._numbers.constant(x.value)
@@ -115,8 +123,10 @@ class Frame:
                 return self._fold(x)
             case "recurrence":
                 return self._recurrence(x)
-            case "choose" if (taken := self.value(x.operands[0])).all() or not taken.any():
-                return self.value(x.operands[1 if taken.all() else 2])
+            case "gather":
+                return self._gather(x.detail, *x.operands)
+            case "choose" if (holds := self.value(x.operands[0])).all() or not holds.any():
+                return self.value(x.operands[1 if holds.all() else 2])
         return self._numbers.apply(x, *[self.value(operand) for operand in x.operands])
 
     def _fold(self, x: Formula) -> Any:
@@ -138,6 +148,13 @@ class Frame:
             states = list(map(inner.value, x.operands[len(names) :]))
         return states[0]
 
+    def _gather(self, variable: Atom, term: Formula, position: Index) -> Any:
+        home = self._innermost_with(term.free - {variable})
+        if variable not in home._tables:
+            home._tables[variable] = home.along({variable: np.arange(variable.high + 1)})
+        inner = home._tables[variable]
+        return self._numbers.take(inner.value(term), inner._axis, self.value(position))
+
     def _size_of(self, x: Formula) -> int:
         if not self._outer:
             return self._size
@@ -148,23 +165,22 @@ def length(axis: Axis) -> int:
     return len(next(iter(axis.values())))
 
 
-def _integers(atom: Atom, *operands: Integers) -> Integers:
-    match atom.kind:
-        case "floor":
-            return operands[0] // atom.detail
-        case "quotient":
-            return operands[0] // operands[1]
-        case "product":
-            return operands[0] * operands[1]
-        case "minimum":
-            return np.minimum(*operands)
-        case "or":
-            return operands[0] | operands[1]
-        case "choice":
-            return np.where(operands[0], operands[1], operands[2])
-        case "lookup":
-            drawn = scrambled(operands[0], _TABLE_KEY * (atom.detail + 1))
-            return drawn % (atom.high - atom.low + 1) + atom.low
-        case "nonnegative":
-            return (operands[0] >= 0).astype(np.int64)
-    return reduce(np.bitwise_and, sorted(operands, key=np.size))
+def _drawn(table: int, address: Integers, low: int, high: int) -> Integers:
+    return scrambled(address, _TABLE_KEY * (table + 1)) % (high - low + 1) + low
+
+
+_ON_ARRAYS: dict[Kind, Callable[..., Integers]] = {
+    "minimum": np.minimum,
+    "or": np.bitwise_or,
+    "choice": np.where,
+    "lookup": _drawn,
+    "nonnegative": lambda a: (a >= 0).astype(np.int64),
+    "all": lambda *parts: reduce(np.bitwise_and, sorted(parts, key=np.size)),
+}
+
+
+def taken(table: Any, axis: int, positions: Integers) -> Any:
+    """Its entries along one axis. `positions` may use that axis for another variable."""
+    where = list(np.indices(table.shape, sparse=True))
+    where[axis] = positions.clip(0, table.shape[axis] - 1)
+    return table[tuple(where)]

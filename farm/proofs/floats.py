@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from farm.proofs.evaluation import Integers, scalar
+from farm.proofs.evaluation import Integers, scalar, taken
 from farm.proofs.formulas import Formula, Number
 
 _COMBINERS: dict[str, np.ufunc] = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum}
@@ -14,7 +14,7 @@ _COMBINERS: dict[str, np.ufunc] = {"add": np.add, "multiply": np.multiply, "maxi
 
 class Floats:
     def __init__(self, inputs: Callable[[Hashable, Integers], Any]) -> None:
-        self.input = inputs
+        self.input, self.take = inputs, taken
 
     def constant(self, value: Number) -> Any:
         return scalar(float(value))

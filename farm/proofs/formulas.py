@@ -16,15 +16,13 @@ from fractions import Fraction
 from functools import cache, wraps
 from typing import Any, Literal
 
-from farm.proofs import indices
-from farm.proofs.indices import Atom, Index, variables_of
+from farm.proofs.indices import Index, variables_of
 
 Kind = Literal[
     "constant", "input", "integer", "undefined", "add", "multiply", "scale", "inverse", "function",
     "maximum", "choose", "mix", "step", "is_zero", "is_infinite", "pieces", "fold", "state",
-    "recurrence",
+    "recurrence", "gather",
 ]  # fmt: skip
-Combiner = Literal["add", "multiply", "maximum"]
 Number = Fraction | float  # A float is an infinity.
 _serials = itertools.count()
 _EXACT: dict[tuple[str, Number], Number] = {
@@ -41,6 +39,8 @@ class Formula:
             self.free = frozenset([detail])
         elif kind in ("fold", "recurrence"):
             self.free -= set(detail[1:])
+        elif kind == "gather":
+            self.free = operands[0].free - {detail} | operands[1].free
         self.value: Number | None = detail if kind == "constant" else None
         self.nonnegative: bool = _is_nonnegative(self)
 
@@ -80,15 +80,15 @@ def _is_nonnegative(x: Formula) -> bool:
             return any(signs)
         case "pieces":
             return _pieces_are_nonnegative(x)
-    return x.kind in ("add", "inverse", "choose", "fold") and all(signs)
+    return x.kind in ("add", "inverse", "choose", "fold", "gather", "undefined") and all(signs)
 
 
 @cache
-def _node(kind: Kind, *operands: Formula | Index, detail: Hashable = None) -> Formula:
+def node(kind: Kind, *operands: Formula | Index, detail: Hashable = None) -> Formula:
     return Formula(kind, operands, detail)
 
 
-UNDEFINED, UNWRITTEN = _node("undefined"), _node("undefined", detail="unwritten")
+UNDEFINED, UNWRITTEN = node("undefined"), node("undefined", detail="memory that nothing wrote")
 
 
 def real(x: Formula | Index | Number) -> Formula:
@@ -97,19 +97,18 @@ def real(x: Formula | Index | Number) -> Formula:
     if isinstance(x, Index):
         if x.low == x.high:
             return real(x.low)
-        return choose(x, ONE, ZERO) if (x.low, x.high) == (0, 1) else _node("integer", x)
+        return choose(x, ONE, ZERO) if (x.low, x.high) == (0, 1) else node("integer", x)
     if isinstance(x, float) and not math.isfinite(x):
-        return UNDEFINED if math.isnan(x) else _node("constant", detail=x)
-    return _node("constant", detail=Fraction(x))
+        return UNDEFINED if math.isnan(x) else node("constant", detail=x)
+    return node("constant", detail=Fraction(x))
 
 
 ZERO, ONE = real(0), real(1)
-IDENTITIES: dict[Combiner, Formula] = {"add": ZERO, "multiply": ONE, "maximum": real(-math.inf)}
 
 
 def element(name: Hashable, address: Index) -> Formula:
     """Of an input, which may hold any real numbers."""
-    return _node("input", address, detail=name)
+    return node("input", address, detail=name)
 
 
 def walk(*roots: Formula) -> Iterator[Formula]:
@@ -165,7 +164,7 @@ def add(a: Formula, b: Formula) -> Formula:
     a, b = _in_order(a, b)
     if a.value is not None:
         return real(a.value + b.detail)
-    return a if b is ZERO else _node("add", a, b)
+    return a if b is ZERO else node("add", a, b)
 
 
 @_pointwise
@@ -178,8 +177,8 @@ def multiply(a: Formula, b: Formula) -> Formula:
         factor *= b.value
     else:
         b, other = _unscaled(b)
-        a, factor = _node("multiply", *_in_order(a, b)), factor * other
-    return a if factor == 1 else _node("scale", a, detail=factor) if factor else ZERO
+        a, factor = node("multiply", *_in_order(a, b)), factor * other
+    return a if factor == 1 else node("scale", a, detail=factor) if factor else ZERO
 
 
 @_pointwise
@@ -187,7 +186,7 @@ def inverse(x: Formula) -> Formula:
     if x.value is not None:
         return real(1 / x.value) if x.value else UNDEFINED
     x, factor = _unscaled(x)
-    return _node("inverse", x) * (1 / factor)
+    return node("inverse", x) * (1 / factor)
 
 
 @_pointwise
@@ -195,7 +194,7 @@ def function(name: str, x: Formula) -> Formula:
     """exp, log, sqrt, erf, sin or cos."""
     if x.value is not None and (name, x.value) in _EXACT:
         return real(_EXACT[name, x.value])
-    return _node("function", x, detail=name)
+    return node("function", x, detail=name)
 
 
 @_pointwise
@@ -204,7 +203,7 @@ def maximum(a: Formula, b: Formula) -> Formula:
     if a is b or (b.value is not None and a.nonnegative and b.value <= 0) or b.value == -math.inf:
         return a
     if b.value is None:
-        return _node("maximum", a, b)
+        return node("maximum", a, b)
     return _select(compare(operator.gt, a, b), a, b)
 
 
@@ -222,7 +221,7 @@ def choose(condition: Index, a: Formula, b: Formula) -> Formula:
     for n, arm in enumerate((a, b), 1):
         if arm.kind == "choose" and arm.operands[0] is condition:
             return choose(condition, *(arm.operands[n] if x is arm else x for x in (a, b)))
-    return _node("choose", condition, flat(a), flat(b))
+    return node("choose", condition, flat(a), flat(b))
 
 
 def where(condition: Formula, a: Formula, b: Formula) -> Formula:
@@ -249,7 +248,7 @@ def _mix(weight: Formula, a: Formula, b: Formula) -> Formula:
     """`b + weight * (a - b)`, except that a side with no weight may be infinite or undefined."""
     if weight.value is not None:
         return a if weight is ONE else b if weight is ZERO else b + weight * (a - b)
-    return a if a is b else _node("mix", weight, a, b)
+    return a if a is b else node("mix", weight, a, b)
 
 
 @_pointwise
@@ -259,7 +258,7 @@ def compare(test: Callable[[Any, Any], bool], a: Formula, b: Formula) -> Formula
     if isinstance(a.value, float) or isinstance(b.value, float):
         x, bound = _in_order(a, b)
         if_finite = test(a.value or 0, b.value or 0)
-        return _mix(_node("is_infinite", x, detail=bound.value), real(test(0, 0)), real(if_finite))
+        return _mix(node("is_infinite", x, detail=bound.value), real(test(0, 0)), real(if_finite))
     subject, slope, shift = affine(a - b)
     below, at, above = (real(test(0 if a is b else side * slope, 0)) for side in (-1, 0, 1))
     return _pieces(subject, [-shift / slope], [below, at, above])
@@ -287,7 +286,7 @@ def _pieces(subject: Formula, cuts: list[Fraction], branches: list[Formula]) -> 
     if not kept:
         return branches[0]
     after = (branch for n in kept for branch in branches[2 * n + 1 : 2 * n + 3])
-    return _node("pieces", subject, branches[0], *after, detail=tuple(cuts[n] for n in kept))
+    return node("pieces", subject, branches[0], *after, detail=tuple(cuts[n] for n in kept))
 
 
 def _by_pieces(
@@ -337,7 +336,7 @@ def flat(x: Formula) -> Formula:
     if all(map(_is_masked, branches)) and _agree(branches, 0, 2):
         mask, _, outside = branches[0].operands  # Which may be infinite, and must get no weight.
         inside = _pieces(subject, list(x.detail), [branch.operands[1] for branch in branches])
-        return _node("choose", mask, flat(inside), outside)
+        return node("choose", mask, flat(inside), outside)
     changes = [n for n in range(len(x.detail)) if branches[2 * n] is not branches[2 * n + 2]]
     steps = [ONE, *(_step(subject - x.detail[n]) for n in changes), ZERO]
     between = [branches[0], *(branches[2 * n + 2] for n in changes)]
@@ -354,13 +353,11 @@ def flat(x: Formula) -> Formula:
 
 
 def _step(x: Formula) -> Formula:
-    return (
-        _node("step", x) if x.value is None else real(Fraction((x.value > 0) + (x.value >= 0), 2))
-    )
+    return node("step", x) if x.value is None else real(Fraction((x.value > 0) + (x.value >= 0), 2))
 
 
 def _is_zero(x: Formula) -> Formula:
-    return _node("is_zero", x) if x.value is None else real(x is ZERO)
+    return node("is_zero", x) if x.value is None else real(x is ZERO)
 
 
 @cache
@@ -379,33 +376,3 @@ _REBUILD: dict[Kind, Callable[..., Formula]] = {
     "function": function, "maximum": maximum, "choose": choose, "mix": _mix, "step": _step,
     "is_zero": _is_zero,
 }  # fmt: skip
-
-
-def combine(combiner: Combiner, a: Formula, b: Formula) -> Formula:
-    return _REBUILD[combiner](a, b)
-
-
-def fold(combiner: Combiner, count: Index | int, term: Callable[[Index], Formula]) -> Formula:
-    """The terms from 0 to below `count`, combined."""
-    counter = indices.variable(0, indices.index(count).high - 1)
-    return fold_over(
-        combiner, counter, choose(counter < count, term(counter), IDENTITIES[combiner])
-    )
-
-
-def fold_over(combiner: Combiner, counter: Index, term: Formula) -> Formula:
-    if counter.atom not in term.free and (combiner != "multiply" or not counter.atom):
-        return term * (counter.high + 1) if combiner == "add" else term
-    return _node("fold", flat(term), detail=(combiner, counter.atom))
-
-
-def state() -> Formula:
-    """A new name for what a loop carries."""
-    return _node("state", detail=Atom("variable", (), None, 0, 0))
-
-
-def recurrence(counter: Index, states: dict[Formula, tuple[Formula, Formula]]) -> Formula:
-    """The first state after the loop. Each has a value to start from, and its next value."""
-    starts, updates = zip(*states.values(), strict=True)
-    detail = (counter.high + 1, counter.atom, *(name.detail for name in states))
-    return _node("recurrence", *map(flat, starts + updates), detail=detail)

@@ -103,7 +103,10 @@ class Index:
         return index(other) > self
 
     def equals(self, other: "Index | int") -> "Index":
-        return (self >= other) & (self <= other)
+        gap = self - other
+        if gap.terms and gap.shift % math.gcd(*(k for _, k in gap.terms)):
+            return FALSE
+        return (gap >= 0) & (gap <= 0)
 
     def __and__(self, other: "Index") -> "Index":
         return all_of([self, other])
@@ -269,6 +272,18 @@ def bitwise_or(a: Index, b: Index) -> Index:
     return _atom("or", (a, b), None, -size * (min(a.low, b.low) < 0), size - 1)
 
 
+def masked(a: Index, mask: int) -> Index:
+    """Its bitwise and with a constant, run by run of the mask's ones."""
+    if not (lowest := mask & -mask):
+        return FALSE
+    above = (mask + lowest) & -(mask + lowest)  # The next zero, if there is one.
+    return (a % above if above else a) - a % lowest + masked(a, (mask + lowest) - above)
+
+
+def exclusive_or(a: Index, mask: int) -> Index:
+    return a + mask - 2 * masked(a, mask)
+
+
 def lookup(table: int, address: Index, low: int, high: int) -> Index:
     """An element of an input of integers."""
     return _atom("lookup", (address,), table, low, high)
@@ -308,6 +323,11 @@ def atoms_in(*indices: Index) -> Iterator[Atom]:
                 yield atom
 
 
+def binding(variables: Iterable[Index], values: Iterable[Index]) -> dict[Atom, Index]:
+    """Less the variables that could have only one value, and so are constants."""
+    return {v.atom: value for v, value in zip(variables, values, strict=True) if v.atom}
+
+
 def substitution(values: Mapping[Atom, Index]) -> Callable[[Index], Index]:
     """A function that puts these in place of their atoms, and simplifies."""
     touched = variables_of(values)
@@ -316,7 +336,7 @@ def substitution(values: Mapping[Atom, Index]) -> Callable[[Index], Index]:
     def of_atom(atom: Atom) -> Index:
         if atom in values or not atom.operands or touched.isdisjoint(atom.free):
             return values.get(atom, atom.index)
-        return _rebuilt(atom, *map(of_index, atom.operands))
+        return worked_out(atom, list(map(of_index, atom.operands)), _ON_INDICES)
 
     def of_index(a: Index) -> Index:
         parts = [(of_atom(atom), k) for atom, k in a.terms]
@@ -326,7 +346,8 @@ def substitution(values: Mapping[Atom, Index]) -> Callable[[Index], Index]:
     return of_index
 
 
-def _rebuilt(atom: Atom, *operands: Index) -> Index:
+def worked_out(atom: Atom, operands: list[Any], others: Mapping[Kind, Callable[..., Any]]) -> Any:
+    """An atom's operation on indices or arrays. `others` has those that Python has no sign for."""
     match atom.kind:
         case "floor":
             return operands[0] // atom.detail
@@ -334,17 +355,19 @@ def _rebuilt(atom: Atom, *operands: Index) -> Index:
             return operands[0] // operands[1]
         case "product":
             return operands[0] * operands[1]
-        case "minimum":
-            return minimum(*operands)
-        case "or":
-            return bitwise_or(*operands)
-        case "choice":
-            return choice(*operands)
         case "lookup":
-            return lookup(atom.detail, operands[0], atom.low, atom.high)
-        case "nonnegative":
-            return operands[0] >= 0
-    return all_of(operands)
+            return others["lookup"](atom.detail, *operands, atom.low, atom.high)
+    return others[atom.kind](*operands)
+
+
+_ON_INDICES: dict[Kind, Callable[..., Index]] = {
+    "minimum": minimum,
+    "or": bitwise_or,
+    "choice": choice,
+    "lookup": lookup,
+    "nonnegative": _nonnegative,
+    "all": lambda *parts: all_of(parts),
+}
 
 
 def assuming(condition: Index, a: Index) -> Index:

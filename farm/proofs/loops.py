@@ -10,8 +10,9 @@ from functools import cached_property, reduce
 from operator import sub
 from typing import Any, NamedTuple
 
-from farm.proofs import formulas, indices, ttir
-from farm.proofs.formulas import IDENTITIES, Combiner, Formula, choose, combine
+from farm.proofs import folds, formulas, indices, ttir
+from farm.proofs.folds import IDENTITIES, Combiner, combine
+from farm.proofs.formulas import Formula, choose
 from farm.proofs.indices import FALSE, TRUE, Index, linear, variable, wrapped
 from farm.proofs.outcomes import Unknown
 from farm.proofs.scalars import integer
@@ -126,7 +127,7 @@ class Loop:
 
     def _symbol(self, number: int, at: Position) -> Any:
         if (kind := self._starts[number].type).is_float:
-            return formulas.state()
+            return folds.state()
         limit = min(2 ** (kind.bits - 1), self._widest)
         symbol, start = variable(-limit, limit - 1), self._outside(self._starts[number], at)
         return Pointer(start.buffer, symbol) if isinstance(start, Pointer) else symbol
@@ -159,7 +160,7 @@ class Loop:
         return step
 
     def _real_after(self, count: Index, number: int, at: Position) -> Formula:
-        first, counter = formulas.state(), variable(0, count.high - 1)
+        first, counter = folds.state(), variable(0, count.high - 1)
         iteration = Iteration(counter, probe := _Probe(True, {(number, at): first}))
         states: dict[Formula, tuple[Formula, Formula]] = {}
         while new := [(key, name) for key, name in probe.symbols.items() if name not in states]:
@@ -175,8 +176,8 @@ class Loop:
         start, update = states[first]
         for combiner in IDENTITIES if len(states) == 1 else ():
             if (term := _increment(combiner, formulas.flat(update), first)) is not None:
-                return combine(combiner, start, formulas.fold_over(combiner, counter, term))
-        return formulas.recurrence(counter, states)
+                return combine(combiner, start, folds.fold_over(combiner, counter, term))
+        return folds.recurrence(counter, states)
 
 
 def _offset(value: Any) -> Any:

@@ -17,11 +17,12 @@ from farm.proofs.loops import Pointer, Position, Scope
 from farm.proofs.outcomes import Unknown
 from farm.proofs.scalars import Value, integer
 from farm.proofs.ttir import Block, Op
+from farm.ptx.syntax import SHARED_STEP
 
 LOADS = ("tt.load", "tt.descriptor_load")
 _AXES = ("x", "y", "z", "tx", "ty", "tz")  # A CUDA thread has the last three.
 STORES = ("tt.store", "tt.descriptor_store", "tt.atomic_rmw")
-
+MEETINGS = (ttir.BARRIER, ttir.WARP_BARRIER, ttir.SHUFFLE)
 
 _ELEMENTS = {
     "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "bool": "i8",
@@ -43,7 +44,8 @@ class Surroundings:
     arguments: list[Any]
     dtypes: list[str]  # Of the buffers.
     constants: Constants
-    read: Callable[[Op, Pointer], Value]  # What a load finds at an address.
+    read: Callable[[Op, Pointer, "Program", Scope], Value]  # What a load finds at an address.
+    shuffle: Callable[[Op, "Program", Scope], Value]
     note: Callable[[Op, formulas.Formula], None]  # Hears which line made each formula.
 
 
@@ -75,7 +77,7 @@ class Program:
         return place.base + sum(i * stride for i, stride in zip(where, place.strides, strict=True))
 
     def makes(self, op: Op, at: Position, scope: Scope) -> Value:
-        """Whether it makes a load or a store. If not, its address may be unknown."""
+        """Whether it makes a load, a store or a meeting. If not, its operands may be unknown."""
         if (reached := self.reaches(op.block, scope)) is FALSE:
             return FALSE
         return scalars.both(reached, self._mask(op, at, scope))
@@ -84,6 +86,8 @@ class Program:
         if "descriptor" in op.name:
             place = self.value(op.operands[0], (), scope)
             return indices.within(self._coordinates(op, place, at, scope), place.shape)
+        if op.name in MEETINGS:
+            return self.value(op.operands[-1], at, scope)
         masks = op.operands[1:2] if op.name in LOADS else op.operands[2:]
         return self.value(masks[0], at, scope) if masks else TRUE
 
@@ -144,7 +148,7 @@ class Program:
         if not (0 <= buffer < len(dtypes) and dtypes[buffer] in _ELEMENTS):
             raise Unknown("a pointer is into no tensor that the prover knows")
         own = ttir.Type((), _ELEMENTS[dtypes[buffer]])
-        wanted = ttir.Type((), value.type.element.removeprefix("!tt.ptr<"))
+        wanted = value.type.pointee
         attributes = value.op.text if value.op else ""
         fits = (
             own == wanted
@@ -186,6 +190,14 @@ class Program:
                 if isinstance(condition := operand(0), Index) and not condition.terms:
                     return self.value(arms[1 - condition.shift], at, scope)
                 return _select(condition, *(self.value(arm, at, scope) for arm in arms))
+            case "arith.andi" if operand(0) is FALSE:  # In dead code, the other may divide by 0.
+                return FALSE
+            case ttir.SHUFFLE:
+                return self._around.shuffle(op, self, scope)
+            case ttir.UNSET:
+                raise Unknown("it may read an integer that it has not set")
+            case "tt.int_to_ptr" if op.is_shared:
+                return _shared_pointer(integer(operand(0)), op)
             case "tt.int_to_ptr":
                 return self._pointer(integer(operand(0)), op.results[0])
             case "tt.dot" if op.results[0].type.is_float:
@@ -214,7 +226,7 @@ class Program:
         if (mask := self._mask(op, at, scope)) is not FALSE:
             pointer = self.address(op, at, scope)
             offset = indices.assuming(scalars.may_hold(mask), pointer.offset)
-            found = self._around.read(op, Pointer(pointer.buffer, offset))
+            found = self._around.read(op, Pointer(pointer.buffer, offset), self, scope)
             loaded = scalars.select(mask, found, loaded)
         if (kind := op.results[0].type).is_float:
             return formulas.real(loaded)
@@ -244,6 +256,14 @@ class Program:
 
 
 _COMBINERS = ("add", "mul", "maximum", "minimum")
+
+
+def _shared_pointer(address: Index, op: Op) -> Pointer:
+    """Its buffer is minus its array's number, and its offset is in bytes."""
+    number = (address.shift + SHARED_STEP // 16) // SHARED_STEP  # It may start a little before.
+    if number < 1:
+        raise Unknown(f"{op.place} has an address in no shared array")
+    return Pointer(-number, address - number * SHARED_STEP)
 
 
 def _select(condition: Value, a: Any, b: Any) -> Any:

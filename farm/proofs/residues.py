@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from farm.proofs.evaluation import Integers, scalar, scrambled
+from farm.proofs.evaluation import Integers, scalar, scrambled, taken
 from farm.proofs.formulas import Formula, Number
 
 # The kinds of value, as bits, such that the kind of a sum is the union of its terms' kinds.
@@ -96,6 +96,10 @@ class Residues:
         if x.detail[0] == "maximum":
             return self._maximum(a, b, from_zero=_are_nonnegative(x))
         return self._add(a, b) if x.detail[0] == "add" else self._multiply(a, b)
+
+    def take(self, table: Residue, axis: int, positions: Integers) -> Residue:
+        kinds = taken(table.kinds, axis, positions) if np.ndim(table.kinds) else table.kinds
+        return Residue(np.stack([taken(row, axis, positions) for row in table.digits]), kinds)
 
     def _special(self, kind: int) -> Residue:
         return Residue(self.constant(Fraction(0)).digits, scalar(np.int8(kind)))

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
 
-from farm.proofs import formulas, indices
+from farm.proofs import folds, formulas, indices
 from farm.proofs.constants import LOG2_E
 from farm.proofs.formulas import ONE, ZERO, Formula, function, inverse, maximum, minimum, real
 from farm.proofs.indices import Index
@@ -119,6 +119,6 @@ INTEGER: dict[str, Callable[..., Index]] = {
 def reduction(name: str, count: Index | int, term: Callable[[Index], Value]) -> Formula:
     """By "add", "mul", "maximum" or "minimum"."""
     if name == "minimum":
-        return -formulas.fold("maximum", count, lambda r: -real(term(r)))
-    combiners: dict[str, formulas.Combiner] = {"add": "add", "mul": "multiply"}
-    return formulas.fold(combiners.get(name, "maximum"), count, lambda r: real(term(r)))
+        return -folds.fold("maximum", count, lambda r: -real(term(r)))
+    combiners: dict[str, folds.Combiner] = {"add": "add", "mul": "multiply"}
+    return folds.fold(combiners.get(name, "maximum"), count, lambda r: real(term(r)))

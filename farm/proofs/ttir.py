@@ -24,6 +24,10 @@ _KNOWN = {
     "scan.return", "splat", "split", "store", "trans", "unsplat",
 }  # fmt: skip
 _PURE = ("arith", "math")
+# What a CUDA thread has besides. The last operand of the first three says whether they run.
+BARRIER, WARP_BARRIER, SHUFFLE = "nvvm.barrier", "nvvm.bar.warp.sync", "nvvm.shfl.sync"
+SHARED_ARRAY, UNSET = "memref.global", "ub.poison"
+_OF_THREADS = (BARRIER, WARP_BARRIER, SHUFFLE, SHARED_ARRAY, UNSET)
 _CONTROL = ("scf.for", "scf.if", "scf.yield", "scf.while", "scf.condition", "cf.cond_br", "cf.br")
 LOOPS = ("scf.for", "scf.while")
 
@@ -40,6 +44,10 @@ class Type(NamedTuple):
     def bits(self) -> int:
         found = re.match(r"(?:i|b?f)(\d+)", self.element)
         return int(found[1]) if found else 64
+
+    @property
+    def pointee(self) -> "Type":
+        return Type(self.shape, self.element.removeprefix("!tt.ptr<"))
 
 
 @dataclass(eq=False)
@@ -81,6 +89,11 @@ class Op:
         return found[1] or found[2] if found else ""
 
     @property
+    def is_shared(self) -> bool:
+        """Whether it makes a pointer into shared memory, or goes through one."""
+        return "{shared}" in self.text
+
+    @property
     def word(self) -> str:
         """The first after its name: a predicate, an axis or a literal."""
         return self.text.split()[0].removeprefix("dense<").rstrip(",>")
@@ -113,7 +126,7 @@ def _result_types(name: str, text: str) -> list[Type]:
         case "tt.addptr":
             return found[:1]
         case "tt.load":
-            return [Type(found[0].shape, found[0].element.removeprefix("!tt.ptr<"))]
+            return [found[0].pointee]
         case "arith.cmpi" | "arith.cmpf":
             return [Type(found[0].shape, "i1")]
         case "tt.make_tensor_descriptor":
@@ -161,7 +174,8 @@ class _Parser:
         if name in _IGNORED or name == "module":
             return
         dialect, _, short = name.partition(".")
-        known = short in _KNOWN if dialect == "tt" else dialect in _PURE or name in _CONTROL
+        known = short in _KNOWN if dialect == "tt" else dialect in _PURE
+        known |= name in _CONTROL + _OF_THREADS
         if not known or "pure = false" in text or (name == "tt.func" and self.ops):
             raise Unknown(f"{place or 'a kernel'} uses {name}")
         names = _VALUE.findall(text) if name != "tt.func" else []

@@ -14,27 +14,38 @@ from farm.proofs.indices import (
     Index,
     assuming,
     atoms_in,
+    binding,
     conjuncts,
     index,
     linear,
     substitution,
     variable,
+    variables_of,
 )
 from farm.proofs.outcomes import Unknown
-from farm.proofs.solver import counterexample
+from farm.proofs.solver import counterexample, example
 
 _MOST_SPLITS = 12
 _IRREGULAR = "the prover cannot tell which program writes an address"
 
 
 class Writers:
-    """`spare` lists the variables that the address leaves open. Each value of them is a writer."""
+    """`spare` lists the variables that the address leaves open. Each value of them is a writer.
+
+    The `given` variables are not solved for: whoever asks says what they are.
+    """
 
     def __init__(
-        self, variables: Sequence[Index], address: Index, live: Index, *, overlapping: bool = False
+        self,
+        variables: Sequence[Index],
+        address: Index,
+        live: Index,
+        *,
+        overlapping: bool = False,
+        given: Sequence[Index] = (),
     ) -> None:
         self._variables, self._address, self._live = list(variables), assuming(live, address), live
-        self._own = {atom for part in variables for atom in part.free}
+        self._given, self._own = given, set(variables_of(variables) - variables_of(given))
         self._narrow()
         for _ in range(_MOST_SPLITS):
             if not self._split():
@@ -45,11 +56,15 @@ class Writers:
         elif self._may_carry(digits):
             raise Unknown(_IRREGULAR)
         self._digits = digits
-        self.spare = sorted(self._own - {atom for atom, _ in digits.terms}, key=lambda a: a.serial)
+        if not overlapping:
+            self._pin()
+        self.spare = self._spare()
 
-    def of(self, address: Index, spare: Sequence[Index]) -> tuple[Index, list[Index]]:
+    def of(
+        self, address: Index, spare: Sequence[Index], given: Sequence[Index] = ()
+    ) -> tuple[Index, list[Index]]:
         """Whether the address has a writer with these spare values, and that writer's variables."""
-        values = dict(zip(self.spare, spare, strict=True))
+        values = dict(zip(self.spare, spare, strict=True)) | binding(self._given, given)
         exists, digits = _solve(
             self._digits, address - substitution(values)(self._address - self._digits)
         )
@@ -58,6 +73,17 @@ class Writers:
 
     def any_spare(self) -> list[Index]:
         return [variable(atom.low, atom.high) for atom in self.spare]
+
+    def _spare(self) -> list[Atom]:
+        return sorted(self._own - self._digits.free, key=lambda atom: atom.serial)
+
+    def _pin(self) -> None:
+        """Gives each spare variable its value, if only one is live, as in `if lane == 0`."""
+        for atom in self._spare():
+            if atom in self._live.free and (at := example(self._live)):
+                value = index(at(atom.index))
+                if not counterexample(self._live, atom.index.equals(value)):
+                    self._change({atom: value}, [])
 
     def _change(self, values: dict[Atom, Index], new: list[Index], condition: Index = TRUE) -> None:
         put = substitution(values)
@@ -83,7 +109,11 @@ class Writers:
 
     def _split(self) -> bool:
         """Makes variables of a quotient and its remainder. False if the address has none."""
-        floors = [atom for atom in atoms_in(self._address) if atom.kind == "floor"]
+        floors = [
+            atom
+            for atom in atoms_in(self._address)
+            if atom.kind == "floor" and atom.free & self._own
+        ]
         if not floors:
             return False
         floor = min(floors, key=lambda atom: (atom.depth, -atom.detail))
@@ -92,15 +122,16 @@ class Writers:
             raise Unknown(_IRREGULAR)
         quotient, remainder = variable(0, floor.high - floor.low), variable(0, floor.detail - 1)
         value = (quotient + floor.low) * floor.detail + remainder
-        exists, values = _solve(digits, value - dividend.shift)
+        exists, values = _solve(digits, value - (dividend - digits))
         self._change(values, [quotient, remainder], exists)
         self._narrow()
         return True
 
     def _digits_of(self, number: Index) -> Index:
-        if any(atom not in self._own for atom, _ in number.terms):
+        digits = linear(term for term in number.terms if term[0] in self._own)
+        if (number - digits).free & self._own:
             raise Unknown(_IRREGULAR)
-        return number - number.shift
+        return digits
 
     def _may_carry(self, digits: Index) -> bool:
         lower = FALSE

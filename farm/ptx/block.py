@@ -27,6 +27,7 @@ class Launch:
     grid: Sizes | None  # None where it is not known.
     block: Sizes
     arguments: tuple[bytes | None, ...] = ()
+    shared_bytes: int = 0  # Dynamic.
 
 
 class Block:

@@ -91,7 +91,8 @@ class Loop:
     def test(self, goes_on: Value, kept: list[Value]) -> list[Value]:
         """Ends its first part. Gives what the `kept` values are after the loop."""
         results = [self._ir.new(value.type) for value in kept]
-        self._lines[self._header] = f"{_listed(results)} = {self._lines[self._header]}"
+        if results:
+            self._lines[self._header] = f"{_listed(results)} = {self._lines[self._header]}"
         self._ir.write(f"scf.condition({goes_on.name}) {_listed(kept)}")
         self._ir.write("} do {")
         return results

@@ -21,6 +21,7 @@ _OPERAND = re.compile(r"(?:\{[^}]*+|\[[^]]*+|\([^)]*+|[^,])++")
 _NAME = re.compile(r"(?<![\w$%])[%$a-zA-Z_][\w$.]*")
 _WRITE_NOTHING = {"bra", "brx", "bar", "barrier", "call", "nanosleep"}
 _MAX_SCOPES = 64
+SHARED_STEP = 2**18  # Between the made-up addresses of shared arrays. The dynamic one is first.
 
 
 class Malformed(ValueError):
@@ -66,6 +67,7 @@ class Module:
     kernels: dict[str, Function] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
     shared: dict[str, int] = field(default_factory=dict)  # Made-up addresses, by symbol.
+    static_bytes: dict[str, int] = field(default_factory=dict)  # Of shared arrays.
 
 
 def names_in(operand: str) -> list[str]:
@@ -82,18 +84,20 @@ def parse(ptx: str, sources: dict[str, str]) -> Module:
     own = {number: (name, shown[name]) for number, name in files.items() if name in shown}
     module, position = Module(), 0
     for number, (dynamic, declaration) in enumerate(_SHARED.findall(ptx), start=2):
-        module.shared[_name_and_count(declaration)[0]] = (1 if dynamic else number) << 18
+        module.shared[_name_and_count(declaration)[0]] = (1 if dynamic else number) * SHARED_STEP
+        module.static_bytes |= {} if dynamic else _sizes(declaration)
     while header := _HEADER.search(ptx, position):
         position = header.end()
         if header[3] and (signature := _SIGNATURE.match(header[2])):
             name, listed = signature.groups("")
             code, position = _body(ptx, position, _Lines(own, name))
             functions = module.kernels if header[1] == "entry" else module.functions
-            functions[name] = Function(name, _parameters(listed), code)
+            functions[name] = Function(name, _sizes(listed), code)
     return module
 
 
-def _parameters(listed: str) -> dict[str, int]:
+def _sizes(listed: str) -> dict[str, int]:
+    """Of variables, in bytes."""
     sizes = {}
     for declaration in listed.split(","):
         if bits := _BITS.search(declaration):

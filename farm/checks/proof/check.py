@@ -28,6 +28,7 @@ MAX_PLANS = 64  # At one shape.
 MAX_RANGES = 24  # Of token counts.
 MOST_TOKENS = 2**20
 SERVED_TOKENS = 2**16  # A fault past this many only ends the range that is covered.
+_SINGLE_COUNTS = 3
 _WORST_FIRST: tuple[Status, ...] = ("differs", "unknown", "sampled", "proved")
 _ALWAYS = (
     "real arithmetic, with no rounding",
@@ -117,7 +118,7 @@ class _Prover:
         """Host code may change its plan at some counts, so this goes range by range."""
         sizes = " ".join(f"{axis}={n}" for axis, n in case.shape.sizes.items() if axis != "tokens")
         proved = finding = None
-        for _ in range(MAX_RANGES):
+        for tries in range(1, MAX_RANGES + 1):
             finding = self._at(case, wanted)
             if finding and finding.status == "proved":
                 proved, wanted = finding, replace(wanted, least=finding.most_tokens + 1)
@@ -125,7 +126,8 @@ class _Prover:
                 wanted = replace(wanted, most=SERVED_TOKENS)
             else:
                 break
-            if wanted.least > wanted.most:
+            # Compiled host code takes the count as a number, so that each has a plan of its own.
+            if wanted.least > wanted.most or wanted.least - 1 == tries == _SINGLE_COUNTS:
                 break
         if proved:
             yield f"tokens=1..{proved.most_tokens} {sizes}", proved

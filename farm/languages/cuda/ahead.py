@@ -77,10 +77,10 @@ def load(
         flows |= flows_in(ptx, headers | extension.sources)
 
     def on_launch(name: bytes, sizes: Any, pointers: Any) -> None:
-        flow, (x, y, z, *block) = flows[name.decode()], sizes[:6]
+        flow, (x, y, z, *block, shared_bytes) = flows[name.decode()], sizes[:7]
         widths = enumerate(flow.kernel.parameters.values())
         arguments = tuple(ctypes.string_at(pointers[number], size) for number, size in widths)
-        note(Launch(flow, (x, y, z), tuple(block), arguments))
+        note(Launch(flow, (x, y, z), tuple(block), arguments, shared_bytes))
 
     libcuda.provide(extension, ahead)
     module = cpp_extension._import_module_from_library(extension.name, ahead, True)

@@ -1,8 +1,10 @@
 // For the prover's build: each function of the maths library becomes one made-up instruction, in a
 // comment that ptxas skips. nvcc would inline it as a polynomial on the bits of its argument.
 #pragma once
+#ifndef __CUDACC_RTC__
 #include <cmath>
 #include <type_traits>
+#endif
 
 template <class... T>
 using farm_real =
@@ -27,6 +29,22 @@ __host__ __device__ farm_real<T, U> farm_pow(T x, U power) {
   return y;
 }
 namespace std { using ::farm_pow; }
+
+#ifdef hexp  // TileLang's names for CUTLASS's functions of 16-bit floats.
+#define FARM_NARROW(name) \
+  template <class T> __device__ T farm_h##name(T x) { return T(farm_##name(float(x))); }
+FARM_NARROW(exp) FARM_NARROW(log) FARM_NARROW(tanh) FARM_NARROW(sin) FARM_NARROW(cos)
+#undef hexp
+#undef hlog
+#undef htanh
+#undef hsin
+#undef hcos
+#define hexp farm_hexp
+#define hlog farm_hlog
+#define htanh farm_htanh
+#define hsin farm_hsin
+#define hcos farm_hcos
+#endif
 
 #define exp(...) farm_exp(__VA_ARGS__)
 #define expf(...) farm_exp(__VA_ARGS__)

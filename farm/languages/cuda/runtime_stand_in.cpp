@@ -8,6 +8,7 @@ namespace {
 
 struct Configuration {
   dim3 grid, block;
+  unsigned shared_bytes;
 };
 std::vector<Configuration> pushed;
 
@@ -35,25 +36,26 @@ int farm_get_kernel(const void** handle, const void* kernel) {
   return cudaSuccess;
 }
 
-int farm_push(dim3 grid, dim3 block) {
-  pushed.push_back({grid, block});
+int farm_push(dim3 grid, dim3 block, size_t shared_bytes) {
+  pushed.push_back({grid, block, unsigned(shared_bytes)});
   return cudaSuccess;
 }
 
-int farm_pop(dim3* grid, dim3* block) {
+int farm_pop(dim3* grid, dim3* block, size_t* shared_bytes) {
   *grid = pushed.back().grid, *block = pushed.back().block;
+  *shared_bytes = pushed.back().shared_bytes;
   pushed.pop_back();
   return cudaSuccess;
 }
 
-int farm_launch(const void* kernel, dim3 grid, dim3 block, void** arguments) {
-  Configuration sizes{grid, block};
+int farm_launch(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes) {
+  Configuration sizes{grid, block, unsigned(shared_bytes)};
   farm_on_launch(names().at(kernel), &sizes, arguments);
   return cudaSuccess;
 }
 
 int farm_launch_configured(const cudaLaunchConfig_t* how, const void* kernel, void** arguments) {
-  return farm_launch(kernel, how->gridDim, how->blockDim, arguments);
+  return farm_launch(kernel, how->gridDim, how->blockDim, arguments, how->dynamicSmemBytes);
 }
 
 }  // extern "C"

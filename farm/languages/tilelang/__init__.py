@@ -14,4 +14,5 @@ TILELANG = Language(
     tools=(toolchain.COMPILER, toolchain.NVCC, toolchain.CUDA_RUNTIME),
     imports_need_tools=True,
     has_ptx=True,
+    least_proof_s=5,  # For its import and a build.
 )

@@ -14,7 +14,7 @@ from farm.languages.launches import Launches
 from farm.languages.made_up import MadeUp
 from farm.languages.nvidia import cubin, nvcc, ptxas, rebuilds
 from farm.languages.nvidia.limits import MAX_BLOCK_THREADS, too_much_shared
-from farm.languages.tilelang import TILELANG, survey, tuning
+from farm.languages.tilelang import TILELANG, recording, survey, tuning
 from farm.patching.tilelang import (
     AUTOTUNER_RUN,
     AUTOTUNER_TRIAL,
@@ -74,6 +74,8 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         CREATE_ADAPTER.replace(lambda *_, **__: MadeUp())
     elif mode == "survey":
         survey.install(launches)
+    elif mode == "record":
+        recording.install(_hook_builds(arch, None), launches)
     else:
         _hook_launches(_hook_builds(arch, launches.rebuild), launches, mode)
 

@@ -58,6 +58,45 @@ class ModelNew(torch.nn.Module):
     def forward(self, x):
         return self.ops.scaled(x.T.contiguous())
 """
+TILELANG_TASK = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return (x - x.amax(1, True)).exp() + x.mean(1, True)
+
+def get_inputs():
+    return [torch.randn(5, 512, dtype=torch.bfloat16)]
+
+def get_init_inputs():
+    return []
+"""
+TILELANG = """
+import tilelang, torch
+import tilelang.language as T
+
+@tilelang.jit(out_idx=[1])
+def kernel(threads=128):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def main(x: T.Tensor((rows, 512), "bfloat16"), out: T.Tensor((rows, 512), "bfloat16")):
+        with T.Kernel(rows, threads=threads) as row:
+            staged, top = T.alloc_shared((1, 512), "bfloat16"), T.alloc_fragment((1,), "float32")
+            values, total = T.alloc_fragment((1, 512), "float32"), T.alloc_fragment((1,), "float32")
+            T.copy(x[row, 0], staged)
+            T.copy(staged, values)
+            T.reduce_max(values, top, dim=1)
+            T.reduce_sum(values, total, dim=1)
+            for i, j in T.Parallel(1, 512):
+                out[row, j] = T.exp(values[i, j] - top[0]) + total[0] / 512
+
+    return main
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return kernel()(x)
+"""
 STORE = "    tl.store(out_ptr + offsets, weights / tl.sum(weights), columns < width)\n"
 TUNED = '@triton.autotune([triton.Config({"BLOCK_K": n}) for n in %s], [])\n@triton.jit'
 
@@ -160,6 +199,25 @@ def test_a_cuda_extension_is_proved_from_its_host_code(jobs):
     assert not compile_candidate(job).failure
     proof = check_proof(job)
     assert proof.status == "proved", proof.reason
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "words"),
+    [
+        ("", "", "proved", ""),
+        pytest.param("total[0] / 512", "total[0] / 511", "differs", "", marks=pytest.mark.slow),
+        pytest.param(
+            "@tilelang.jit",
+            "@tilelang.autotune(configs=[{'threads': 64}])\n@tilelang.jit",
+            "unknown",
+            "autotuner",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_tilelang_is_proved_from_its_ptx(jobs, old, new, status, words):
+    proof = prove(jobs, TILELANG.replace(old, new), TILELANG_TASK)
+    assert proof.status == status and words in (proof.reason or ""), proof.reason
 
 
 def test_a_candidate_cannot_reach_the_prover(jobs):

@@ -14,7 +14,8 @@ from farm.proofs.constants import Constants
 from farm.proofs.equality import compare
 from farm.proofs.evaluation import Frame
 from farm.proofs.floats import Floats
-from farm.proofs.formulas import choose, element, flat, fold, real
+from farm.proofs.folds import fold
+from farm.proofs.formulas import choose, element, flat, real
 from farm.proofs.indices import TRUE, variable
 from farm.proofs.outcomes import Unknown
 from farm.proofs.scalars import REAL, select

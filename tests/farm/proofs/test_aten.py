@@ -16,6 +16,7 @@ from farm.proofs.floats import Floats
 from farm.proofs.formulas import element, flat, real
 from farm.proofs.indices import FALSE, variable
 from farm.proofs.memory import Memory, Shared
+from farm.proofs.outcomes import Unknown
 from farm.tasks.info import InitArguments
 from farm.tasks.tensors import spec_of
 
@@ -86,19 +87,30 @@ def plan_of(function):
     return recorder.record(Valueless(lambda _: function, InitArguments()))
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
-def test_a_formula_gives_torchs_answer(function):
+def output_of(function):
     plan, shared = plan_of(function), Shared(FALSE)
     shared.sides.append(set())
     given = {v.buffer: Contents(lambda at, n=n: element(n, at)) for n, v in enumerate(plan.inputs)}
     [output] = Memory(plan, given, shared, lambda *_: None).outputs
-    wanted = function(*INPUTS).numpy()
+    return output
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_formula_gives_torchs_answer(function):
+    output, wanted = output_of(function), function(*INPUTS).numpy()
     at = [variable(0, size - 1) for size in wanted.shape]
     numbers = Floats(lambda n, addresses: INPUTS[n].numpy().take(addresses, mode="wrap"))
     [frame] = Frame(numbers, {}).chunks([{i.atom: np.arange(i.high + 1)} for i in at])
     with np.errstate(all="ignore"):
         got = frame.value(flat(real(output(at))))
     assert got.reshape(wanted.shape) == pytest.approx(wanted, rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("reduction", [torch.sum, torch.cumsum])
+def test_floats_that_are_summed_as_integers_have_no_formula(reduction):
+    output = output_of(lambda x, _: reduction(x.flatten(), 0, dtype=torch.int64))
+    with pytest.raises(Unknown, match="integers"):
+        output([FALSE] * len(output.shape))
 
 
 def test_every_allowed_op_is_tried():

@@ -1,59 +1,21 @@
 """CUDA kernels, from nvcc's PTX to a finding. One build holds each with its faulty twins."""
 
-import pickle
-import struct
-from pathlib import Path
-
+import cuda_mutants
 import pytest
-import torch
-from torch.nn import functional as F
+from cuda_mutants import KERNELS, SOURCE, Kernel
 
-from farm.languages.cuda.recording import ptx_for_proofs
-from farm.languages.nvidia.nvcc import Extension
-from farm.plans.recorder import Recorder, Valueless
-from farm.proofs.prover import Problem, prove
-from farm.ptx.flow import flows_in
 from farm.ptx.lifting import lifted
 from farm.ptx.scalar_ir import Unsupported
-from farm.tasks.info import InitArguments
-from farm.tasks.tensors import spec_of
-
-SOURCE = Path(__file__).with_name("kernels.cu")
-SPECS = pickle.dumps([spec_of(torch.empty(rows, 100)) for rows in (6, 100)])
-# Each has its reference, its grid and block, and how its output is made.
-KERNELS = {
-    "product": (torch.mm, 6, 128, torch.empty_like),
-    "softplus": (lambda x, _: F.softplus(x), 2, 64, torch.empty_like),
-    "pool": (lambda x, _: F.max_pool2d(x[None], 3, 1, 1)[0], 5, 128, torch.empty_like),
-    "column_sums": (lambda x, _: x.sum(0), 6, 32, lambda x: torch.zeros_like(x[0])),
-}
 
 
 @pytest.fixture(scope="module")
 def flows():
-    sources = {SOURCE.name: SOURCE.read_text()}
-    [ptx] = ptx_for_proofs(Extension("kernels", sources, [], [], [], []), "sm_103", SOURCE.parent)
-    return flows_in(ptx, sources)
-
-
-def plan_of(function):
-    recorder = Recorder(SPECS)
-    return recorder.record(Valueless(lambda _: lambda *x: function(recorder, *x), InitArguments()))
+    return cuda_mutants.flows_of(SOURCE.parent, SOURCE.name)
 
 
 def finding_for(flows, name, fault):
-    reference, grid, block, new_output = KERNELS[name]
     [flow] = (flow for symbol, flow in flows.items() if f"{name}ILi{fault}E" in symbol)
-
-    def launch(recorder, x, w):
-        out = new_output(x)
-        pointers = [struct.pack("<q", recorder.address(tensor)) for tensor in (x, w, out)]
-        kernel = lifted(flow, (*pointers, struct.pack("<i", 100)))
-        recorder.launch(kernel, (grid, 1, 1, block, 1, 1), [])
-        return out
-
-    wanted = plan_of(lambda _, *inputs: reference(*inputs))
-    return prove(Problem("", wanted, [plan_of(launch)], {}, frozenset([0]), seconds=10))
+    return cuda_mutants.finding_for(flow, KERNELS[name])
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -77,6 +39,30 @@ def test_a_right_kernel_is_proved(flows, name):
         ("column_sums", 1, "equal", False),
         ("column_sums", 2, "equal", False),
         ("column_sums", 3, "race_free", None),
+        ("tiles", 1, "race_free", False),
+        ("tiles", 2, "race_free", False),
+        ("tiles", 3, "equal", False),
+        ("softmax", 1, "race_free", False),
+        ("softmax", 2, "equal", False),
+        ("softmax", 3, "race_free", False),
+        ("shuffles", 1, "equal", None),
+        ("shuffles", 2, "equal", False),
+        ("shuffles", 3, "equal", None),
+        ("butterfly", 1, "equal", False),
+        ("butterfly", 2, "equal", False),
+        ("butterfly", 3, "equal", None),
+        ("scan", 1, "race_free", False),
+        ("scan", 2, "in_bounds", False),
+        ("scan", 3, "race_free", None),
+        ("warp", 1, "race_free", False),
+        ("warp", 2, "race_free", False),
+        ("warp", 3, "equal", False),
+        ("atomics", 1, "race_free", False),
+        ("atomics", 2, "equal", None),
+        ("atomics", 3, "equal", None),
+        ("staged", 1, "race_free", False),
+        ("staged", 2, "equal", False),
+        ("staged", 3, "equal", None),
     ],
 )
 def test_a_faulty_twin_is_not(flows, name, fault, name_of_property, truth):
@@ -84,7 +70,23 @@ def test_a_faulty_twin_is_not(flows, name, fault, name_of_property, truth):
     assert getattr(finding, name_of_property) is truth, finding
 
 
+@pytest.mark.parametrize(
+    ("name", "block", "words"),
+    [("misaligned", 50, "8 bytes"), ("stale", 50, "read-only cache"), ("too_wide", 2048, "larger")],
+)
+def test_what_a_gpu_would_not_do_as_written_is_not_proved(flows, name, block, words):
+    [flow] = (flow for symbol, flow in flows.items() if name in symbol)
+    finding = cuda_mutants.finding_for(flow, Kernel(lambda x, _: x, 6, block))
+    assert finding.status == "unknown" and words in finding.reasons[0], finding
+
+
 def test_an_instruction_with_no_model_is_named_with_its_line(flows):
-    [flow] = (flow for symbol, flow in flows.items() if "shares" in symbol)
-    with pytest.raises(Unsupported, match=r"row\[threadIdx.x\] = x.*\n.*shared memory"):
-        lifted(flow, (bytes(8),) * 3 + (bytes(4),))
+    [flow] = (flow for symbol, flow in flows.items() if "looks_up" in symbol)
+    with pytest.raises(Unsupported, match=r"= table\[n\].*\n.*constant memory"):
+        lifted(flow, (bytes(8),) * 3 + (bytes(4),), 0)
+
+
+def test_no_wrong_mutant_of_a_sample_is_proved():
+    outcomes = set(cuda_mutants.judge(cuda_mutants.mutants()[:30]))
+    assert "wrong, proved" not in outcomes
+    assert {"wrong, differs", "not seen to be wrong, proved"} <= outcomes
