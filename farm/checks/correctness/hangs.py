@@ -16,7 +16,8 @@ def try_first(
     """It is too slow if, alone on the GPU, it takes more than the required calls can have each."""
     first = required[0]
     if session.job.device != "cuda":
-        return step(first)
+        step(first)
+        return
     calls = sum(trial.case.nbytes >= first.case.nbytes for trial in required)
 
     def ends_within(seconds: float) -> bool:
