@@ -54,19 +54,12 @@ def by_api(manifest: Path, profile: str, *, gateway: bool = False) -> list[Recor
 
 
 def by_command(manifest: Path, profile: str, *, job: bool = False) -> list[Record]:
-    command: list[str | Path] = [
-        BIN / "farm",
-        "verify",
-        "--batch",
-        manifest.name,
-        "--profile",
-        profile,
-    ]
+    command = [str(BIN / "farm"), "verify", "--batch", manifest.name, "--profile", profile]
     command += ["--fresh", "--json", "--fail-on", "error"]
     environment = dict(os.environ)
     if job:
         environment["RAY_AUTH_TOKEN_PATH"] = status()["token_path"]
-        submit = [BIN / "ray", "job", "submit", "--address", status()["jobs_url"]]
+        submit = [str(BIN / "ray"), "job", "submit", "--address", status()["jobs_url"]]
         command = [*submit, "--working-dir", ".", "--", *command]
     done = subprocess.run(command, cwd=manifest.parent, env=environment, stdout=subprocess.PIPE)
     lines = done.stdout.splitlines()
