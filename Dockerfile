@@ -9,6 +9,7 @@ RUN apt-get update \
 COPY . /src
 RUN UV_PROJECT_ENVIRONMENT=/opt/farm /opt/uv/bin/uv sync \
     --project /src --python /usr/bin/python3 --no-dev --no-editable --no-cache
+RUN VIRTUAL_ENV=/opt/farm PATH=/opt/uv/bin:$PATH UV_NO_CACHE=1 /src/scripts/install_tileiras.sh
 
 RUN install --directory --owner ubuntu /var/lib/kernel-farm
 USER 1000

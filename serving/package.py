@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from farm.host.toolchain import NVCC_PARTS
-from farm.languages import LANGUAGES, detect
+from farm.languages import languages_in
+from farm.languages.helion import HELION
 from farm.schema.config import ServingSetup
 from farm.schema.record import Record
 from farm.sources.source import Source
@@ -21,6 +22,8 @@ from serving.plugin.targets import interface_of
 
 _PLUGIN = Path(__file__).with_name("plugin")
 _SHARED_WITH_RUNNERS = Path(__file__).parents[1] / "farm/runner/extension_builds.py"
+_FOR_HELION = Path(__file__).parents[1] / "farm/languages/helion/untuned.py"
+_IMPORTS_HELION = re.compile(r"^[ \t]*(from|import) [\w., ]*\bhelion\b", re.MULTILINE)
 _PROJECT = """[project]
 name = "{name}"
 version = "{version}"
@@ -85,9 +88,11 @@ def _needs(export: Export) -> list[str]:
     """A hook that does not check its targets is held to the vLLM that it is known to suit."""
     place = export.task_info.place
     checks = isinstance(place, Place) or "targets" in _helpers_of(place or "")
+    languages = languages_in(export.kernel, also=export.record.dsl)
     # A user's region imports the farm, and its file is the plugin's reference.
     pinned = ["kernel-farm"] if export.record.task_sha256 else []
-    pinned += NVCC_PARTS if LANGUAGES[detect(export.kernel)].uses_nvcc else []
+    pinned += NVCC_PARTS if any(one.uses_nvcc for one in languages) else []
+    pinned += ["helion"] * (HELION in languages)  # Its default configuration may change.
     vllm = f"vllm{'>=' if checks else '=='}{version('vllm')}"
     return [vllm, *(f"{package}=={version(package)}" for package in pinned)]
 
@@ -95,8 +100,8 @@ def _needs(export: Export) -> list[str]:
 def write_package(package: Path, kernel: Source, task_info: Placed) -> None:
     kernel.write(package / "kernel")
     (package / "reference.py").write_text(task_info.reference.text, "utf-8")
-    language, own = LANGUAGES[detect(kernel)], task_info.place
-    builds_cuda = language.is_extension and language.uses_nvcc
+    own = task_info.place
+    builds_cuda = any(one.is_extension and one.uses_nvcc for one in languages_in(kernel))
     modules = {"__init__", "calls", *["toolkit"] * builds_cuda}
     if isinstance(own, Place):
         interface = interface_of(own.layer, source_of(own.layer.partition(":")[0]) or "")
@@ -106,7 +111,9 @@ def write_package(package: Path, kernel: Source, task_info: Placed) -> None:
         place = {"module": "vllm_hook"}
         (package / "vllm_hook.py").write_text(own or "", "utf-8")
         modules |= _helpers_of(own or "")
-    for path in [*(_PLUGIN / f"{name}.py" for name in modules), _SHARED_WITH_RUNNERS]:
+    texts = (kernel.python | kernel.packages).values()
+    shared = [_SHARED_WITH_RUNNERS, *[_FOR_HELION] * any(map(_IMPORTS_HELION.search, texts))]
+    for path in [*(_PLUGIN / f"{name}.py" for name in modules), *shared]:
         shutil.copyfile(path, package / path.name)
     (package / "place.json").write_text(json.dumps(place | {"builds_cuda": builds_cuda}))
 

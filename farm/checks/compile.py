@@ -5,7 +5,7 @@ from farm.checks.targets import building_for_target
 from farm.host import toolchain
 from farm.judge.job import Job
 from farm.judge.runners import reporting_to, runner_for
-from farm.languages import Mode
+from farm.languages import LANGUAGES, Language, Mode
 from farm.runner.protocol import Compile, Compiled, Import
 from farm.sandbox.allowance import ALLOWANCE_S
 from farm.sandbox.confined import Budget
@@ -19,8 +19,10 @@ def compile_candidate(job: Job) -> CompileResult:
     language, budget = job.language, job.budget("L1")
     result = CompileResult(arch=job.arch if language.targets_gpu else None)
     with reporting_to(result, job, budget), building_for_target(job):
-        toolchain.require(language.tools)
+        _require_tools(job.languages_of())
         _compile(job, "compile", result, budget)
+        if result.language:  # Which its text may not have shown.
+            _require_tools([LANGUAGES[result.language]])
         small = max(case.nbytes for case in job.task_info.cases) <= MAX_BYTES_WITH_VALUES
         if result.deferred and small and budget.allowance:
             _compile(job, "compile with values", result, budget)
@@ -31,6 +33,10 @@ def compile_candidate(job: Job) -> CompileResult:
         if result.deferred and job.options.last_level == "L1":
             raise incomplete(f"its launches are reached only by running it:\n{result.deferred}")
     return result
+
+
+def _require_tools(languages: list[Language]) -> None:
+    toolchain.require(dict.fromkeys(tool for language in languages for tool in language.tools))
 
 
 def _compile(job: Job, mode: Mode, result: CompileResult, budget: Budget) -> None:

@@ -12,8 +12,9 @@ def parse(job: Job) -> LevelResult:
     result, budget = LevelResult(failure=job.text_fault), job.budget("L0")
     if not job.text_fault:
         with reporting_to(result, job, budget), building_for_target(job):
-            if job.language.imports_need_tools:
-                toolchain.require(job.language.tools)
+            for language in job.languages_of():
+                if language.imports_need_tools:
+                    toolchain.require(language.tools)
             with runner_for(job, "candidate", "parse") as runner:
                 runner.ask(Import(job.task.entry_point), Compiled, budget)
     return result

@@ -10,6 +10,7 @@ import pynvml
 
 from farm.host import hardware, toolchain
 from farm.host.home import Home
+from farm.languages import cutile
 from farm.languages.nvidia.limits import SHARED_MEMORY_BYTES
 from farm.sandbox.device_context import missing_confinement
 from farm.schema.errors import FarmError
@@ -96,6 +97,9 @@ def _compiler() -> Iterator[Observation]:
     if not toolchain.has_cuda_runtime():
         found = "missing: CUDA and TileLang candidates cannot be linked"
         yield Observation("libcudart", found, f"install {toolchain.RUNTIME_PACKAGE} with pip")
+    if not cutile.has_compiler():
+        found = "missing, or before 13.3: cuTile candidates cannot be built"
+        yield Observation("tileiras", found, "run scripts/install_tileiras.sh")
 
 
 def _sandbox() -> Iterator[Observation]:

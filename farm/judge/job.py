@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Literal
 
-from farm.languages import LANGUAGES, Dsl, Language, Mode, Rebuild, detect
+from farm.languages import LANGUAGES, Dsl, Language, Mode, Rebuild, detect, languages_in
 from farm.sandbox.confined import Budget
 from farm.sandbox.device_context import DeviceContext, Workspace
 from farm.schema.config import DEFAULT_ARCH, Device, Limits, Options, ServingSetup
@@ -124,7 +124,8 @@ class Job:
 
     def budget(self, level: Level) -> Budget:
         profile = self.options.profile
-        headers = profile.torch_headers_s if level == "L1" and self.language.is_extension else 0
+        has_headers = level == "L1" and any(one.is_extension for one in self.languages_of())
+        headers = profile.torch_headers_s if has_headers else 0
         return Budget(profile.budgets_s[level] + headers)
 
     def source(self, role: Role) -> Source:
@@ -140,6 +141,10 @@ class Job:
 
     def language_of(self, role: Role) -> Language:
         return self.language if role == "candidate" else LANGUAGES[detect(self.source(role))]
+
+    def languages_of(self, role: Role = "candidate") -> list[Language]:
+        """A program may mix them."""
+        return languages_in(self.source(role), also=self.language_of(role).name)
 
     def mode_of(self, role: Role) -> Mode:
         """How a runner on the job's device runs that program."""

@@ -47,18 +47,24 @@ def runner_for(
 ) -> Iterator[Confined]:
     """Ready for the program's own import."""
     spec = spec_for(job, role, gpu=mode == "cuda")
-    with started(job, spec, mode, job.language_of(role), arena) as runner:
+    with started(job, spec, mode, job.languages_of(role), arena, role != "baseline") as runner:
         import_libraries(runner, job.source(role))
         yield runner
 
 
 @contextmanager
 def started(
-    job: Job, spec: SandboxSpec, mode: Mode, language: Language, arena: "Arena | None"
+    job: Job,
+    spec: SandboxSpec,
+    mode: Mode,
+    languages: list[Language],
+    arena: "Arena | None",
+    is_judged: bool = False,
 ) -> Iterator[Confined]:
     with Confined(job.device_context, spec, arena.descriptor if arena else None) as runner:
         sizes = arena.size if arena else 0, spec.limits.gpu_memory_gib * 2**30
-        start = Start(mode, language.name, job.arch, spec.readable[0], *sizes, job.rebuild)
+        dsls = [language.name for language in languages]
+        start = Start(mode, dsls, is_judged, job.arch, spec.readable[0], *sizes, job.rebuild)
         with job.device_context.new_context() if mode == "cuda" else nullcontext():
             runner.ask_trusted(start, Done)
         yield runner

@@ -69,7 +69,7 @@ class StandingRunner:
         self._arena = Arena(job.device, ARENA_BYTES)
         resources.callback(self._arena.close)
         spec = spec_in(self._workspace, job, "baseline", limits, gpu=job.device == "cuda")
-        self._runner = resources.enter_context(started(job, spec, job.device, TORCH, self._arena))
+        self._runner = resources.enter_context(started(job, spec, job.device, [TORCH], self._arena))
 
     def _answers(self, request: object) -> bool:
         try:

@@ -17,8 +17,8 @@ def command_for(
 ) -> list[str]:
     """What follows the tool's own options. `work` is a function of farm.runner.under_tool."""
     calls = job.workspace(role).source / "calls.pt"
-    dsl = job.language_of(role).name
-    program = dsl, job.arch, job.task.entry_point, job.task_info.init_arguments
+    dsls = [language.name for language in job.languages_of(role)]
+    program = dsls, job.arch, job.task.entry_point, job.task_info.init_arguments
     torch.save((work, *program, inputs), calls)
     return [sys.executable, "-P", "-m", work.__module__, str(calls)]
 

@@ -1,5 +1,6 @@
 """The registry of languages. `base.Language` says what each one holds."""
 
+from collections.abc import Collection
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -10,6 +11,10 @@ from farm.languages.base import Mode as Mode
 from farm.languages.base import Rebuild as Rebuild
 from farm.languages.cpp import CPP
 from farm.languages.cuda import CUDA
+from farm.languages.cute import CUTE
+from farm.languages.cutile import CUTILE
+from farm.languages.gluon import GLUON
+from farm.languages.helion import HELION
 from farm.languages.pytorch import TORCH as TORCH
 from farm.languages.tilelang import TILELANG
 from farm.languages.triton import TRITON
@@ -20,8 +25,12 @@ _REGISTERED = (
     TORCH,
     CPP,
     TRITON,
+    HELION,
+    GLUON,
     CUDA,
     TILELANG,
+    CUTE,
+    CUTILE,
 )
 LANGUAGES = {language.name: language for language in _REGISTERED}
 
@@ -35,10 +44,15 @@ def _registered(name: str) -> str:
 Dsl = Annotated[str, AfterValidator(_registered)]  # A language's name.
 
 
+def languages_in(source: Source, also: Dsl | None = None) -> list[Language]:
+    """All that its text shows, and `also`, in the registry's order."""
+    scan = Scan(source)
+    return [language for language in _REGISTERED if language.name == also or language.detect(scan)]
+
+
 def detect(source: Source) -> Dsl:
     """A first guess at its language, from the text. L1 and L2 see what it builds and launches."""
-    scan = Scan(source)
-    return next(language.name for language in reversed(_REGISTERED) if language.detect(scan))
+    return languages_in(source)[-1].name
 
 
 def most_demanding(*names: Dsl | None) -> Dsl | None:
@@ -46,7 +60,7 @@ def most_demanding(*names: Dsl | None) -> Dsl | None:
     return next((name for name in reversed(LANGUAGES) if name in names), None)
 
 
-def hooks_for(own: Language) -> list[Hooks]:
-    """Imports the hooks that a runner installs for a program in this language."""
-    hooked = (language for language in _REGISTERED if language.always_hooked or language is own)
+def hooks_for(own: Collection[Dsl]) -> list[Hooks]:
+    """Imports the hooks that a runner installs for a program in these languages."""
+    hooked = (one for one in _REGISTERED if one.always_hooked or one.name in own)
     return [hooks for language in hooked for hooks in language.load_hooks()]

@@ -51,18 +51,33 @@ class Scan:
     @cached_property
     def packages(self) -> set[str]:
         """The top-level packages that it imports."""
-        texts = self.source.python.values()
-        return {module.partition(".")[0] for text in texts for module in imported_modules(text)}
+        return {module.partition(".")[0] for module in self._imported}
+
+    def imports(self, module: str) -> bool:
+        """Whether it imports that dotted name or a part of it, in either form of the statement."""
+        return any(f"{name}.".startswith(f"{module}.") for name in self._imported)
+
+    @cached_property
+    def _imported(self) -> set[str]:
+        names = {name for text in self.source.python.values() for name in imported_modules(text)}
+        for node in self._nodes:
+            if isinstance(node, ast.ImportFrom) and node.module:
+                names |= {f"{node.module}.{alias.name}" for alias in node.names}
+        return names
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        trees = filter(None, map(parse, self.source.python.values()))
+        return [node for tree in trees for node in ast.walk(tree)]
 
     @cached_property
     def inline_builds(self) -> list[ast.Call]:
         """Its calls of torch's `load_inline`."""
         calls = []
-        for tree in filter(None, map(parse, self.source.python.values())):
-            for node in ast.walk(tree):
-                match node:
-                    case ast.Call(ast.Name("load_inline") | ast.Attribute(attr="load_inline")):
-                        calls.append(node)
+        for node in self._nodes:
+            match node:
+                case ast.Call(ast.Name("load_inline") | ast.Attribute(attr="load_inline")):
+                    calls.append(node)
         return calls
 
 
@@ -77,6 +92,7 @@ class Language:
     # Every runner has them, so its kernels are seen even where the text does not show them.
     # Otherwise only its own candidates do, which spares the rest a slow import.
     always_hooked: bool = True
+    module: str | None = None  # Whose import installs them in any other candidate's runner.
 
     tools: tuple[toolchain.Tool, ...] = ()  # Without which L1 is `incomplete`.
     imports_need_tools: bool = False  # Then L0 is too.

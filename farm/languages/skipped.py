@@ -4,9 +4,11 @@ After one, host code works with made-up values, so its errors are no longer sure
 """
 
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
+from farm.languages.base import Mode
 from farm.languages.made_up import MadeUp
+from farm.schema.errors import rejection
 
 _CERTAIN = (ModuleNotFoundError, NameError, SyntaxError)  # No made-up value leads to these.
 Kind = Literal["work", "value"]  # A build or a launch; or a number that would have come from one.
@@ -23,6 +25,18 @@ def may_explain(error: BaseException) -> bool:
 
 def may_have_sized_a_launch() -> bool:
     return "value" in _used
+
+
+def call(*_: Any, **__: Any) -> MadeUp:
+    """In place of a function that builds or launches."""
+    note()
+    return MadeUp()
+
+
+def cannot_launch(mode: Mode, language: str) -> NoReturn:
+    """In a mode that needs the launch's results, which only a GPU could give."""
+    words = f"it launches a kernel in {language}"
+    raise NotImplementedError(words) if mode == "record" else rejection("arch_compat", words)
 
 
 def extension(built: ModuleType | None = None) -> Any:

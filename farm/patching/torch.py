@@ -9,4 +9,7 @@ GRAPH_CAPTURE_BEGIN = Target("torch.cuda", "CUDAGraph.capture_begin")
 GRAPH_CAPTURE_END = Target("torch.cuda", "CUDAGraph.capture_end")
 GRAPH_REPLAY = Target("torch.cuda", "CUDAGraph.replay")
 
+INTERFACE_PROPERTIES = Target(
+    "torch._dynamo.device_interface", "CudaInterface.get_device_properties"
+)
 INDUCTOR_LAUNCH = Target("torch._inductor.runtime.triton_heuristics", "CachingAutotuner.run")

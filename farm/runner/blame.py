@@ -104,9 +104,9 @@ def _library_lines(frames: list[traceback.FrameSummary]) -> list[str]:
     lines = []
     for frame in frames:
         path = Path(frame.filename)
-        inside = next((path.relative_to(root) for root in roots if path.is_relative_to(root)), None)
-        if inside and inside.parts[0].removesuffix(".py") not in _MACHINERY:
-            lines.append(f"in {at_line(str(inside), frame.lineno, frame.line)}")
+        inside = [path.relative_to(root) for root in roots if path.is_relative_to(root)]
+        if inside and _MACHINERY.isdisjoint(one.parts[0].removesuffix(".py") for one in inside):
+            lines.append(f"in {at_line(str(inside[0]), frame.lineno, frame.line)}")
     return lines[-MAX_LIBRARY_FRAMES:]
 
 

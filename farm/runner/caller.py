@@ -51,7 +51,7 @@ class Caller:
         self._arena, self._clock, self._launches = arena, clock, launches
         self._as_if_on_a_gpu = as_if_on_a_gpu
         self._device = "cuda" if clock else "cpu"
-        opaque = LANGUAGES[start.dsl].is_extension
+        opaque = any(LANGUAGES[dsl].is_extension for dsl in start.dsls)
         self._watched = Watched(self._device, launches.operators, opaque=opaque)
         self._own_kernels = OwnKernels(launches, start.source, Path.cwd())
         self._watch: MemoryWatch | None = None

@@ -27,7 +27,8 @@ class Start:
     """Precedes any of the candidate's code."""
 
     mode: Mode
-    dsl: Dsl
+    dsls: list[Dsl]  # The most demanding is last.
+    is_judged: bool  # Its kernels must be recognised, which a baseline's need not be.
     arch: str
     source: Path
     arena_bytes: int

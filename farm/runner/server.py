@@ -13,10 +13,11 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
-from farm.languages import LANGUAGES, TORCH, hooks_for
+from farm.languages import LANGUAGES, hooks_for
+from farm.languages.base import Hooks
 from farm.languages.launches import Launches
 from farm.languages.triton import hooks as triton_hooks
-from farm.runner import inductor, overlay, prover, surveyor
+from farm.runner import inductor, late_hooks, overlay, prover, surveyor
 from farm.runner.analyst import Analyst
 from farm.runner.arena import Arena
 from farm.runner.blame import Blame
@@ -67,7 +68,7 @@ def preload(*, gpu: bool) -> None:
     """In the zygote: whatever every runner would otherwise do for itself."""
     for module in ("torch._dynamo", "torch.nn.functional"):
         importlib.import_module(module)
-    hooks_for(TORCH)
+    hooks_for([])
     triton_hooks.preload(gpu=gpu)
     if gpu:  # Where every region's baseline is compiled.
         importlib.import_module(inductor.COMPILER)
@@ -88,6 +89,7 @@ class Runner:
     def __init__(self, arena_descriptor: list[int]) -> None:
         self._arena_descriptor = arena_descriptor
         self._analyst = Analyst()
+        self._hooks: list[Hooks] = []
         self._clock: DeviceClock | None = None
 
     def handle(self, request: object) -> BaseModel:
@@ -182,7 +184,7 @@ class Runner:
             "record",
         )
         self._device = "meta" if without_values else "cuda" if start.mode == "cuda" else "cpu"
-        language = LANGUAGES[start.dsl]
+        language = LANGUAGES[start.dsls[-1]]
         self._pretends = start.mode not in ("cuda", "cpu") and language.targets_gpu
         os.environ.update(FEW_QUEUES)
         if start.arena_bytes:
@@ -197,15 +199,20 @@ class Runner:
             torch.cuda.set_per_process_memory_fraction(min(1.0, start.gpu_bytes / total))
         else:
             stand_in.hide_driver()
-        all_hooks = hooks_for(language)
-        self._blame = Blame(self._source, all_hooks, without_gpu=self._pretends)
-        for hooks in all_hooks:
-            hooks.install(start.mode, start.arch, self._launches)
+        self._blame = Blame(self._source, self._hooks, without_gpu=self._pretends)
+        self._install(hooks_for(start.dsls))
+        if start.is_judged:
+            late_hooks.install(start.dsls, self._install)
         if self._pretends:
             stand_in.answer_for_device(start.arch)
         if start.arena_bytes:
             self._caller = Caller(start, arena, self._clock, self._launches, self._as_if_on_a_gpu)
         return Done()
+
+    def _install(self, all_hooks: list[Hooks]) -> None:
+        self._hooks += all_hooks
+        for hooks in all_hooks:
+            hooks.install(self._terms.mode, self._terms.arch, self._launches)
 
     def _as_if_on_a_gpu(self) -> AbstractContextManager[Any]:
         return stand_in.PretendCuda(self._device) if self._pretends else contextlib.nullcontext()

@@ -38,11 +38,11 @@ def call_once(program: Program, inputs: list[list[Any]]) -> None:
 @torch.no_grad()
 def main(calls: Path, rebuild: Rebuild | None = None) -> None:
     """`calls` lies beside the source."""
-    work, dsl, arch, entry_point, init_arguments, inputs = torch.load(calls, weights_only=False)
+    work, dsls, arch, entry_point, init_arguments, inputs = torch.load(calls, weights_only=False)
     tile_limits.install(arch)
-    language = LANGUAGES[dsl]
-    if language.uses_nvcc or rebuild:  # Or it would not start from L1's build.
-        for hooks in hooks_for(language):
+    own_builds = (LANGUAGES[dsl].uses_nvcc or not LANGUAGES[dsl].always_hooked for dsl in dsls)
+    if rebuild or any(own_builds):  # Or it would not start from L1's build.
+        for hooks in hooks_for(dsls):
             hooks.install("cuda", arch, Launches(rebuild))
     overlay.mount(calls.parent)
     program = Program(overlay.working_copy(calls.parent), entry_point)

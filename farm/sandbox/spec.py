@@ -42,7 +42,7 @@ class SandboxSpec:
         confinement.die_with_parent()
         devices = [*map(Path, _DEVICES), *gpu_files.keep_to(self.gpu)]
         self._set_environment()
-        readable = [*_installation(), *self.readable]
+        readable = [*installation(), *self.readable]
         writable = [self.scratch, *self.writable]
         if "namespaces" not in lacks:
             needed = [path.resolve() for path in readable + writable]
@@ -72,7 +72,7 @@ class SandboxSpec:
         os.environ.update(self.environment)
 
 
-def _installation() -> list[Path]:
+def installation() -> list[Path]:
     listed = [part for name in _SEARCH_PATHS for part in os.environ.get(name, "").split(":")]
     names = [*_SYSTEM, sys.prefix, sys.base_prefix, *sys.path, *listed]
     return [Path(name) for name in names if name.startswith("/")]

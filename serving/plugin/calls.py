@@ -18,6 +18,8 @@ def _kernel() -> Any:
     """Imported on first use: vLLM loads plugins in its front end too, which does the measuring."""
     sys.path.insert(0, folder := str(Path(__file__).with_name("kernel")))
     importlib.import_module(".extension_builds", __package__).adapt_to(Path(folder))
+    if Path(__file__).with_name("untuned.py").exists():  # For Helion: as it was judged.
+        importlib.import_module(".untuned", __package__).never_autotune(under=folder)
     own = {module.name for module in pkgutil.iter_modules([folder])}  # They win, as in a runner.
     for name in [name for name in sys.modules if name.partition(".")[0] in own]:
         del sys.modules[name]

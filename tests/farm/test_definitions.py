@@ -127,19 +127,12 @@ def test_on_a_gpu_a_tvm_ffi_solution_is_judged(gpu_bench, sign, expected):
     assert outcome(record) == expected, record.feedback
 
 
-@pytest.mark.parametrize(
-    ("language", "module", "allowed", "words"),
-    [
-        ("cute_dsl", "cutlass.cute", False, "cannot tell CuTe DSL's kernels from a library's"),
-        ("cutile", "cuda.tile", True, "only a GPU can run cuTile"),
-    ],
-)
-def test_a_language_with_no_hooks_is_not_blamed_for_it(bench, language, module, allowed, words):
-    files = {"k.py": f"import {module}\n{IN_TORCH}"}
-    text = json.dumps(solution(files, languages=[language]))
-    record = bench.verify(text, EXAMPLE / "definition.json", allow_library=allowed)
+def test_a_solution_in_cute_dsl_needs_a_gpu(bench):
+    files = {"k.py": f"import cutlass.cute\n{IN_TORCH}"}
+    text = json.dumps(solution(files, languages=["cute_dsl"]))
+    record = bench.verify(text, EXAMPLE / "definition.json")
     assert (record.verdict, record.l1_pass) == ("incomplete", True)
-    assert words in record.feedback
+    assert "only a GPU can run cute" in record.feedback
 
 
 def test_stored_and_custom_inputs_keep_their_values_and_random_ones_vary(tmp_path):

@@ -1,4 +1,4 @@
-"""CUDA, TileLang and patches to vLLM at L4."""
+"""The languages other than Triton, and patches to vLLM at L4."""
 
 import pytest
 import yaml
@@ -13,6 +13,13 @@ from serving.package import write_package
 
 MOE = "vllm/model_executor/layers/fused_moe/fused_moe.py"
 LOAD = "b_ptrs, mask=offs_k[:, None] < K - k * BLOCK_SIZE_K, other=0.0"
+UNTUNED = """
+from types import SimpleNamespace as Stub
+from helion.runtime.kernel import BoundKernel
+def run():
+    bound = Stub(kernel=Stub(fn=run), configs=["first", "second"], set_config=id)
+    return BoundKernel.autotune(bound, ())
+"""
 BARE = """
 from torch.utils.cpp_extension import load_inline
 source = '''#include <cutlass/version.h>
@@ -32,6 +39,15 @@ def test_a_plugin_builds_cuda_on_a_host_with_no_toolkit(tmp_path):
     places = {"CUDA_HOME": str(tmp_path / "none"), "TORCH_EXTENSIONS_DIR": str(tmp_path)}
     done = run("python", "-c", script, home=tmp_path, cwd=tmp_path, **places)
     assert done.stdout.endswith("k.so\n"), done.stderr
+
+
+def test_a_plugin_keeps_only_its_own_helion_kernels_from_autotuning(tmp_path):
+    write_package(tmp_path / "plugin", Source(text=UNTUNED), shapes_only(TaskSource("rms_norm")))
+    (tmp_path / "other.py").write_text(UNTUNED)
+    script = "import plugin.calls, other; print(plugin.calls.run()); other.run()"
+    done = run("python", "-c", script, home=tmp_path, cwd=tmp_path)
+    assert done.stdout == "first\n", done.stderr
+    assert "in autotune\n" in done.stderr and "AttributeError" in done.stderr
 
 
 def served(folder, candidate, region, name, gib, layers=2):
@@ -54,10 +70,9 @@ def served(folder, candidate, region, name, gib, layers=2):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("dsl", "file"), [("cuda", "rms_norm.cu"), ("tilelang", "rms_norm_tilelang.py")]
-)
-def test_a_kernel_finishes_l4(in_home, tmp_path, dsl, file):
+@pytest.mark.parametrize("dsl", ["cuda", "tilelang", "cute", "helion"])
+def test_a_kernel_finishes_l4(in_home, tmp_path, dsl):
+    file = "rms_norm.cu" if dsl == "cuda" else f"rms_norm_{dsl}.py"
     assert served(tmp_path, EXAMPLES / "good" / file, "rms_norm", "llama-8b-slice", 5).dsl == dsl
 
 

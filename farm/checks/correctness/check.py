@@ -35,7 +35,6 @@ from farm.judge.job import Job
 from farm.judge.runner_client import Answer
 from farm.judge.runners import reporting_to
 from farm.judge.session import Session
-from farm.languages.unhooked import refuse_unhooked
 from farm.runner.protocol import Called, Fill
 from farm.sandbox.allowance import ALLOWANCE_S
 from farm.sandbox.confined import Budget
@@ -96,8 +95,6 @@ def _refuse_what_cannot_be_judged(job: Job) -> None:
         raise incomplete(f"it builds for {job.arch}, and only a GPU can run {job.dsl}")
     if job.candidate.changes_vllm and job.device == "cpu":
         raise incomplete("its vLLM imports, and only a GPU can run vLLM's kernels")
-    if not job.language.has_kernels:
-        refuse_unhooked(job.candidate, job.device, allow_library=job.options.allow_library)
 
 
 def is_too_slow_to_share(waits_s: list[float], budget_s: float) -> bool:

@@ -15,6 +15,8 @@ from farm.judge.job import Job
 from farm.judge.runners import spec_for
 from farm.judge.tools import command_for, read_log
 from farm.languages import Rebuild
+from farm.languages.gluon import GLUON
+from farm.languages.helion import HELION
 from farm.languages.triton import TRITON
 from farm.runner.under_tool import call_once
 from farm.sandbox.confined import Budget, Confined
@@ -41,7 +43,7 @@ def check_with_sanitizers(job: Job) -> DeepResult:
     result, has_tools = DeepResult(), bool(shutil.which(PROGRAM))
     if not has_tools:
         result.warn(f"{PROGRAM} is not on the farm's PATH")
-    if not (has_tools or job.language is TRITON):
+    if not (has_tools or job.language in (TRITON, GLUON, HELION)):
         return result
     with reporting_findings(result), ExitStack() as running:
         inputs, kernels = _prepare(job, result)

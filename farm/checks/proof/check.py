@@ -94,7 +94,7 @@ class _Prover:
         workspace = job.device_context.workspace(job.id, "prover", Source(text=""))
         limits = job.limits.model_copy(update={"memory_gib": MEMORY_GIB})
         spec = spec_in(workspace, job, "candidate", limits, gpu=False)
-        self._prover = runners.enter_context(started(job, spec, "cpu", TORCH, None))
+        self._prover = runners.enter_context(started(job, spec, "cpu", [TORCH], None))
 
     def findings(self) -> Iterator[tuple[str, Finding]]:
         """At the timed shapes. If they are proved, at every token count and the other shapes."""

@@ -2,12 +2,10 @@
 
 from farm.host import toolchain
 from farm.languages.base import Language
-from farm.languages.cuda import CUDA
 
 TILELANG = Language(
     name="tilelang",
-    # A candidate that also builds an extension needs CUDA's tools and budget.
-    detect=lambda scan: "tilelang" in scan.packages and not CUDA.detect(scan),
+    detect=lambda scan: "tilelang" in scan.packages,
     package="tilelang",
     hooks=("farm.languages.tilelang.hooks",),
     always_hooked=False,  # It takes seconds to import.

@@ -13,7 +13,7 @@ from farm.languages import Mode, Rebuild
 from farm.languages.launches import Launches
 from farm.languages.made_up import MadeUp
 from farm.languages.nvidia import cubin, nvcc, ptxas, rebuilds
-from farm.languages.nvidia.limits import MAX_BLOCK_THREADS, too_much_shared
+from farm.languages.nvidia.limits import check_block
 from farm.languages.tilelang import TILELANG, recording, survey, tuning
 from farm.patching.tilelang import (
     AUTOTUNER_RUN,
@@ -124,20 +124,11 @@ def _hook_builds(arch: str, rebuild: Rebuild | None) -> dict[Any, _Build]:
 
 
 def _checked(kernel: Kernel, artifact: Any, arch: str) -> Kernel:
-    """Adds what the launch asks for, and refuses what the driver would."""
     attributes = artifact.device_mod[kernel.name].attrs
     extents = attributes["thread_extent"].items()
     threads = prod(int(size) for axis, size in extents if str(axis).startswith("threadIdx"))
-    shared = (kernel.shared_bytes or 0) + int(attributes.get("dyn_shared_memory_buf", 0))
-    if excess := too_much_shared(shared, arch):
-        raise rejection("shared_memory", f"{kernel.name} needs {excess}", "L1")
-    if threads > MAX_BLOCK_THREADS:
-        fault = f"{kernel.name} has {threads} threads in a block; the limit is {MAX_BLOCK_THREADS}"
-        raise rejection("register", fault, "L1")
-    tf32 = "kTensorFloat32" in artifact.kernel_source
-    return kernel.model_copy(
-        update={"shared_bytes": shared, "num_warps": -(-threads // 32), "uses_tf32": tf32}
-    )
+    checked = check_block(kernel, threads, int(attributes.get("dyn_shared_memory_buf", 0)), arch)
+    return checked.model_copy(update={"uses_tf32": "kTensorFloat32" in artifact.kernel_source})
 
 
 def _hook_launches(builds: dict[Any, _Build], launches: Launches, mode: Mode) -> None:

@@ -17,7 +17,8 @@ from triton.runtime.cache import triton_key
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
-from farm.languages import Mode, Rebuild
+from farm.languages import Mode, Rebuild, skipped
+from farm.languages.gluon import GLUON
 from farm.languages.launches import Launches
 from farm.languages.nvidia import ptxas, rebuilds
 from farm.languages.pytorch import TORCHS_KERNELS
@@ -69,9 +70,9 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         DRIVER_IS_ACTIVE.replace(staticmethod(lambda: True))
     installed_run = JIT_RUN.get()
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        launches.languages.add(TRITON.name)
-        return installed_run(*args, **kwargs)
+    def run(self: JITFunction, *args: Any, **kwargs: Any) -> Any:
+        launches.languages.add((GLUON if self.is_gluon() else TRITON).name)
+        return installed_run(self, *args, **kwargs)
 
     JIT_RUN.replace(run)
 
@@ -114,6 +115,8 @@ def rebuilt(kernel: CompiledKernel, arch: str, how: Rebuild) -> bytes:
 
 def _interpreting(launches: Launches) -> Callable[..., Any]:
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if self.is_gluon():
+            skipped.cannot_launch("interpret", "Gluon")
         compiled = interpreter.Compiled(self, kwargs)
         if warmup:
             return compiled

@@ -16,6 +16,7 @@ import torch
 
 from farm.languages.nvidia.limits import MAX_BLOCK_THREADS, SHARED_MEMORY_BYTES
 from farm.patching import Target
+from farm.patching.torch import INTERFACE_PROPERTIES
 
 _DEVICE = torch.device("cuda", 0)
 _NVIDIA_SMI = """#!/bin/sh
@@ -155,6 +156,8 @@ def install(arch: str) -> None:
     for module, by_name in answers.items():
         for name, answer in by_name.items():
             Target(module, name).replace(_answering(answer))
+    # Inductor's code, which Helion uses, has its own reference to the shipped function.
+    INTERFACE_PROPERTIES.replace(staticmethod(_answering(properties)))
     _provide_nvidia_smi(properties)
     Target(torch, "Tensor.record_stream").replace(_answering(None))
     for module in (torch, torch.cuda):

@@ -25,7 +25,7 @@ _READS = (torch.Tensor.item, torch.Tensor.tolist, torch.Tensor.__int__, torch.Te
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _GAP = re.compile(
     r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|libcuda\.so|NVML|nvidia-smi"
-    r"|re-initialize CUDA|ATen_cuda|[Cc]annot access accel"
+    r"|re-initialize CUDA|ATen_cuda|libcublas\.so|cuBLAS Error|[Cc]annot access accel"
     r"|CUDA_ERROR_(NO_DEVICE|NOT_INITIALIZED)|cudaError(NoDevice|InsufficientDriver)"
     r"|from the '(CPU|Meta)' backend|_cpu\w*\" not implemented for"
 )

@@ -65,7 +65,7 @@ for region in REGIONS:
         import_module(region).register()
 
 Target.locate = going_on("runners", Target.locate, (Mock(), "gone"))
-for hooks in hooks_for(LANGUAGES["tilelang"]):
+for hooks in hooks_for(LANGUAGES):
     hooks.install("cuda", "sm_90", Launches("delayed"))
 threads.install(lambda: None)
 graphs.install(lambda: False)

@@ -89,6 +89,8 @@ def test_the_patches_of_a_runner_on_a_gpu_install_without_one(survey):
         "JITKernel._compile_and_create_adapter", "tvm.runtime.Executable.__call__",
         "cuModuleGetFunction", "cuLibraryGetKernel", "cuModuleLoad", "cuModuleLoadData",
         "cuModuleLoadDataEx", "cuLibraryLoadData", "CDLL.__getitem__",
+        "Compiler.compile", "kernel._compile", "_benchmark", "benchmark_with_timeout",
+        "Kernel.bind", "BoundKernel.compile_config",
         "start_new_thread", "_start_new_thread",
     }  # fmt: skip
     assert set(survey["patched_under_a_tool"]) == {"Autotuner.do_bench", "_allocator"}
