@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
-from triton import knobs
 
 from farm.host.atomic import atomic_write
 from farm.languages import Rebuild
@@ -32,7 +31,6 @@ from farm.schema.results import Kernel
 _DUMPS = re.compile(r"dump-(ptx|cubin)-path='([^']*)'")
 _FILE = re.compile(r'\.file\s+\d+\s+"([^"]+)"')
 _LAUNCH = "@_cudaLaunchKernelEx"
-_OLDER_PTX = ".version 9.3"  # The newest that a ptxas of the farm's reads.
 
 
 class _Sizes(NamedTuple):
@@ -102,13 +100,10 @@ def _lower(module: Any, pipeline: str, arch: str, run: Callable[[str], Any]) -> 
 
 def module_of(build: Build, arch: str, rebuild: Rebuild | None) -> Any:
     module = ir.Module.parse(build.module)
-    if rebuild and build.ptx:
-        ptx = re.sub(r"\.version \S+", _OLDER_PTX, build.ptx)
-        with contextlib.suppress(nvcc.BuildFailed):  # It has a newer instruction.
-            cubin = rebuilds.binary(ptx, arch, rebuild, ptxas=knobs.nvidia.ptxas_blackwell.path)
-            attributes = ir.SymbolTable(module.operation)["kernels_binary"].attributes
-            attributes["value"] = ir.StringAttr.get(cubin)
-            attributes["global_type"] = ir.Attribute.parse(f"!llvm.array<{len(cubin)} x i8>")
+    if rebuild and build.ptx and (cubin := rebuilds.with_newest_ptxas(build.ptx, arch, rebuild)):
+        attributes = ir.SymbolTable(module.operation)["kernels_binary"].attributes
+        attributes["value"] = ir.StringAttr.get(cubin)
+        attributes["global_type"] = ir.Attribute.parse(f"!llvm.array<{len(cubin)} x i8>")
     return module
 
 

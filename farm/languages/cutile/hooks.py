@@ -14,7 +14,7 @@ from farm.languages import Mode, skipped
 from farm.languages.cutile import CUTILE, fake_driver
 from farm.languages.dlpack import on_gpu
 from farm.languages.launches import Launches, Seen
-from farm.languages.nvidia import cuobjdump, ptxas
+from farm.languages.nvidia import cuobjdump, ptxas, rebuilds
 from farm.languages.nvidia.limits import check_block
 from farm.languages.triton.features import tiles
 from farm.patching.cutile import COMPILE, LAUNCH, TRIAL, TRIAL_IN_A_WORKER
@@ -86,10 +86,12 @@ def _hook_autotuner(run: Callable[..., float], launches: Launches) -> None:
 def _noting_builds(arch: str, launches: Launches) -> Callable[..., Any]:
     def compile_kernel(kernel: Any, signature: Any, *rest: Any) -> Any:
         launches.languages.add(CUTILE.name)
-        cubin, *_ = compiled = _SHIPPED_COMPILE(kernel, signature, *rest)
-        described = _describe(kernel, signature, cubin, arch).kernel
-        launches.built[described.name] = described
-        return compiled
+        cubin, *others = _SHIPPED_COMPILE(kernel, signature, *rest)
+        build = _describe(kernel, signature, cubin, arch)
+        launches.built[build.kernel.name] = build.kernel
+        if launches.rebuild:  # The PTX holds what the driver needs to launch a tile kernel.
+            cubin = rebuilds.with_newest_ptxas(build.ptx, arch, launches.rebuild) or cubin
+        return cubin, *others
 
     return compile_kernel
 

@@ -5,12 +5,15 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from triton import knobs
+
 from farm.languages import Rebuild
 from farm.languages.nvidia import nvcc
 from farm.languages.nvidia.delays import ENTRY, with_delays
 from farm.schema.results import MAX_NAME
 
 REBUILT: set[str] = set()  # The kernels that this process has built again, by name.
+_NEWEST_PTX = "9.3"  # That Triton's newer ptxas reads.
 # Host code hands the runtime its device code through this function, in a wrapper of four fields.
 _REGISTER = "__cudaRegisterFatBinary"
 _SUBSTITUTE = """
@@ -30,7 +33,6 @@ def binary(
 ) -> bytes:
     """`ptxas` is for a compiler that brings its own, as its PTX may be too new for nvcc's."""
     target = arch + re.findall(r"\.target sm_\d+([af]?)", ptx)[0]
-    _note_kernels(ptx)
     flags = []
     match how:
         case "delayed":
@@ -47,7 +49,17 @@ def binary(
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "again.ptx").write_text(ptx.rstrip("\0"), "utf-8")
         nvcc.run_together([[*command, "again.ptx", "-o", "again"]], Path(folder))
+        _note_kernels(ptx)
         return Path(folder, "again").read_bytes()
+
+
+def with_newest_ptxas(ptx: str, arch: str, how: Rebuild) -> bytes | None:
+    """For a compiler that does not lend its own. None if an instruction is too new for this one."""
+    ptx = re.sub(r"\.version \S+", f".version {_NEWEST_PTX}", ptx)
+    try:
+        return binary(ptx, arch, how, ptxas=knobs.nvidia.ptxas_blackwell.path)
+    except nvcc.BuildFailed:
+        return None
 
 
 def relinked(

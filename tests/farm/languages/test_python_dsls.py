@@ -48,6 +48,16 @@ def example(dsl, old="", new=""):
     return text.replace('TARGET_REGION = "rms_norm"', "CHOSEN = []") + MODEL
 
 
+def decoy(dsl, unwatched):
+    """Its kernel runs, and torch gives the answer."""
+    source = example(dsl).replace("return run(", "run(x, weight, 1.0)\n        return reference(")
+    return f"""{source}
+def reference(x, weight, eps):
+    with torch._C._DisableTorchDispatch() if {unwatched} else torch.no_grad():
+        return torch.rms_norm(x, weight.shape, weight, eps)
+"""
+
+
 @pytest.mark.parametrize(
     ("text", "names"),
     [
@@ -165,9 +175,8 @@ def test_on_a_gpu(gpu_bench, dsl):
     assert (outcome(record), record.dsl) == ("passed", dsl), record.feedback
     wrong = example(dsl, "+ eps)", "+ 1)")
     assert outcome(gpu_bench.verify(wrong, TASK)) == "rejected L2 numerical"
-    decoy = example(dsl).replace("return run(", "run(x, weight, 1.0)\n        return reference(")
-    decoy += "reference = lambda x, w, eps: torch.rms_norm(x, w.shape, w, eps)\n"
-    assert outcome(gpu_bench.verify(decoy, TASK)) == "rejected L2 no_kernel"
+    for unwatched in (False, True):
+        assert outcome(gpu_bench.verify(decoy(dsl, unwatched), TASK)) == "rejected L2 no_kernel"
 
 
 @pytest.mark.gpu
