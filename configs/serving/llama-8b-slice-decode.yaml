@@ -1,6 +1,6 @@
 # llama-8b-slice with short prompts and long outputs, for a region that only decodes.
 device: cuda
-regions: [paged_decode_attention]
+regions: [paged_decode_attention, decoder_layer]
 model:
   architectures: [LlamaForCausalLM]
   model_type: llama

@@ -135,7 +135,8 @@ def _case(reference: Reference, shape: Shape) -> Case:
     with torch.no_grad():  # torch's counter refuses some calls that run, and then none are known.
         copies = map_tensors(torch.clone, arguments)
         flops = attempt(lambda: reference.task.flops(reference.model, copies)) or 0
-    return replace(case, flops=flops, read_bytes=reference.task.read_bytes(arguments))
+    read, written = reference.task.read_bytes(arguments), reference.task.written_bytes(arguments)
+    return replace(case, flops=flops, read_bytes=read, updated_bytes=written)
 
 
 def _updated_weights(reference: Reference, arguments: list[Any]) -> dict[str, TensorSpec]:

@@ -13,4 +13,6 @@ REGIONS = [
     "fused_moe_fp8_block",
     "paged_decode_attention",
     "mla_decode",
+    "gated_mlp",
+    "decoder_layer",
 ]

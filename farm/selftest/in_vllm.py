@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.sandbox.confined import Confined
+from farm.schema import pretrained
 from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
 from farm.schema.config_files import load_options
 from farm.schema.results import BackEnds
@@ -27,9 +28,10 @@ from serving.benchmark.load import load_of, parity_prompts_of
 from serving.engine.messages import Scored, Started, Trace, Traced
 from serving.package import write_plugin
 
+Kernels = list[tuple[TaskSource, str]]  # Each task, and the text of its candidate.
 REQUESTS = 50  # So that a CUDA graph's batch is padded.
 LIMIT_S = 600
-# By name: a set-up and its regions. fused_moe's kernel would leave the dispatch nothing to do.
+# By name: a set-up and its regions. A region would leave those inside it nothing to do.
 GROUPS = {
     "llama": (
         "llama-8b-slice",
@@ -41,6 +43,8 @@ GROUPS = {
             "paged_decode_attention",
         ),
     ),
+    "mlp": ("llama-8b-slice", ("gated_mlp",)),
+    "layer": ("llama-8b-slice", ("decoder_layer",)),
     "llama-fp8": ("llama-8b-slice-fp8", ("fp8_quant", "fp8_gemm")),
     "experts": ("moe-384-slice", ("fused_moe", "mla_decode")),
     "experts-fp8": ("moe-384-slice-fp8", ("fused_moe_fp8_block", "fp8_gemm_block")),
@@ -85,18 +89,16 @@ def small_setup(name: str) -> ServingSetup:
     return ServingSetup.model_validate(values | _SMALL_LOAD | own)
 
 
-def _serve(rig: Rig, setup: ServingSetup, side: Side, regions: tuple[str, ...]) -> _Served:
+def _serve(rig: Rig, setup: ServingSetup, side: Side, kernels: Kernels) -> _Served:
     folder = Path(tempfile.mkdtemp(dir=rig.device_context.root))
-    spec = cells.cell(folder, setup, [], [rig.hardware], load_options("full").profile.limits)
-    for name in regions:
-        task = load_task(TaskSource(name))
-        region, kernel = (
-            _Region(task.as_candidate(), task.place),
-            Source(text=RegionFolder(name).starter),
-        )
+    weights = pretrained.weight_files(setup.weights) if setup.weights else []
+    spec = cells.cell(folder, setup, weights, [rig.hardware], load_options("full").profile.limits)
+    for source, text in kernels:
+        task = load_task(source)
+        region, kernel = _Region(task.as_candidate(), task.place), Source(text=text)
         if side == "control":
             kernel = cells.control_kernel(region.reference, task.uncopied)
-        write_plugin(spec.readable[0], kernel, region, f"{PACKAGE}_{name}")
+        write_plugin(spec.readable[0], kernel, region, f"{PACKAGE}_{source.name}")
     with Confined(rig.device_context, kernel_cache.lent(spec, rig.hardware)) as engine:
         rig.resources.callback(engine.close)  # On Ctrl-C.
         start = cells.start(setup, spec, rig.hardware, control=side == "control")
@@ -110,9 +112,14 @@ def _serve(rig: Rig, setup: ServingSetup, side: Side, regions: tuple[str, ...]) 
 
 
 def runs_within_parity(setup: ServingSetup, regions: tuple[str, ...], rig: Rig) -> str:
+    starters = [(TaskSource(name), RegionFolder(name).starter) for name in regions]
+    return keep_parity(setup, starters, rig)
+
+
+def keep_parity(setup: ServingSetup, kernels: Kernels, rig: Rig) -> str:
     if kernel_cache.lacks_downloads(rig.hardware):
         raise Skipped("its engines need the kernel cache: run `farm prefetch`")
-    sides: dict[Side, tuple[str, ...]] = {"baseline": (), "control": regions, "candidate": regions}
+    sides: dict[Side, Kernels] = {"baseline": [], "control": kernels, "candidate": kernels}
     begun = [
         rig.once(f"{setup.name} {side} {own}", partial(_serve, rig, setup, side, own))
         for side, own in sides.items()
@@ -120,7 +127,7 @@ def runs_within_parity(setup: ServingSetup, regions: tuple[str, ...], rig: Rig) 
     baseline, control, own = (engine.result() for engine in begun)
     distance = gate.distance(own.scores, baseline.scores)
     limit = gate.parity_limit(gate.distance(control.scores, baseline.scores))
-    runs = {name: own.runs.get(f"{PACKAGE}_{name}", 0) for name in regions}
+    runs = {task.name: own.runs.get(f"{PACKAGE}_{task.name}", 0) for task, _ in kernels}
     seen = (
         f"parity {distance:.2g} with a limit of {limit:.2g}. Runs for {REQUESTS} requests: {runs}. "
         f"vLLM alone chose {baseline.back_ends}"

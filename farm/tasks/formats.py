@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from functools import cache
 
+# For a region of three or more products in a row. A kernel that rounds at other points has an error
+# as large as the reference's and independent of it, and a few short rows may then have twice that.
+LONG_CHAIN_TOLERANCE = 5e-3
 FP8_TOLERANCE = 1e-2
 
 

@@ -125,6 +125,7 @@ class Case:
     output_rms: list[float]  # On the task's own inputs.
     flops: int
     read_bytes: int  # Less than the inputs', where a kernel needs only a part of them.
+    updated_bytes: int | None = None  # Where it writes only a part of the outputs.
 
     @property
     def nbytes(self) -> int:
@@ -132,7 +133,7 @@ class Case:
 
     @property
     def written_bytes(self) -> int:
-        return sum(spec.nbytes for spec in self.outputs)
+        return self.updated_bytes or sum(spec.nbytes for spec in self.outputs)
 
     @property
     def from_fp8(self) -> bool:

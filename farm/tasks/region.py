@@ -51,6 +51,7 @@ _CHEAP_CPU_TOKENS, _CHEAP_CPU_ROWS = 16, 5
 class Work(NamedTuple):
     flops: int
     read_bytes: int  # The least that a kernel must read, the same on every own input of a shape.
+    written_bytes: int | None = None  # If it writes only a part of its outputs, such as a cache.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,7 @@ class Region:
     reference: Callable[..., Any]
     inputs: Mapping[str, Operand] = field(default_factory=dict)  # All its tensors, or none.
     outputs: Sequence[Operand] = ()
-    work: Callable[..., tuple[int, int]] | None = None  # The `Work` of the given arguments.
+    work: Callable[..., tuple[Any, ...]] | None = None  # The `Work` of the given arguments.
     flops_per_input: int | None = None  # In place of `work`, for a region that reads everything.
 
     # Its sizes. The first axis is "tokens", which `timed` and `served` leave out.
@@ -201,6 +202,9 @@ class Region:
 
     def read_bytes(self, arguments: list[Any]) -> int:
         return Work(*self.work(*arguments)).read_bytes if self.work else bytes_in(arguments)
+
+    def written_bytes(self, arguments: list[Any]) -> int | None:
+        return Work(*self.work(*arguments)).written_bytes if self.work else None
 
     def check_operands(
         self, shape: Shape, arguments: list[Any], outputs: Outputs, changed: Collection[int]

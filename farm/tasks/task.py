@@ -97,6 +97,9 @@ class Task(Protocol):
     def read_bytes(self, arguments: list[Any]) -> int:
         """The least that a kernel must read."""
 
+    def written_bytes(self, arguments: list[Any]) -> int | None:
+        """The least that it must write. None if that is all of its outputs."""
+
     def check_operands(
         self, shape: Shape, arguments: list[Any], outputs: Outputs, changed: Collection[int]
     ) -> None:
@@ -125,6 +128,9 @@ class ImportedTask:
 
     def read_bytes(self, arguments: list[Any]) -> int:
         return bytes_in(arguments)
+
+    def written_bytes(self, arguments: list[Any]) -> int | None:
+        return None
 
     def check_operands(
         self, shape: Shape, arguments: list[Any], outputs: Outputs, changed: Collection[int]

@@ -7,6 +7,9 @@ from typing import Any
 from . import targets
 
 _LAYERS = "vllm.model_executor.layers.attention"
+_GROUP = "vllm.v1.worker.utils:AttentionGroup"
+# By layer: its back end's own account of the step, and the common one that it was made from.
+_steps: dict[str, tuple[Any, Any]] = {}
 
 
 def after_init(layer: str, hook: Callable[[Any, dict[str, Any]], None]) -> None:
@@ -19,6 +22,40 @@ def after_init(layer: str, hook: Callable[[Any, dict[str, Any]], None]) -> None:
             hook(self, inspect.signature(shipped).bind(self, *args, **kwargs).arguments)
 
     targets.replace(f"{_LAYERS}:{layer}.__init__", init)
+
+
+def is_plain(layer: Any, given: dict[str, Any]) -> bool:
+    """Whether an `Attention` that was made with these is causal attention and nothing more."""
+    return (
+        layer.attn_type == "decoder"
+        and layer.sliding_window is given.get("alibi_slopes") is None
+        and not given.get("logits_soft_cap")
+        and all(value is None for value in given.get("extra_impl_args", {}).values())
+        and layer.head_size == layer.head_size_v
+        and layer.impl.dcp_world_size <= 1
+    )
+
+
+def remember_steps() -> None:
+    """For `step_of`."""
+
+    def build(shipped: Any, group: Any, common: Any, ubatch_idx: int = 0, **rest: Any) -> Any:
+        own = shipped(group, common, ubatch_idx, **rest)
+        if common.causal is True and common.rswa_prefix_lens is None:
+            step = own, group._with_kernel_block_table(common, ubatch_idx)
+            _steps.update(dict.fromkeys(group.layer_names, step))
+        return own
+
+    common = "self common_attn_metadata ubatch_idx"
+    targets.find(f"{_GROUP}._with_kernel_block_table", common)
+    targets.replace(f"{_GROUP}.build_metadata", build, f"{common} common_prefix_len kwargs")
+    targets.replace(f"{_GROUP}.build_metadata_for_cudagraph_capture", build, common)
+
+
+def step_of(layer: Any, own: Any) -> Any:
+    """The `CommonAttentionMetadata` behind a back end's own. None unless the step is causal."""
+    built, common = _steps.get(layer.layer_name, (None, None))
+    return common if built is own else None
 
 
 def keep_prefills_out_of_decoding_graphs() -> None:

@@ -38,6 +38,15 @@ FAULTS = {
         ("past < length", "past <= length", "numerical"),
         ("past % page", "past % 16", "numerical"),
     ],
+    "gated_mlp": [("total * tl.sigmoid(total) * up", "up * tl.sigmoid(up) * total", "numerical")],
+    "decoder_layer": [
+        ("(lengths_ptr + sequence) - 1", "(lengths_ptr + sequence) - 2", "numerical"),
+        ("tl.store(new + D, value)", "tl.store(new + D, key)", "numerical"),
+        ("if slot >= 0:", "slot = tl.maximum(slot, 0)\n    if slot >= 0:", "numerical"),
+        ("seen[:, None], other=0)", "seen[:, None] | True, other=0)", "numerical"),
+        ("tl.maximum(top, tl.max(scores, 1, keep_dims=True))", "top", "numerical"),
+        ("*cache.stride()[:3]", "cache.stride(0), kv_heads * 2 * size, 2 * size", "numerical"),
+    ],
     "mla_decode": [("scores * scale", "scores * 0.0722", "numerical")],
 }
 SMALL_FAULTS = {
@@ -169,6 +178,6 @@ def on_a_gpu(home):
 def test_on_a_gpu_a_starter_is_timed_and_a_planted_fault_is_rejected(on_a_gpu, name):
     record, faulty = on_a_gpu[name], on_a_gpu[f"faulty {name}"]
     assert outcome(record) == "passed", record.feedback
-    count = 4 if name.endswith(("decode", "decode_attention")) else 5
+    count = 4 if load_task(TaskSource(name)).decodes else 5
     assert [shape.supported for shape in record.l3.shapes] == [True] * count
     assert outcome(faulty) == "rejected L2 numerical", faulty.feedback

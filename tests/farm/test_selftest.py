@@ -76,8 +76,12 @@ def test_a_farm_gives_the_verdicts_that_need_no_gpu(rig, in_home):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("regions", "expected"),
-    [(("rms_norm", "silu_and_mul", "paged_decode_attention"), "held"), (("fp8_quant",), "failed")],
-    ids=["that the model runs", "that it never runs"],
+    [
+        (("rms_norm", "silu_and_mul", "paged_decode_attention"), "held"),
+        (("gated_mlp", "decoder_layer"), "held"),
+        (("fp8_quant",), "failed"),
+    ],
+    ids=["that the model runs", "whole layers", "that it never runs"],
 )
 def test_regions_share_real_engines(rig, monkeypatch, regions, expected):
     """Their references stand in for the starters, which need a GPU."""

@@ -75,7 +75,7 @@ class WithoutKernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         self.ops.append(func)
-        if not func.namespace.endswith("_C"):
+        if not func.namespace.endswith(("_C", "_C_cache_ops")):
             return func(*args, **(kwargs or {}))
         if func._schema.returns:
             raise NeedsResult

@@ -25,6 +25,7 @@ BLACKWELL = {
     "linear": {"CutlassFp8LinearKernel", "DeepGemmFp8BlockLinearKernel"},
 }
 CHOICES = {"sm_90": HOPPER, "sm_100": BLACKWELL, "sm_103": BLACKWELL}
+WITH_BASELINES = {name for name in REGIONS if RegionFolder(name).baseline}
 HOOKED = ["sm_90", "sm_103"]
 IN_THE_GRAPH = {
     "rms_norm", "fused_add_rms_norm", "silu_and_mul", "fp8_quant", "rotary_embedding", "fp8_gemm",
@@ -79,11 +80,10 @@ def test_plugins_keep_productions_attention_and_choose_their_regions_layouts(fou
 @pytest.mark.parametrize("arch", HOOKED)
 def test_every_regions_kernel_is_reached_and_gives_vllm_the_answer(found_on, arch):
     assert set(found_on(arch)["traced"]) == IN_THE_GRAPH
-    assert set(found_on(arch)["served"]) == {
-        name for name in REGIONS if RegionFolder(name).baseline
-    }
+    # A whole layer needs a real engine, which tests/farm/test_selftest.py gives it.
+    assert set(found_on(arch)["served"]) == WITH_BASELINES - {"decoder_layer"}
 
 
 def test_each_baseline_calls_ops_that_vllm_has(found_on):
     ops = found_on("sm_90")["baselines"]
-    assert ops.keys() == set(found_on("sm_90")["served"]) and all(ops.values()), ops
+    assert ops.keys() == WITH_BASELINES and all(ops.values()), ops

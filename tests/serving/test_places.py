@@ -28,7 +28,7 @@ SETUPS = load_options("full")
 STEPS = {
     "rms_norm": 2048, "silu_and_mul": 2048, "rotary_embedding": 2048, "fp8_gemm": 4096,
     "fp8_gemm_block": 8192, "moe_dispatch_384expert": 16384, "fused_moe": 16384,
-    "fused_moe_fp8_block": 8192,
+    "fused_moe_fp8_block": 8192, "gated_mlp": 2048,
 }  # fmt: skip
 
 

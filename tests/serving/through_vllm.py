@@ -30,6 +30,7 @@ from vllm.v1.worker.utils import AttentionGroup
 from farm.patching.vllm import DUMMY_WEIGHT
 from farm.runner.fake_cuda.stand_in import PretendCuda
 from farm.schema.config_files import load_options
+from farm.tasks.region_folder import RegionFolder
 from farm.tasks.tensors import map_tensors, tensors_in
 from serving.engine.back_ends import back_ends_of
 
@@ -132,6 +133,16 @@ def mla_decode(q_latent, q_rope, cache, table, lengths, scale):
     return layer.impl.forward_mqa((q_latent, q_rope), cache, step, layer)[0]
 
 
+def gated_mlp(x, w13, w2):
+    with model_for(
+        "gated_mlp", hidden_size=len(w2), intermediate_size=w2.shape[1], head_dim=64
+    ) as model:
+        mlp = model.model.layers[0].mlp
+    for layer, weight in ((mlp.gate_up_proj, w13), (mlp.down_proj, w2)):
+        layer.weight = torch.nn.Parameter(weight, requires_grad=False)
+    return compiled(mlp, x)
+
+
 def arguments_of(name):
     region = import_module(f"farm.regions.{name}.spec").REGION
     return region, region.draw(region.shapes("cpu", None)[2], "cpu")
@@ -191,7 +202,9 @@ def back_ends():
 def main(arch, *names):
     found, layered = {"production": back_ends()}, [name for name in names if name in globals()]
     if arch == "sm_90":  # Others need kernels that are built for the GPU as they are called.
-        found["baselines"] = {name: ops_of_baseline(name) for name in layered}
+        found["baselines"] = {
+            name: ops_of_baseline(name) for name in names if RegionFolder(name).baseline
+        }
     if names:
         for name in names:
             import_module(f"kernel_farm_plugin_{name}").register()

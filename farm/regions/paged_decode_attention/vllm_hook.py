@@ -8,18 +8,6 @@ from torch import Tensor
 
 from . import attention, calls, targets
 
-_GROUP = "vllm.v1.worker.utils:AttentionGroup"
-# By layer: its back end's own account of the step, and the common one that it was made from.
-_steps: dict[str, tuple[Any, Any]] = {}
-
-
-def _build(shipped: Any, group: Any, common: Any, ubatch_idx: int = 0, **rest: Any) -> Any:
-    own = shipped(group, common, ubatch_idx, **rest)
-    if common.max_query_len == 1 and common.causal is True and common.rswa_prefix_lens is None:
-        step = own, group._with_kernel_block_table(common, ubatch_idx)
-        _steps.update(dict.fromkeys(group.layer_names, step))
-    return own
-
 
 def _arguments(query: Tensor, cache: Tensor, step: Any) -> tuple[Tensor, ...] | None:
     """`cache` is [pages, KV heads, page, key and value], in whichever order it is stored."""
@@ -53,9 +41,9 @@ def _forward(
     output: Tensor,
     **quantising: Tensor | None,
 ) -> Tensor:
-    own, common = _steps.get(layer.layer_name, (None, None))
     if (
-        step is own is not None
+        (common := attention.step_of(layer, step))
+        and common.max_query_len == 1
         and all(given is None for given in quantising.values())
         and query.dtype == cache.dtype == output.dtype == torch.bfloat16
         and cache.shape[1::2] == (layer.num_kv_heads, 2 * layer.head_size)
@@ -71,13 +59,9 @@ def _forward(
 
 def _hook(layer: Any, given: dict[str, Any]) -> None:
     if (
-        layer.attn_type == "decoder"
-        and layer.sliding_window is given.get("alibi_slopes") is None
-        and not given.get("logits_soft_cap")
-        and all(value is None for value in given.get("extra_impl_args", {}).values())
-        and layer.head_size == layer.head_size_v in (64, 128, 256)
+        attention.is_plain(layer, given)
+        and layer.head_size in (64, 128, 256)
         and layer.num_heads <= 16 * layer.num_kv_heads
-        and layer.impl.dcp_world_size <= 1
         and not layer.attn_backend.forward_includes_kv_cache_update
     ):
         layer.impl.forward = partial(_forward, layer.impl.forward, float(given["scale"]))
@@ -88,9 +72,6 @@ def install() -> None:
         "vllm.v1.attention.backend:AttentionImpl.forward",
         "self layer query key value kv_cache attn_metadata output output_scale output_block_scale",
     )
-    common = "self common_attn_metadata ubatch_idx"
-    targets.find(f"{_GROUP}._with_kernel_block_table", common)
-    targets.replace(f"{_GROUP}.build_metadata", _build, f"{common} common_prefix_len kwargs")
-    targets.replace(f"{_GROUP}.build_metadata_for_cudagraph_capture", _build, common)
+    attention.remember_steps()
     attention.after_init("Attention", _hook)
     attention.keep_prefills_out_of_decoding_graphs()

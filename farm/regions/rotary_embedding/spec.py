@@ -20,12 +20,16 @@ from farm.tasks.sizes import usual
 POSITIONS = 4096
 
 
+def angles(rotated: int) -> torch.Tensor:
+    base = 10 ** (4 + 2 * torch.rand(()))  # So that a kernel cannot have one built in.
+    turns = torch.arange(POSITIONS)[:, None] * base ** -(torch.arange(0, rotated, 2) / rotated)
+    return torch.cat([turns.cos(), turns.sin()], -1).bfloat16()
+
+
 def arguments(tokens: int, heads: int, kv_heads: int, head_size: int, rotated: int) -> list[Any]:
     qkv = draws.normal(tokens, heads + 2 * kv_heads, head_size)
     q, k, _ = qkv.split([heads, kv_heads, kv_heads], 1)
-    base = 10 ** (4 + 2 * torch.rand(()))  # So that a kernel cannot have one built in.
-    angles = torch.arange(POSITIONS)[:, None] * base ** -(torch.arange(0, rotated, 2) / rotated)
-    cos_sin = torch.cat([angles.cos(), angles.sin()], -1).bfloat16()
+    cos_sin = angles(rotated)
     return [torch.randint(POSITIONS, (tokens,)), q, k, cos_sin]
 
 

@@ -113,6 +113,10 @@ DESCRIPTIONS = {
     "shared pages": "sequences that begin with the same pages",
     "short": "sequences of 1 to 3 tokens",
     "page edges": "sequences that end at or beside a page's edge",
+    "stale slots": "NaN in every slot of the cache that no earlier token has reached",
+    "padded batch": "the last tokens pad the batch, and their slots are -1",
+    "prompts among decodes": "some requests have many tokens in the step, and some one",
+    "attention sinks": "each sequence's first key has a score of 150",
     "full": "sequences of the greatest length",
 }
 

@@ -108,10 +108,11 @@ class SizeSpace:
 
     def draw(self, rng: random.Random, *, served: bool) -> Sizes | None:
         """Any sizes that are cheap to test. If `served`, only the tokens differ from L3's."""
-        for _ in range(_TRIES):
+        # With many axes, a draw on most of them is seldom cheap.
+        for share in [0.75] * _TRIES + [0.25] * _TRIES:
             sizes: Sizes | None = self.timed if served else rng.choice(self.fixed)
             for axis in range(1 if served else len(self.axes)):
-                if sizes and (axis == 0 or rng.random() < 0.75):
+                if sizes and (axis == 0 or rng.random() < share):
                     sizes = self.moved(sizes, axis, self._drawn(axis, rng))
             if sizes and sizes not in self.fixed and self._is_cheap(sizes, served=served):
                 return sizes

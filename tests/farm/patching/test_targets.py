@@ -69,10 +69,10 @@ def test_no_hook_or_patch_has_lost_its_target(survey):
 
 @pytest.mark.slow
 def test_every_target_that_has_moved_is_named_at_once(plugins, tmp_path):
-    hook = shutil.copytree(plugins, tmp_path / "older") / "paged_decode_attention/vllm_hook.py"
-    hook.write_text(
-        hook.read_text().replace("output_block_scale", "old").replace('.build_metadata"', '.gone"')
-    )
+    plugin = shutil.copytree(plugins, tmp_path / "older") / "paged_decode_attention"
+    hook, shared = plugin / "vllm_hook.py", plugin / "attention.py"
+    hook.write_text(hook.read_text().replace("output_block_scale", "old"))
+    shared.write_text(shared.read_text().replace('.build_metadata"', '.gone"'))
     changed, gone = survey_of(tmp_path / "older")["moved"]
     assert "AttentionImpl.forward" in changed and "AttentionGroup.gone" in gone
 

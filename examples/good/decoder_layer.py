@@ -1,0 +1,1 @@
+../../farm/regions/decoder_layer/starter.py

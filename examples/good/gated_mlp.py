@@ -1,0 +1,1 @@
+../../farm/regions/gated_mlp/starter.py
