@@ -20,6 +20,7 @@ from farm.schema.config import Options
 from farm.schema.config_files import load_options
 from farm.schema.errors import Failure, FarmError, explain
 from farm.schema.record import Record
+from farm.submit.own_setups import OwnSetups
 from farm.submit.request import Request, SerializedRequest, new_id
 from farm.submit.resumption import Resumption, sent_again
 from farm.submit.submission import Submission, read_submission, task_key
@@ -78,6 +79,7 @@ class Farm:
             track_all=track_all,
         )
         self._options_json = self._options.model_dump_json()
+        self._own_setups = None if serving else OwnSetups(self._options)
         self.batch_id = new_id()
         self._link = connect(address)
         self._outbox = Outbox(self._link)
@@ -164,9 +166,12 @@ class Farm:
             except ValidationError as error:
                 submission = Failure("invalid_task", f"bad submission: {explain(error)}")
         request = read_submission(submission, self.batch_id)
+        if self._own_setups and isinstance(submission, Submission):
+            self._own_setups.note(request, submission.task)
         return request if self._link.parses else request.parse(self._options)
 
     def _send(self, request: Request, options: str | None = None) -> RecordFuture:
+        options = options or (self._own_setups.options_for(request) if self._own_setups else None)
         return self._outbox.add(SerializedRequest.of(request, options or self._options_json))
 
     def _replay(self, candidate_id: str) -> Record:

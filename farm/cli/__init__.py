@@ -26,6 +26,7 @@ COMMANDS = {
         "Delete old MLflow runs and sources. The journal, champions and each task's best stay."
     ),
     "regions": "List the built-in regions, or print one as a file that is ready to verify.",
+    "capture": "Serve a model, rank its modules by what they could gain, and write each as a task.",
     "doctor": "Say what this machine, or each node of a cluster, can verify, and how to mend it.",
     "selftest": "Check the farm on this machine's GPU, and write a report of what held.",
     "prefetch": "Download and build the kernels that L4's engines need, as they have no network.",

@@ -6,6 +6,7 @@ INSPECT_IN_SUBPROCESS = Target("vllm.model_executor.models.registry", "_run_in_s
 DUMMY_WEIGHT = Target(
     "vllm.model_executor.model_loader.dummy_loader", "initialize_single_dummy_weight"
 )
+CUSTOM_OP_FORWARD = Target("vllm.model_executor.custom_op", "CustomOp.forward")
 
 # For serving on a CPU with the CUDA wheel, which lacks the C++ ops.
 HAS_TRITON = Target("vllm.triton_utils", "HAS_TRITON")

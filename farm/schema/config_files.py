@@ -40,12 +40,12 @@ def load_options(
     profile: str | Path, serving: str | Path | None = None, track_all: bool = False, **chosen: Any
 ) -> Options:
     names = [serving] if serving else _built_in("serving")
-    setups = [setup for name in names for setup in _load_setups(name)]
+    setups = [setup for name in names for setup in load_setups(name)]
     values = {"profile": _load_profile(profile, track_all), "serving": setups, **chosen}
     return validated(Options, values, "option")
 
 
-def _load_setups(name: str | Path) -> list[ServingSetup]:
+def load_setups(name: str | Path) -> list[ServingSetup]:
     """A model that is named by itself gets a set-up for each device."""
     path = Path(name)
     on_the_hub = re.fullmatch(HUB_ID, str(name)) and path.suffix not in (".yaml", ".yml")

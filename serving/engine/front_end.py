@@ -14,8 +14,10 @@ from farm.host import imports
 from farm.patching.vllm import INSPECT_IN_SUBPROCESS
 from farm.sandbox.channel import answer_requests
 from serving.engine.messages import (
+    Call,
     Generate,
     Generated,
+    Returned,
     Score,
     Scored,
     Started,
@@ -39,7 +41,7 @@ _DECISIVE_BIAS = 1e6
 class FrontEnd:
     llm: Any
 
-    async def handle(self, request: StartEngine | Generate | Trace | Score) -> BaseModel:
+    async def handle(self, request: StartEngine | Generate | Trace | Score | Call) -> BaseModel:
         match request:
             case StartEngine():
                 self.llm = AsyncLLM.from_engine_args(
@@ -56,6 +58,9 @@ class FrontEnd:
                 return Traced(**(await self.llm.collective_rpc("stop_trace"))[0])
             case Score():
                 return await self._take(request)
+            case Call():
+                ranks = await self.llm.collective_rpc(request.method, args=request.arguments)
+                return Returned(value=ranks[0])
 
     def _stream(self, prompt: list[int], **sampling: Any) -> Any:
         parameters = SamplingParams(temperature=0, ignore_eos=True, detokenize=False, **sampling)

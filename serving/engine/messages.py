@@ -33,6 +33,18 @@ class Score:
     crowd: Generate  # They are scored one at a time, and then together in the midst of this.
 
 
+@dataclass(frozen=True)
+class Call:
+    """A method of the worker's extension."""
+
+    method: str
+    arguments: tuple[Any, ...] = ()
+
+
+class Returned(Measured):
+    value: Any  # From the first rank.
+
+
 class Started(Measured):
     back_ends: BackEnds
 
