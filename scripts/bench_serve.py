@@ -40,7 +40,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from farm.checks.benchmark.intervals import engine_speedup
 from farm.sandbox.device_context import SETTINGS, DeviceContext
 from farm.sandbox.spec import SandboxSpec
-from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
+from farm.schema.config import ServingSetup
 from farm.schema.config_files import load_options
 from farm.schema.results import ServingRun
 from serving.benchmark import cells, gate
@@ -180,7 +180,7 @@ def main(
     for folder in [None, plugin] if plugin else [None]:
         starters += [partial(plain_server, front_ends, passes, folder)] * servers
     with running(setup, starters) as started:
-        counts = setup.runs | ({PRIMARY_CONCURRENCY: runs} if runs else {})
+        counts = setup.runs | ({setup.primary_concurrency: runs} if runs else {})
         for concurrency, count in sorted(counts.items(), reverse=True):
             made = in_turns(started, concurrency, count)
             print(f"concurrency {concurrency}", *report(made), sep="\n", file=sys.stderr)

@@ -16,7 +16,6 @@ import numpy as np
 from engines import farms_engine, in_turns, running
 
 from farm.checks.benchmark.intervals import CONFIDENCE, CONFIRMING_CONFIDENCE, engine_speedup
-from farm.schema.config import PRIMARY_CONCURRENCY
 from farm.schema.config_files import load_options
 from serving.benchmark.gate import rates_by_engine
 
@@ -66,8 +65,9 @@ def main(serving: str, engines: int, runs: int | None, cores: list[int] | None) 
     setup = load_options("full", serving).serving[0]
     if engines < (least := 2 * max(setup.engines_per_side, setup.engines_to_confirm)):
         sys.exit(f"a comparison of {setup.name} takes {least} engines")
+    lead = setup.primary_concurrency
     with running(setup, [partial(farms_engine, cores=cores)] * engines) as started:
-        made = in_turns(started, PRIMARY_CONCURRENCY, runs or setup.runs[PRIMARY_CONCURRENCY])
+        made = in_turns(started, lead, runs or setup.runs[lead])
     rates = rates_by_engine(made)
     lines = report(rates, setup.engines_per_side, setup.engines_to_confirm, DRAWS)
     print(spread(rates), *lines, sep="\n", file=sys.stderr)

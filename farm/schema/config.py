@@ -123,6 +123,7 @@ class ServingSetup(Config):
     prompt_tokens: PositiveInt
     output_tokens: int = Field(ge=2)
     runs: dict[PositiveInt, Annotated[int, Field(ge=5)]]
+    primary_concurrency: PositiveInt = PRIMARY_CONCURRENCY  # At which a champion must gain.
 
     @property
     def label(self) -> str:
@@ -135,7 +136,8 @@ class ServingSetup(Config):
             include=fields | ({"config_json"} if self.config_json else set())
         )
         rest = (self.weights, sorted(self.runs.items()), self.engines_per_side)
-        parts = (served, repr((*rest, self.engines_to_confirm)))
+        chosen = {self.primary_concurrency} - {PRIMARY_CONCURRENCY}
+        parts = (served, repr((*rest, self.engines_to_confirm, *chosen)))
         return "-".join([self.name, *(hashlib.sha256(p.encode()).hexdigest()[:8] for p in parts)])
 
     @property
@@ -173,12 +175,11 @@ class ServingSetup(Config):
         self.model.split(self.ranks)
         return self
 
-    @field_validator("runs")
-    @classmethod
-    def _has_primary(cls, runs: dict[int, int]) -> dict[int, int]:
-        if PRIMARY_CONCURRENCY not in runs:
-            raise ValueError(f"must include concurrency {PRIMARY_CONCURRENCY}")
-        return runs
+    @model_validator(mode="after")
+    def _has_primary(self) -> Self:
+        if self.primary_concurrency not in self.runs:
+            raise ValueError(f"runs must include concurrency {self.primary_concurrency}")
+        return self
 
 
 class Options(Config):

@@ -171,7 +171,8 @@ class Record(BaseModel):
                     self.l3_speedup_vs_champion = result.speedup_vs_champion.value
             case ServingResult() if result.concurrencies:
                 lead = primary(result.concurrencies)
-                self.l4_throughput_c512 = lead.tokens_per_s
+                rates = {one.concurrency: one.tokens_per_s for one in result.concurrencies}
+                self.l4_throughput_c512 = rates.get(512)
                 self.l4_speedup_vs_baseline = lead.speedup_vs_baseline.value
                 self.l4_speedup_ci_lower = lead.speedup_vs_baseline.lower
                 self.l4_speedup_ci_upper = lead.speedup_vs_baseline.upper

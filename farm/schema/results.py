@@ -226,10 +226,12 @@ class ConcurrencyResult(Measured):
     tokens_per_s: float
     speedup_vs_baseline: Interval
     speedup_vs_champion: Interval
+    is_primary: bool = False
 
 
 def primary(results: list[ConcurrencyResult]) -> ConcurrencyResult:
-    return next(result for result in results if result.concurrency == PRIMARY_CONCURRENCY)
+    """Records of version 0.1.0 mark none."""
+    return max(results, key=lambda one: (one.is_primary, one.concurrency == PRIMARY_CONCURRENCY))
 
 
 BackEnds = dict[Name, list[Name]]  # What vLLM chose, by the kind of layer.

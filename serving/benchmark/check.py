@@ -9,7 +9,7 @@ from farm.checks import promotion
 from farm.host.hardware import free_bytes
 from farm.judge.job import Job
 from farm.schema import pretrained
-from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
+from farm.schema.config import ServingSetup
 from farm.schema.errors import FarmError, Halt, incomplete, rejection
 from farm.schema.results import BenchmarkResult, ServingResult, ServingRun, primary
 from serving import PACKAGE, kernel_cache
@@ -56,7 +56,7 @@ class _Comparison:
         self, job: Job, setup: ServingSetup, l3: BenchmarkResult, result: ServingResult
     ) -> None:
         self.job, self.setup, self.l3, self.result = job, setup, l3, result
-        self.random = random.Random()
+        self.lead, self.random = setup.primary_concurrency, random.Random()
         # Any one request may take the whole budget, but the candidate's runs share theirs.
         self.allowance = job.budget("L4").seconds
         self.candidate_left = self.allowance
@@ -89,7 +89,7 @@ class _Comparison:
                 for engine in measured:  # Afterwards, as a profiler leaves a process slower.
                     if (engine.side, engine.number) == ("candidate", 0):
                         self._prove_it_ran(engine)
-        result.concurrencies = gate.compare(result.runs)
+        result.concurrencies = gate.compare(result.runs, self.lead)
         if reason := gate.regression(result.concurrencies, self.job.options.profile.noise_floor):
             raise rejection("regression", reason)
         result.wins = promotion.wins_serving(result.concurrencies)
@@ -105,7 +105,7 @@ class _Comparison:
         start = time.monotonic()
         first, runs = self.setup.engines_per_side, self.result.confirmation_runs
         self.candidate_left = self.allowance * self.setup.engines_to_confirm / first
-        counts = {PRIMARY_CONCURRENCY: self.setup.runs[PRIMARY_CONCURRENCY]}
+        counts = {self.lead: self.setup.runs[self.lead]}
         for group in self._engine_groups(
             range(first, first + self.setup.engines_to_confirm), control=False
         ):
@@ -173,16 +173,14 @@ class _Comparison:
         return run_of(engine.side, engine.number, load, reply, seconds)
 
     def _prove_it_ran(self, engine: Engine) -> None:
-        load = load_of(self.setup, PRIMARY_CONCURRENCY, self.random)
+        load = load_of(self.setup, self.lead, self.random)
         traced, _ = engine.ask(Trace(load), Traced, self.allowance)
         names = self.l3.kernels if self.job.device == "cuda" else [OP_NAME]
         own = [traced.kernels[name] for name in names if name in traced.kernels]
         self.result.kernel_calls = proved = sum(calls for calls, _ in own)
         if not self.job.candidate.changes_vllm:  # vLLM may launch kernels of the same names.
             proved = min(proved, traced.runs.get(PACKAGE, 0))
-        steps = gate.least_steps(
-            self.setup, PRIMARY_CONCURRENCY, decodes=self.job.task_info.decodes
-        )
+        steps = gate.least_steps(self.setup, self.lead, decodes=self.job.task_info.decodes)
         gate.require_proof(proved, steps, self.l3.shapes[0])
         total_us = sum(time_us for _, time_us in traced.kernels.values())
         self.result.region_share = sum(time_us for _, time_us in own) / total_us

@@ -12,7 +12,7 @@ from farm.checks.benchmark.intervals import (
 )
 from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
 from farm.schema.errors import incomplete, rejection
-from farm.schema.results import ConcurrencyResult, Confirmation, ServingRun, ShapeResult, primary
+from farm.schema.results import ConcurrencyResult, Confirmation, ServingRun, ShapeResult
 
 PARITY_FACTOR = 3  # Times the distance between two honest implementations.
 MIN_PARITY_LIMIT = 2**-8  # One bfloat16 step of a logit near 1, should those two agree exactly.
@@ -27,7 +27,10 @@ def rates_by_engine(runs: list[ServingRun]) -> list[list[float]]:
     return list(rates.values())
 
 
-def compare(runs: list[ServingRun], confidence: float = CONFIDENCE) -> list[ConcurrencyResult]:
+def compare(
+    runs: list[ServingRun], lead: int = PRIMARY_CONCURRENCY, confidence: float = CONFIDENCE
+) -> list[ConcurrencyResult]:
+    """`lead` is the primary concurrency."""
     results = []
     for concurrency in sorted({run.concurrency for run in runs}):
         own, baseline, champion = (
@@ -40,6 +43,7 @@ def compare(runs: list[ServingRun], confidence: float = CONFIDENCE) -> list[Conc
                 tokens_per_s=statistics.geometric_mean(rate for engine in own for rate in engine),
                 speedup_vs_baseline=engine_speedup(own, baseline, confidence),
                 speedup_vs_champion=engine_speedup(own, champion or baseline, confidence),
+                is_primary=concurrency == lead,
             )
         )
     return results
@@ -58,7 +62,7 @@ def regression(results: list[ConcurrencyResult], noise_floor: float) -> str | No
 
 
 def confirmation(runs: list[ServingRun], seconds: float) -> Confirmation:
-    lead = primary(compare(runs, CONFIRMING_CONFIDENCE))
+    [lead] = compare(runs, confidence=CONFIRMING_CONFIDENCE)
     return Confirmation(
         seconds=seconds,
         speedup_vs_baseline=lead.speedup_vs_baseline,
@@ -105,9 +109,10 @@ def explicable_speedup(region_share: float, kernel_speedup: float) -> float:
 
 def busy_share(runs: list[ServingRun], setup: ServingSetup, kernels_us: float) -> float:
     """The traced run itself is no measure, as tracing slows the host."""
-    own = (run for run in runs if (run.side, run.concurrency) == ("candidate", PRIMARY_CONCURRENCY))
+    requests = setup.primary_concurrency
+    own = (run for run in runs if (run.side, run.concurrency) == ("candidate", requests))
     rate = statistics.median(run.tokens_per_s for run in own)
-    return kernels_us / 1e6 * rate / (PRIMARY_CONCURRENCY * setup.output_tokens)
+    return kernels_us / 1e6 * rate / (requests * setup.output_tokens)
 
 
 def idleness(busy: float) -> list[str]:

@@ -16,7 +16,8 @@ def parity_prompts_of(setup: ServingSetup, side: Side, seed: int) -> Score:
     """The control is too slow for a crowd."""
     rng = random.Random(seed)
     sequences = _prompts(setup, PARITY_SEQUENCES, PARITY_TOKENS, rng)
-    crowd = load_of(setup, 0 if side == "control" else PRIMARY_CONCURRENCY, rng)
+    requests = max(setup.primary_concurrency, min(max(setup.runs), PRIMARY_CONCURRENCY))
+    crowd = load_of(setup, 0 if side == "control" else requests, rng)
     return Score(sequences, PARITY_STEPS, crowd)
 
 

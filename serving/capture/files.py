@@ -4,7 +4,7 @@ import math
 import re
 import textwrap
 
-from farm.schema.config import PRIMARY_CONCURRENCY, Device, ServingSetup
+from farm.schema.config import Device, ServingSetup
 from farm.tasks.formats import LONG_CHAIN_TOLERANCE
 from serving.capture.linking import DEFINITIONS, definitions_in, linked, part
 from serving.capture.program import PRODUCTS, Cache, Captured, Program, Tensor
@@ -85,8 +85,9 @@ def task(one: Captured, setup: ServingSetup) -> str:
         keywords["without_families"] = ["minus 10"]
     if program.calls(*PRODUCTS) + 2 * bool(cache) >= 3 and not program.has_fp8:
         keywords["tolerance"] = LONG_CHAIN_TOLERANCE
-    if max(one.calls) <= PRIMARY_CONCURRENCY < (setup.step_tokens or 0):
-        keywords["decodes"] = True
+    requests = setup.primary_concurrency
+    if max(one.calls) <= requests < min(setup.step_tokens or 0, requests * setup.prompt_tokens):
+        keywords["decodes"] = True  # Steps had more tokens than requests, and it never did.
     texts = {"HOOK": _hook(one), "BASELINE": _baseline(program)}
     keywords |= {"place": "HOOK"} | ({"baseline": "BASELINE"} if texts["BASELINE"] else {})
     fields = [f"{name}={name}" for name in ("reference", "arguments", "work")]

@@ -8,7 +8,7 @@ from farm.host.hardware import Hardware
 from farm.sandbox.confined import Confined
 from farm.sandbox.device_context import DeviceContext
 from farm.schema import pretrained
-from farm.schema.config import PRIMARY_CONCURRENCY, Limits, ServingSetup
+from farm.schema.config import Limits, ServingSetup
 from farm.schema.errors import FarmError, shorten
 from serving import kernel_cache
 from serving.benchmark import cells
@@ -33,7 +33,7 @@ def observe(
     weights = pretrained.weight_files(setup.weights) if setup.weights else []
     folder, rng = Path(tempfile.mkdtemp(dir=device_context.root)), random.Random(0)
     spec = kernel_cache.lent(cells.cell(folder, setup, weights, devices, limits), devices[0])
-    short, full = setup.model_copy(update=_SHORT), load_of(setup, PRIMARY_CONCURRENCY, rng)
+    short, full = setup.model_copy(update=_SHORT), load_of(setup, setup.primary_concurrency, rng)
     passes: list[tuple[Call, list[Generate]]] = [
         (Call("survey_modules", (patterns,)), [load_of(short, 1, rng)]),
         (Call("trace_modules"), [load_of(short, requests, rng) for requests in (3, 7)]),

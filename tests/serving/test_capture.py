@@ -113,13 +113,16 @@ def test_other_architectures_are_captured_unchanged(tmp_path, architecture, mode
 
 @pytest.mark.slow
 def test_a_captured_region_goes_through_l4(tmp_path):
-    done = capture(tiny_setup(tmp_path), tmp_path / "out", "--module", "self_attn")
+    setup = tiny_setup(tmp_path)
+    setup.write_text(setup.read_text().replace("512: 5", "4: 5") + "primary_concurrency: 4\n")
+    done = capture(setup, tmp_path / "out", "--module", "self_attn")
     [region] = (one for one in records_in(done.stdout) if one["name"] == "llama_self_attn")
     profile = tmp_path / "lenient.yaml"
     profile.write_text("{competitive: false, noise_floor: 0.99, l2_inputs: 20}")
     with Farm(profile) as farm:
         record = farm.verify(region["starter"], region["task"])
     assert (outcome(record), record.l4_pass) == ("passed", True), record.feedback
+    assert (record.l4_throughput_c512, record.l4.concurrencies[0].is_primary) == (None, True)
 
 
 @pytest.mark.slow

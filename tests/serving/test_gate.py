@@ -7,8 +7,9 @@ import pytest
 from scipy import stats
 
 from farm.checks.promotion import wins_serving
+from farm.schema.config import ServingSetup, validated
 from farm.schema.config_files import load_options
-from farm.schema.errors import Halt
+from farm.schema.errors import FarmError, Halt
 from farm.schema.results import ServingRun, ShapeResult, primary
 from farm.tasks import TaskSource
 from farm.tasks.reference import load_task
@@ -35,6 +36,27 @@ def test_a_gain_beyond_the_spread_of_engines_wins():
     results = gate.compare(BASELINE + FASTER + LEVEL_AT_1)
     assert wins_serving(results)
     assert primary(results).speedup_vs_baseline.value == pytest.approx(1.1, abs=1e-3)
+
+
+def test_a_set_up_chooses_the_concurrency_at_which_a_kernel_must_gain():
+    only_alone = (
+        BASELINE + runs("candidate", 1, 109, 110, 111) + runs("candidate", 512, 99, 100, 101)
+    )
+    results = gate.compare(only_alone, 1)
+    assert wins_serving(results) and primary(results).concurrency == 1
+    assert not wins_serving(gate.compare(only_alone))
+    assert not wins_serving(gate.compare(BASELINE + FASTER + LEVEL_AT_1, 1))
+    stored = [result.model_copy(update={"is_primary": False}) for result in results]
+    assert primary(stored).concurrency == 512
+
+
+def test_another_primary_concurrency_is_another_set_up_and_must_be_run():
+    [setup] = load_options("full", "llama-8b-slice-decode").serving
+    values = setup.model_dump()
+    assert setup.label == "llama-8b-slice-decode-a50d3cdc-30f2f80e"  # As it is stored.
+    assert validated(ServingSetup, values | {"primary_concurrency": 1}, "").label != setup.label
+    with pytest.raises(FarmError, match="runs must include concurrency 2"):
+        validated(ServingSetup, values | {"primary_concurrency": 2}, "set-up")
 
 
 def test_a_gain_within_the_spread_is_a_tie_though_every_run_repeats_exactly():
