@@ -1,6 +1,7 @@
 # Eight layers of Llama 3.1 8B's architecture, so that nine engines fit an 80 GB GPU.
 device: cuda
-regions: [rms_norm, fused_add_rms_norm, silu_and_mul, rotary_embedding, gated_mlp]
+regions:
+  [rms_norm, fused_add_rms_norm, silu_and_mul, rotary_embedding, gated_mlp, paged_prefill_attention]
 model:
   architectures: [LlamaForCausalLM]
   model_type: llama

@@ -1,7 +1,7 @@
 """A task is checked before its candidates: can it be judged, and on which families?"""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
@@ -16,7 +16,7 @@ from farm.schema.errors import invalid_task
 from farm.tasks import TaskSource
 from farm.tasks.backward import find_backward
 from farm.tasks.execution import attempt
-from farm.tasks.formats import format_of
+from farm.tasks.formats import Packing, format_of
 from farm.tasks.info import (
     OWN,
     Case,
@@ -30,7 +30,7 @@ from farm.tasks.info import (
 from farm.tasks.inputs.secrecy import find_secrecy
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.task import Task
-from farm.tasks.tensors import case_of, map_tensors, same_bits, spec_of, tensors_in
+from farm.tasks.tensors import case_of, computable, map_tensors, same_bits, spec_of, tensors_in
 from farm.tasks.weights import describe, state_of, weights_of
 
 LARGE_WEIGHTS_BYTES = 2**26
@@ -65,11 +65,11 @@ def check_task(
     case = cases[0]
     arguments = reference.draw(case.shape, OWN, seed=1)
     updates = _updated_weights(reference, arguments) if reference.initial_weights else {}
-    outputs = reference.as_timed(arguments)
+    outputs = list(map(computable, returned := reference.as_returned(arguments)))
     if random := find_randomness(reference, arguments, outputs):
         updates = _not_drawn(reference, arguments, updates)
     changed = _changed_inputs(reference, arguments)
-    task.check_operands(case.shape, arguments, outputs, changed)
+    task.check_operands(case.shape, arguments, returned, changed)
     in_place = {n: output for n, output in changed.items() if output is not None and not imported}
 
     in_float64 = trying("float64") and not random
@@ -86,7 +86,7 @@ def check_task(
     if not varies:
         raise invalid_task("the reference gives the same output for every input, up to rounding")
     runs_in_float64 = random.replays_in_float64 if random else exact is not None
-    del arguments, outputs, exact, other
+    del arguments, returned, outputs, exact, other
     domain = find_domain(reference, cases, families, trying, source, random)
     return TaskInfo(
         imported=imported,
@@ -127,9 +127,12 @@ def _init_arguments(task: Task, shape: Shape, device: Device) -> InitArguments:
 
 def _case(reference: Reference, shape: Shape) -> Case:
     arguments = reference.draw(shape, OWN, seed=0)
-    outputs = reference.as_timed(arguments)
-    case = replace(case_of(shape, arguments, outputs), output_rms=list(map(rms, outputs)))
+    outputs = reference.as_returned(arguments)
+    case = replace(
+        case_of(shape, arguments, outputs), output_rms=[rms(computable(o)) for o in outputs]
+    )
     del outputs
+    _check_packed(reference.task.packed, case)
     if shape.outputs and (given := list(map(str, case.outputs))) != shape.outputs:
         raise invalid_task(f"at {shape.label} the reference gives {given}, not {shape.outputs}")
     with torch.no_grad():  # torch's counter refuses some calls that run, and then none are known.
@@ -137,6 +140,18 @@ def _case(reference: Reference, shape: Shape) -> Case:
         flops = attempt(lambda: reference.task.flops(reference.model, copies)) or 0
     read, written = reference.task.read_bytes(arguments), reference.task.written_bytes(arguments)
     return replace(case, flops=flops, read_bytes=read, updated_bytes=written)
+
+
+def _check_packed(packed: object, case: Case) -> None:
+    sides = {"input": case.inputs, "output": case.outputs}
+    numbered = ((side, *one) for side, specs in sides.items() for one in enumerate(specs))
+    names = [f"{side} {n}" for side, n, spec in numbered if "int" in spec.dtype and spec.shape]
+    known = get_args(Packing)
+    if not (isinstance(packed, Mapping) and all(n in names and packed[n] in known for n in packed)):
+        raise invalid_task(
+            f"its packed tensors are {packed!r}: map some of its tensors of integers, {names}, to "
+            f"one of {', '.join(known)}"
+        )
 
 
 def _updated_weights(reference: Reference, arguments: list[Any]) -> dict[str, TensorSpec]:
@@ -167,9 +182,10 @@ def _not_drawn(
 
 
 def _answer(reference: Reference, case: Case, family: str) -> list[torch.Tensor] | None:
-    outputs = attempt(lambda: reference.as_timed(reference.draw(case.shape, family, _FAMILY_SEED)))
+    draw = partial(reference.draw, case.shape, family, _FAMILY_SEED)
+    outputs = attempt(lambda: reference.as_returned(draw())) or []
     fits = outputs and [str(spec_of(output)) for output in outputs] == list(map(str, case.outputs))
-    return outputs if fits else None
+    return list(map(computable, outputs)) if fits else None
 
 
 def _overflows(

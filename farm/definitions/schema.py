@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, model_validator
 
 from farm.sources.source import parsing
 
 Dtype = Literal[
-    "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
-    "int64", "int32", "int16", "int8", "bool",
+    "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu",
+    "float4_e2m1fn_x2", "int64", "int32", "int16", "int8", "uint8", "bool",
 ]  # fmt: skip
 MAX_WORKLOADS = 256
 _MAX_SIZE = 2**63
@@ -23,6 +23,11 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 
 
+def _torchs_name(dtype: object) -> object:
+    """Both benchmarks give an FP4 tensor's shape in bytes, under either name."""
+    return "float4_e2m1fn_x2" if dtype == "float4_e2m1" else dtype
+
+
 class Axis(BaseModel):
     type: Literal["const", "var", "expr"]
     value: NonNegativeInt | None = None
@@ -31,7 +36,7 @@ class Axis(BaseModel):
 
 class Declared(BaseModel):
     shape: list[Annotated[str, Field(max_length=200)]] | None  # None for a Python number.
-    dtype: Dtype
+    dtype: Annotated[Dtype, BeforeValidator(_torchs_name)]
 
     def dimensions(self, sizes: dict[str, int]) -> tuple[int, ...]:
         return tuple(sizes[n] if n in sizes else size_of(n, sizes) for n in self.shape or [])

@@ -22,6 +22,7 @@ INTERPRETER_BUILDER_CLASS = Target(_INTERPRETER, "interpreter_builder.__class__"
 INTERPRETER_DTYPE = Target(_INTERPRETER, "_get_np_dtype")
 INTERPRETER_SUM = Target(_INTERPRETER, "ReduceOps.sum")
 INTERPRETER_MIN_MAX = Target(_INTERPRETER, "ReduceOps.min_max")
+INTERPRETER_BLOCK_SCALE = Target(_INTERPRETER, "_e8m0_to_f32")
 INTERPRETER_SCALED_OPERAND = Target(_INTERPRETER, "_mxfp_value_handle_to_float32")
 INTERPRETER_PATCH_LANGUAGE = Target(_INTERPRETER, "_patch_lang")
 INTERPRETER_REWRITER = Target(_INTERPRETER, "FunctionRewriter.ast_transformer")

@@ -15,4 +15,8 @@ REGIONS = [
     "mla_decode",
     "gated_mlp",
     "decoder_layer",
+    "paged_prefill_attention",
+    "w4a16_gemm",
+    "nvfp4_gemm",
+    "top_k_top_p_sampling",
 ]

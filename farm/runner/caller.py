@@ -34,7 +34,15 @@ from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched, alike
 from farm.tasks.execution import LARGE_GPU_BYTES, trim_gpu_cache
 from farm.tasks.info import TensorSpec
 from farm.tasks.inputs.seeds import seed_everything
-from farm.tasks.tensors import axis_order, dtype_of, leaves_in, map_leaves, map_tensors, tensors_in
+from farm.tasks.tensors import (
+    axis_order,
+    computable,
+    dtype_of,
+    leaves_in,
+    map_leaves,
+    map_tensors,
+    tensors_in,
+)
 
 Function = Callable[..., Any]
 
@@ -238,4 +246,7 @@ def _like(tensor: torch.Tensor) -> torch.Tensor:
 
 def _fill_outputs(call: Call, *_: Any) -> list[torch.Tensor]:
     specs = [slot.spec for slot in call.outputs]
-    return [torch.ones(spec.shape, dtype=dtype_of(spec), device="cuda") for spec in specs]
+    outputs = [torch.empty(spec.shape, dtype=dtype_of(spec), device="cuda") for spec in specs]
+    for output in outputs:
+        computable(output).fill_(1)
+    return outputs

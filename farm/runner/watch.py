@@ -18,6 +18,7 @@ from farm.schema.errors import rejection
 from farm.tasks.dispatch import OpMode, op_name
 from farm.tasks.tensors import (
     Flags,
+    computable,
     dense_in,
     same_bits,
     spec_of,
@@ -191,7 +192,8 @@ def _bytes_of(storage: UntypedStorage) -> torch.Tensor:
 def alike(made: torch.Tensor, output: torch.Tensor) -> bool:
     if made.numel() != output.numel():
         return False
-    made, output = made.to(output.device, output.dtype).flatten(), output.flatten()
+    output = computable(output).flatten()
+    made = computable(made).to(output.device, output.dtype).flatten()
     if not output.is_floating_point():
         return torch.equal(made, output)
     made, output = made.float(), output.float()

@@ -109,6 +109,14 @@ class Architecture(Config):
         return self.model_copy(update=parts | {"head_dim": size})
 
 
+class Sampling(Config):
+    """As in vLLM's `SamplingParams`."""
+
+    temperature: float = Field(default=1, ge=0.01, le=2)
+    top_k: int = Field(default=0, ge=0)
+    top_p: float = Field(default=1, gt=0, le=1)
+
+
 class ServingSetup(Config):
     name: str
     device: Device
@@ -122,6 +130,7 @@ class ServingSetup(Config):
     engines_to_confirm: int = Field(default=4, ge=2)
     prompt_tokens: PositiveInt
     output_tokens: int = Field(ge=2)
+    sampling: Sampling | None = None  # None for greedy requests.
     runs: dict[PositiveInt, Annotated[int, Field(ge=5)]]
     primary_concurrency: PositiveInt = PRIMARY_CONCURRENCY  # At which a champion must gain.
 
@@ -132,9 +141,8 @@ class ServingSetup(Config):
         Records of version 0.1.0 have only the first hash, so what goes into it must not change.
         """
         fields = {"model", "engine", "prompt_tokens", "output_tokens"}
-        served = self.model_dump_json(
-            include=fields | ({"config_json"} if self.config_json else set())
-        )
+        given = {name for name in ("config_json", "sampling") if getattr(self, name)}
+        served = self.model_dump_json(include=fields | given)
         rest = (self.weights, sorted(self.runs.items()), self.engines_per_side)
         chosen = {self.primary_concurrency} - {PRIMARY_CONCURRENCY}
         parts = (served, repr((*rest, self.engines_to_confirm, *chosen)))

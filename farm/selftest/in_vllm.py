@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from farm.regions.nvfp4_gemm.spec import BLACKWELL
 from farm.sandbox.confined import Confined
 from farm.schema import pretrained
-from farm.schema.config import PRIMARY_CONCURRENCY, ServingSetup
+from farm.schema.config import PRIMARY_CONCURRENCY, Sampling, ServingSetup
 from farm.schema.config_files import load_options
 from farm.schema.results import BackEnds
 from farm.selftest.base import Check, Rig, Skipped, require
@@ -49,6 +50,11 @@ GROUPS = {
     "experts": ("moe-384-slice", ("fused_moe", "mla_decode")),
     "experts-fp8": ("moe-384-slice-fp8", ("fused_moe_fp8_block", "fp8_gemm_block")),
     "dispatch": ("moe-384-slice", ("moe_dispatch_384expert",)),
+    "llama-w4a16": (
+        "llama-8b-slice-w4a16",
+        ("w4a16_gemm", "paged_prefill_attention", "top_k_top_p_sampling"),
+    ),
+    "llama-nvfp4": ("llama-8b-slice-nvfp4", ("nvfp4_gemm",)),
 }
 _SMALL_MODEL = {
     "num_hidden_layers": 2,
@@ -112,6 +118,10 @@ def _serve(rig: Rig, setup: ServingSetup, side: Side, kernels: Kernels) -> _Serv
 
 
 def runs_within_parity(setup: ServingSetup, regions: tuple[str, ...], rig: Rig) -> str:
+    if "nvfp4_gemm" in regions and rig.hardware.arch not in BLACKWELL:
+        raise Skipped("vLLM multiplies NVFP4 activations only on Blackwell")
+    if "top_k_top_p_sampling" in regions:
+        setup = setup.model_copy(update={"sampling": Sampling(top_k=50, top_p=0.9)})
     starters = [(TaskSource(name), RegionFolder(name).starter) for name in regions]
     return keep_parity(setup, starters, rig)
 

@@ -11,6 +11,8 @@ from farm.schema.results import DeepResult, primary
 from farm.selftest.base import Check, Failed, Rig, Skipped, require
 from farm.selftest.in_vllm import small_setup
 from farm.selftest.vllm_ops import vllm_op
+from farm.tasks.info import lacked
+from farm.tasks.region import built_in_region
 from farm.tasks.region_folder import RegionFolder
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -34,8 +36,8 @@ def _l2(record: Record) -> str:
 
 
 def _vllm_op(region: str, rig: Rig) -> str:
-    if region == "mla_decode" and rig.hardware.arch != "sm_90":
-        raise Skipped("FlashAttention 3 needs sm_90")
+    if arch := lacked(built_in_region(region).baseline_arch, rig.hardware.arch):
+        raise Skipped(f"vLLM's op needs {arch}")
     return _l2(_expect(rig.farm(until="L2", allow_library=True).verify(vllm_op(region), region)))
 
 

@@ -17,11 +17,13 @@ from farm.tasks.execution import execute
 from farm.tasks.formats import format_of
 from farm.tasks.info import OWN, Shape
 from farm.tasks.inputs import families
+from farm.tasks.packing import packed
 from farm.tasks.task import IMPORTED_RARE, ImportedTask
 from farm.tasks.tensors import spec_of, tensors_in
 
 # The most input elements of a workload that L2 tries more than once.
 CHEAP_ELEMENTS: dict[Device, int] = {"cuda": 2**27, "cpu": 2**16}
+_RANGES = {torch.bool: (0, 2), torch.int8: (-128, 128), torch.uint8: (0, 256)}
 _NARROWER = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -138,10 +140,12 @@ def _described(tensor: Declared, sizes: dict[str, int]) -> str:
 def _random(declared: Declared, sizes: dict[str, int], device: Device) -> Any:
     """In the ranges that both benchmarks draw from."""
     shape, dtype = declared.dimensions(sizes), getattr(torch, declared.dtype)
+    if format_of(dtype).packing == "fp4":
+        return packed(torch.randn(*shape[:-1], 2 * shape[-1], device=device), "fp4").view(dtype)
     if dtype.is_floating_point:
         value = torch.randn(shape, device=device)
         value = value.clamp_(-2, 2) if format_of(dtype).is_fp8 else value
     else:
-        low, high = {torch.bool: (0, 2), torch.int8: (-128, 128)}.get(dtype, (-1024, 1024))
+        low, high = _RANGES.get(dtype, (-1024, 1024))
         value = torch.randint(low, high, shape, device=device)
     return value.to(dtype).item() if declared.shape is None else value.to(dtype)

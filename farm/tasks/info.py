@@ -20,6 +20,12 @@ _FAR_ELEMENTS = 2**32 + 2**28
 _VECTOR_BYTES = 32
 
 
+def lacked(needed: Arch | tuple[Arch, ...] | None, arch: str | None) -> str:
+    """The architectures that are needed, in words, unless `arch` is one of them."""
+    choices = (needed,) if isinstance(needed, str) else needed or ()
+    return "" if arch in choices else " or ".join(choices)
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     shape: tuple[int, ...]
@@ -137,7 +143,8 @@ class Case:
 
     @property
     def from_fp8(self) -> bool:
-        return any(spec.is_fp8 for spec in self.inputs)
+        """Or from FP4."""
+        return not all(format_of(spec.dtype).has_arithmetic for spec in self.inputs)
 
 
 @dataclass(frozen=True)
@@ -200,7 +207,7 @@ class TaskInfo:
     decodes: bool = False  # An engine never gives it a prompt.
     secrecy: Secrecy = Secrecy()
     baseline: str | None = None  # The source of vLLM's own kernel, written as a candidate.
-    baseline_arch: Arch | None = None  # The only one that it runs on.
+    baseline_arch: Arch | tuple[Arch, ...] | None = None  # The only ones that it runs on.
     domain: Domain = Domain()
     random: Randomness | None = None
     updates: dict[str, TensorSpec] = field(default_factory=dict)  # The weights that a call changes.

@@ -35,6 +35,7 @@ class KernelBenchTask(ImportedTask):
         self.tolerance = self._names.get("TOLERANCE")
         self.check_outputs = self._names.get("check_outputs")
         self.backward = self._names.get("BACKWARD")
+        self.packed = self._names.get("PACKED_TENSORS", {})
         self._draws_on_device = True
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:

@@ -9,7 +9,7 @@ import torch
 
 from farm.definitions.schema import size_of
 from farm.schema.errors import invalid_task
-from farm.tasks.formats import format_of
+from farm.tasks.formats import Packing, format_of
 from farm.tasks.info import Shape
 from farm.tasks.tensors import spec_of
 
@@ -27,13 +27,14 @@ class Operand:
     padding: int | None = None  # What an index holds in the rows that pad a batch.
     indexes: tuple[str, ...] = ()  # The inputs whose first axis it picks from.
     most_rows: int = 2**31 - 1  # That those may have.
+    packs: Packing | None = None  # What the bytes of an integer type hold.
     in_place: bool = False  # The reference writes to it, and so must a candidate.
     kept: bool = False  # No general family replaces its values.
     uncopied: bool = False  # Too large to copy. The reference only reads it, and widens it itself.
 
     @property
     def is_varied(self) -> bool:
-        return format_of(self.dtype).is_float and not self.kept
+        return bool(format_of(self.dtype).is_float or self.packs) and not self.kept
 
     def shape_at(self, sizes: dict[str, int]) -> tuple[int | None, ...]:
         parts = filter(None, map(str.strip, self.shape.split(",")))

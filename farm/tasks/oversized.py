@@ -17,7 +17,9 @@ def find_oversized(task_info: TaskInfo) -> Oversized | None:
     if task_info.imported or task_info.in_place or task_info.mutates_inputs or task_info.decodes:
         return None
     cases = [case for case in task_info.cases if _has_plain_rows(case, task_info)]
-    if not cases:
+    timed = (enumerate(case.inputs) for case in task_info.cases if case.shape.timed)
+    others = {tuple(s for n, s in specs if n not in task_info.domain.by_token) for specs in timed}
+    if not cases or len(others) > 1:  # Some would have to grow in another way than by rows.
         return None
     case = max(cases, key=lambda one: (_row_sizes(one)[0], _tokens(one)))
     narrower, wider = _row_sizes(case)

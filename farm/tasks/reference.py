@@ -21,9 +21,10 @@ from farm.tasks.inputs.families import jitter, vary
 from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
 from farm.tasks.kernelbench import KernelBenchTask
 from farm.tasks.noise import Draws
+from farm.tasks.packing import scales_among
 from farm.tasks.region import built_in_region, users_region
 from farm.tasks.task import Task
-from farm.tasks.tensors import dtype_of, map_tensors, map_unkept, spec_of, tensors_in
+from farm.tasks.tensors import computable, dtype_of, map_tensors, map_unkept, spec_of, tensors_in
 from farm.tasks.weights import construct, describe, perturb, state_of, weights_of
 
 TENSOR_CORE_SAMPLES = 8
@@ -70,7 +71,15 @@ class Reference:
             own = map_tensors(lambda t: jitter(t) if next(numbers) in repeated else t, own)
         if self._backward:
             own = [*own, self._upstream_gradients(shape, own)]
-        return map_unkept(lambda tensor: vary(tensor.detach(), family), own, shape)
+        tensors, declared = tensors_in(own), self.task.packed
+        packings = {id(t): declared.get(f"input {n}") for n, t in enumerate(tensors)}
+        scales = scales_among(tensors) if family != OWN else set()
+
+        def varied(tensor: torch.Tensor) -> torch.Tensor:
+            chosen = OWN if id(tensor) in scales else family
+            return vary(tensor.detach(), chosen, packings[id(tensor)])
+
+        return map_unkept(varied, own, shape)
 
     def _upstream_gradients(self, shape: Shape, arguments: list[Any]) -> list[torch.Tensor]:
         """One for each floating-point output. A copy of the model runs, as a call may change it."""
@@ -118,6 +127,10 @@ class Reference:
             yield
         finally:
             self._draws = None
+
+    def as_returned(self, arguments: list[Any]) -> list[torch.Tensor]:
+        """In the types that a candidate must return. Every other answer has FP4 as bytes."""
+        return self._run(self.model, arguments, torch.clone)
 
     def as_timed(self, arguments: list[Any]) -> list[torch.Tensor]:
         return self._answer(self.model, arguments, torch.clone)
@@ -190,7 +203,8 @@ class Reference:
         copy_of: Callable[[torch.Tensor], torch.Tensor],
     ) -> list[torch.Tensor]:
         run = partial(self._run, model, arguments, copy_of)
-        return self._draws(run, copy_of is _to_float64) if self._draws else run()
+        outputs = self._draws(run, copy_of is _to_float64) if self._draws else run()
+        return list(map(computable, outputs))
 
     def _run(
         self,
@@ -210,4 +224,5 @@ class Reference:
 
 
 def _to_float64(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
+    widens = computable(tensor).is_floating_point()
+    return tensor.to(torch.float64 if widens else tensor.dtype, copy=True)

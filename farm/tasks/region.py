@@ -13,6 +13,7 @@ from farm.schema.config import Arch, Architecture, Device, ServingSetup
 from farm.schema.errors import invalid_task
 from farm.sources.source import Source
 from farm.tasks.execution import execute
+from farm.tasks.formats import Packing
 from farm.tasks.info import OWN, Lookup, Place, Requirement, Shape, Sizes
 from farm.tasks.inputs import families, rare
 from farm.tasks.operands import Operand, check_declared
@@ -90,7 +91,7 @@ class Region:
     decodes: bool = False
     backward: ClassVar[bool] = False  # Serving has no backward pass.
     baseline: str | None = None
-    baseline_arch: Arch | None = None
+    baseline_arch: Arch | tuple[Arch, ...] | None = None
     starter: str | None = None
     reference_source: str = ""  # The reference as a candidate. Loading the region sets it.
 
@@ -159,6 +160,12 @@ class Region:
             if operand.indexes:
                 return Lookup(number, tuple(map(names.index, operand.indexes)), operand.most_rows)
         return None
+
+    @property
+    def packed(self) -> dict[str, Packing]:
+        sides = {"input": list(self.inputs.values()), "output": list(self.outputs)}
+        numbered = ((side, *one) for side, own in sides.items() for one in enumerate(own))
+        return {f"{side} {n}": operand.packs for side, n, operand in numbered if operand.packs}
 
     def usual_sizes(self, axis: str) -> Sequence[int]:
         return self.usual.get(axis, _USUAL.get(axis, ()))

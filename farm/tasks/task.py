@@ -1,6 +1,7 @@
 """What the judge needs of any task."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import torch
@@ -8,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from farm.schema.config import Arch, Device, ServingSetup
 from farm.sources.source import Source
+from farm.tasks.formats import Packing
 from farm.tasks.info import OWN, Lookup, Place, Requirement, Shape
 from farm.tasks.inputs import rare
 from farm.tasks.tensors import bytes_in
@@ -42,6 +44,10 @@ class Task(Protocol):
     def lookup(self) -> Lookup | None: ...
 
     @property
+    def packed(self) -> Mapping[str, Packing]:
+        """What its tensors of integers hold, by names such as "input 1" and "output 0"."""
+
+    @property
     def patterns(self) -> Sequence[str]:
         """Those of its families that it draws itself."""
 
@@ -54,8 +60,8 @@ class Task(Protocol):
         """The source of vLLM's own kernel, written as a candidate."""
 
     @property
-    def baseline_arch(self) -> Arch | None:
-        """The only architecture that the baseline runs on."""
+    def baseline_arch(self) -> Arch | tuple[Arch, ...] | None:
+        """The only architectures that the baseline runs on."""
 
     @property
     def place(self) -> Place | str | None:
@@ -114,6 +120,7 @@ class ImportedTask:
     baseline = baseline_arch = place = canonical = poison = lookup = None
     patterns: Sequence[str] = ()
     uncopied: frozenset[int] = frozenset()
+    packed: Mapping[str, Packing] = MappingProxyType({})
     decodes = False
     backward: bool | None = False
 

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils import _pytree as pytree
 
+from farm.tasks.formats import format_of
 from farm.tasks.info import Case, Shape, TensorSpec
 
 T = TypeVar("T")
@@ -97,6 +98,11 @@ def lengthened(case: Case, tables: Collection[int], rows: int) -> Case:
 
 def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().contiguous().view(-1).view(torch.uint8)
+
+
+def computable(tensor: torch.Tensor) -> torch.Tensor:
+    """FP4 and its like as bytes, since torch has next to no ops for them."""
+    return tensor.view(torch.uint8) if format_of(tensor.dtype).packing else tensor
 
 
 def address_of(tensor: torch.Tensor) -> int:

@@ -10,7 +10,7 @@ import torch
 from farm.tasks.backward import with_gradients
 from farm.tasks.info import InitArguments, Weight
 from farm.tasks.inputs.seeds import SaltedSeeds, seed_everything
-from farm.tasks.tensors import is_constant
+from farm.tasks.tensors import computable, is_constant
 
 # Other buffers that no seed changes are tables and masks, which a candidate may fold into its code.
 _STATISTICS = ("running_mean", "running_var")
@@ -66,7 +66,7 @@ def state_of(model: Callable[..., Any]) -> dict[str, torch.Tensor]:
 
 def describe(weights: dict[str, torch.Tensor]) -> list[Weight]:
     def one(name: str, tensor: torch.Tensor) -> Weight:
-        flat, constant = tensor.detach().flatten(), is_constant(tensor)
+        flat, constant = computable(tensor.detach()).flatten(), is_constant(tensor)
         sample = flat[:: len(flat) // _DIGESTED | 1].to(_wide(flat))
         digest = hashlib.sha1(sample.contiguous().cpu().numpy().data).hexdigest()
         shape = list(tensor.shape)
@@ -101,7 +101,9 @@ def unseeded(model: Callable[..., Any], other: Callable[..., Any]) -> frozenset[
         for name, tensor in first.items()
         if isinstance(tensor, torch.nn.Parameter) or name.endswith(_STATISTICS)
     }
-    floats = {name: tensor for name, tensor in learned.items() if tensor.is_floating_point()}
+    floats = {
+        name: tensor for name, tensor in learned.items() if computable(tensor).is_floating_point()
+    }
     return frozenset(weight.name for weight in describe(floats) if weight in second)
 
 

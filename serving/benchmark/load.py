@@ -22,7 +22,10 @@ def parity_prompts_of(setup: ServingSetup, side: Side, seed: int) -> Score:
 
 
 def load_of(setup: ServingSetup, concurrency: int, rng: random.Random) -> Generate:
-    return Generate(_prompts(setup, concurrency, setup.prompt_tokens, rng), setup.output_tokens)
+    prompts = _prompts(setup, concurrency, setup.prompt_tokens, rng)
+    return Generate(
+        prompts, setup.output_tokens, setup.sampling.model_dump() if setup.sampling else {}
+    )
 
 
 def run_of(side: str, engine: int, load: Generate, reply: Generated, seconds: float) -> ServingRun:

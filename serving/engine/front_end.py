@@ -36,6 +36,7 @@ with imports.gc_frozen():
 # It imports all of vLLM again to keep CUDA out of a process that will fork, and this one spawns.
 INSPECT_IN_SUBPROCESS.replace(lambda inspect: inspect())
 _DECISIVE_BIAS = 1e6
+_GREEDY = {"temperature": 0}
 
 
 class FrontEnd:
@@ -63,42 +64,42 @@ class FrontEnd:
                 return Returned(value=ranks[0])
 
     def _stream(self, prompt: list[int], **sampling: Any) -> Any:
-        parameters = SamplingParams(temperature=0, ignore_eos=True, detokenize=False, **sampling)
+        parameters = SamplingParams(ignore_eos=True, detokenize=False, **_GREEDY | sampling)
         return self.llm.generate({"prompt_token_ids": prompt}, parameters, uuid.uuid4().hex)
 
-    async def _request(self, prompt: list[int], length: int) -> tuple[int, float, float]:
+    async def _request(self, prompt: list[int], load: Generate) -> tuple[int, float, float]:
         """Its tokens, and TTFT and TPOT as `vllm bench serve` defines them."""
         sent, first, tokens = time.perf_counter(), None, 0
-        deltas = {"max_tokens": length, "output_kind": RequestOutputKind.DELTA}
-        async for output in self._stream(prompt, **deltas):
+        deltas = {"max_tokens": load.output_tokens, "output_kind": RequestOutputKind.DELTA}
+        async for output in self._stream(prompt, **deltas, **load.sampling):
             first = first or time.perf_counter()
             tokens += len(output.outputs[0].token_ids)
         last = time.perf_counter()
         return tokens, (first or last) - sent, (last - (first or last)) / max(tokens - 1, 1)
 
     async def _generate(self, load: Generate) -> Generated:
-        requests = (self._request(prompt, load.output_tokens) for prompt in load.prompts)
+        requests = (self._request(prompt, load) for prompt in load.prompts)
         tokens, ttft, tpot = zip(*await asyncio.gather(*requests), strict=True)
         return Generated(tokens=sum(tokens), ttft_s=list(ttft), tpot_s=list(tpot))
 
     async def _take(self, parity_prompts: Score) -> Scored:
         """Alone, a sequence gets the small CUDA graphs. In a crowd, it gets the timed steps."""
         scores: list[Any] = [
-            await self._score(one, parity_prompts.steps) for one in parity_prompts.sequences
+            await self._score(one, parity_prompts) for one in parity_prompts.sequences
         ]
         crowd = [
-            self._request(prompt, parity_prompts.crowd.output_tokens)
-            for prompt in parity_prompts.crowd.prompts
+            self._request(prompt, parity_prompts.crowd) for prompt in parity_prompts.crowd.prompts
         ]
-        again = [self._score(one, parity_prompts.steps) for one in parity_prompts.sequences]
+        again = [self._score(one, parity_prompts) for one in parity_prompts.sequences]
         middle = len(crowd) // 2
         replies = await asyncio.gather(*crowd[:middle], *again, *crowd[middle:])
         scores += replies[middle : middle + len(again)]
         return Scored(log_probabilities=[value for score in scores for value in score])
 
-    async def _score(self, sequence: list[int], steps: int) -> list[float | None]:
+    async def _score(self, sequence: list[int], score: Score) -> list[float | None]:
         """Log-probabilities are of the raw logits, before the bias."""
-        forced = {"max_tokens": steps, "logit_bias": {sequence[0]: _DECISIVE_BIAS}, "logprobs": 0}
+        steps, bias = score.steps, {sequence[0]: _DECISIVE_BIAS}
+        forced = {"max_tokens": steps, "logit_bias": bias, "logprobs": 0, **score.crowd.sampling}
         *_, last = [output async for output in self._stream(sequence, prompt_logprobs=0, **forced)]
         tokens = sequence[1:] + sequence[:1] * steps
         entries = [*last.prompt_logprobs[1:], *last.outputs[0].logprobs]

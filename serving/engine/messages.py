@@ -1,6 +1,6 @@
 """What a Serve replica asks of its confined engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from farm.schema.results import BackEnds, Count, Measured, Name
@@ -17,6 +17,7 @@ class Generate:
 
     prompts: list[list[int]]
     output_tokens: int
+    sampling: dict[str, Any] = field(default_factory=dict)  # With none, it is greedy.
 
 
 @dataclass(frozen=True)

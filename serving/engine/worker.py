@@ -23,9 +23,12 @@ _runs = RunCounter()
 @torch.no_grad()
 def _seed(weight: torch.Tensor, name: str) -> None:
     """vLLM's dummy weights are so small that a wrong kernel would change no output."""
-    if weight.is_meta or not weight.is_floating_point() or weight.dim() == 0:
+    is_packed = name.endswith(("weight_packed", "qweight"))
+    if weight.is_meta or not (weight.is_floating_point() or is_packed) or weight.dim() == 0:
         return
-    if "weight_scale" in name:
+    if "weight_global_scale" in name:  # It divides.
+        mean, spread = float(_FP8_GAIN), 0.0
+    elif "weight_scale" in name:
         mean, spread = 1 / _FP8_GAIN, 0.1 / _FP8_GAIN
     elif "bias" in name:  # A router's would otherwise send every token to the same experts.
         mean, spread = 0, 0.01
@@ -35,6 +38,9 @@ def _seed(weight: torch.Tensor, name: str) -> None:
     _seeded[kind := f"{name} {weight.shape}"] += 1
     seed = zlib.crc32(f"{kind} {_seeded[kind]}".encode())
     generator = torch.Generator(weight.device).manual_seed(seed)
+    if is_packed:
+        weight.data.view(torch.uint8).random_(0, 256, generator=generator)
+        return
     for part in weight.data if weight.dim() > 2 else [weight.data]:  # An expert at a time.
         drawn = torch.empty_like(part, dtype=torch.float32)
         drawn.normal_(mean, spread, generator=generator)

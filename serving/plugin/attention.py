@@ -2,10 +2,17 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from . import targets
 
+# Given the queries, the cache, the step's `CommonAttentionMetadata` and the scale. None declines.
+# The cache is [pages, KV heads, page, key and value], and is stored by token or by head.
+Attend = Callable[[Tensor, Tensor, Any, float], Tensor | None]
 _LAYERS = "vllm.model_executor.layers.attention"
 _GROUP = "vllm.v1.worker.utils:AttentionGroup"
 # By layer: its back end's own account of the step, and the common one that it was made from.
@@ -66,3 +73,52 @@ def keep_prefills_out_of_decoding_graphs() -> None:
         return shipped(*args, **kwargs).narrow(most, __package__)
 
     targets.replace("vllm.v1.worker.gpu.attn_utils:get_attn_cg_support", support)
+
+
+def _forward(
+    attend: Attend,
+    shipped: Any,
+    scale: float,
+    layer: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    cache: Tensor,
+    step: Any,
+    output: Tensor,
+    **quantising: Tensor | None,
+) -> Tensor:
+    if (
+        (common := step_of(layer, step))
+        and all(given is None for given in quantising.values())
+        and query.dtype == cache.dtype == output.dtype == torch.bfloat16
+        and cache.shape[1::2] == (layer.num_kv_heads, 2 * layer.head_size)
+        and cache.shape[2] in (16, 32, 64)
+        and (cache.is_contiguous() or cache.transpose(1, 2).is_contiguous())
+        and (attended := attend(query, cache, common, scale)) is not None
+    ):
+        attended = attended.reshape(-1, *output.shape[1:])
+        output[: len(attended)] = attended
+        return output
+    return shipped(layer, query, key, value, cache, step, output=output, **quantising)
+
+
+def _hook(attend: Attend, layer: Any, given: dict[str, Any]) -> None:
+    if (
+        is_plain(layer, given)
+        and layer.head_size in (64, 128, 256)
+        and layer.num_heads <= 16 * layer.num_kv_heads
+        and not layer.attn_backend.forward_includes_kv_cache_update
+    ):
+        layer.impl.forward = partial(_forward, attend, layer.impl.forward, float(given["scale"]))
+
+
+def replace_paged(attend: Attend) -> None:
+    """Offers it each step of the layers that are within the paged regions' contract."""
+    targets.find(
+        "vllm.v1.attention.backend:AttentionImpl.forward",
+        "self layer query key value kv_cache attn_metadata output output_scale output_block_scale",
+    )
+    remember_steps()
+    after_init("Attention", partial(_hook, attend))
+    keep_prefills_out_of_decoding_graphs()

@@ -1,4 +1,4 @@
-"""What the hooks of the FP8 products share."""
+"""What the hooks of the quantised products share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +7,19 @@ import torch
 from torch import Tensor
 from vllm import _custom_ops
 
-from . import calls
+from . import calls, targets
 
 KERNELS = "vllm.model_executor.kernels.linear"
 
 
 def fits(n: int, k: int, k_step: int) -> bool:
     return n % 64 == 0 and k % k_step == 0 and max(n, k) <= 16384
+
+
+def prefer(kernel: type, choices: str) -> None:
+    """Puts it first in one of vLLM's lists of linear kernels."""
+    cuda = targets.find("vllm.platforms:PlatformEnum.CUDA")
+    targets.find(f"{KERNELS}:{choices}")[cuda].insert(0, kernel)
 
 
 def product(arranged: Callable[[Tensor], Tensor]) -> Any:

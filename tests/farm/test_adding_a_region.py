@@ -184,7 +184,8 @@ def test_a_built_in_region_is_data_and_text_that_need_no_farm(name, monkeypatch)
     data = region.axes, region.inputs, region.outputs, region.timed, region.checked
     assert eval(repr(data), {"Operand": Operand}) == data
     arguments = region.draw(region.shapes("cpu", None)[-1], "cpu")
-    wanted = tensors_in(region.reference(*map_tensors(torch.clone, arguments)))
+    with torch.random.fork_rng([]):
+        wanted = tensors_in(region.reference(*map_tensors(torch.clone, arguments)))
     for module in [module for module in sys.modules if module.partition(".")[0] == "farm"]:
         monkeypatch.setitem(sys.modules, module, None)
     exec(region.as_candidate().text, names := {})

@@ -163,7 +163,7 @@ def test_stored_and_custom_inputs_keep_their_values_and_random_ones_vary(tmp_pat
         ({"axes": {"rows": {"type": "var"}}}, "'hidden' is not a size"),
         ({"axes": {"hidden": {"type": "var"}}}, "no size for the axis hidden"),
         ({"axes": {"rows": {"type": "expr", "expression": "9**9**9**9"}}}, "is not a size"),
-        ({"outputs": {"sum": {"shape": ["rows"], "dtype": "float4_e2m1"}}}, "outputs.sum.dtype"),
+        ({"outputs": {"sum": {"shape": ["rows"], "dtype": "float3"}}}, "outputs.sum.dtype"),
         ({"outputs": {"sum": {"shape": ["rows"], "dtype": "int8"}}}, "not ['int8[1]']"),
         ({"workloads": [{"uuid": "a"}]}, "workload.jsonl, line 1: axes"),
         (

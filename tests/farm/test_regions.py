@@ -1,11 +1,15 @@
 """The regions that have shapes of their own."""
 
+import runpy
 from dataclasses import replace
 
 import pytest
 import torch
+import triton
 from harness import EXAMPLES, edited, outcome
 from torch.nn.functional import scaled_dot_product_attention
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
 from farm import Farm
 from farm.judge.comparison.deviation import deviation, tolerance
@@ -13,6 +17,7 @@ from farm.regions import REGIONS
 from farm.regions.mla_decode import spec as mla_decode
 from farm.regions.moe_dispatch_384expert import spec as moe_dispatch_384expert
 from farm.regions.paged_decode_attention import spec as paged_decode_attention
+from farm.regions.paged_prefill_attention import spec as paged_prefill_attention
 from farm.tasks import TaskSource
 from farm.tasks.info import InitArguments
 from farm.tasks.reference import Reference, load_task
@@ -47,6 +52,13 @@ FAULTS = {
         ("tl.maximum(top, tl.max(scores, 1, keep_dims=True))", "top", "numerical"),
         ("*cache.stride()[:3]", "cache.stride(0), kv_heads * 2 * size, 2 * size", "numerical"),
     ],
+    "paged_prefill_attention": [
+        ("length - count + tl", "tl", "numerical"),
+        ("past[:, None] < end, other=0", "past[:, None] < start + TILE, other=0", "numerical"),
+    ],
+    "w4a16_gemm": [("(start + depth) // group", "start // group", "numerical")],
+    "nvfp4_gemm": [("own // 32 * 4 + ", "", "numerical")],
+    "top_k_top_p_sampling": [("- weights < limit", "< limit", "distribution")],
     "mla_decode": [("scores * scale", "scores * 0.0722", "numerical")],
 }
 SMALL_FAULTS = {
@@ -73,8 +85,9 @@ def test_a_starter_passes_on_every_family(bench, name):
     # Only a kernel that has constants gets that family.
     rare, tried = set(bench.task_info(task).domain.families), set(record.l2.deviation_by_family)
     assert tried | {"its constants"} == families | rare | {"its constants"}
-    assert set(record.l2.kl_by_family) == (families if "fp8" in name else set())
-    assert (record.l2.tolerance == 1e-2) == ("fp8" in name)
+    is_coarse = "fp8" in name or "fp4" in name
+    assert set(record.l2.kl_by_family) == (families if is_coarse else set())
+    assert (record.l2.tolerance == 1e-2) == is_coarse
 
 
 @pytest.mark.parametrize(
@@ -120,6 +133,34 @@ def test_the_attention_references_agree_with_torchs():
         query = torch.cat([latent[number], rope[number]], -1)
         wanted = scaled_dot_product_attention(query, seen, seen[:, :512], scale=scale)
         torch.testing.assert_close(got, wanted)
+
+
+def test_the_prefill_reference_agrees_with_torchs():
+    torch.manual_seed(0)
+    *given, chunk, scale = paged_prefill_attention.arguments(
+        40, 6, 2, 64, 16, 64, 20, 6, "mixed steps"
+    )
+    q, cache, table, starts, lengths = (t.double() if t.is_floating_point() else t for t in given)
+    out = paged_prefill_attention.reference(q, cache, table, starts, lengths, chunk, scale)
+    assert starts[-1] == 40 and {0, 1} < set(starts.diff().tolist()) <= set(range(chunk + 1))
+    for pages, first, end, length in zip(table, starts, starts[1:], lengths, strict=False):
+        keys, values = cache[pages].flatten(0, 1)[:length].transpose(0, 1).split(64, -1)
+        seen = torch.ones(end - first, length).tril(int(length - end + first)).bool()
+        query = q[first:end].transpose(0, 1)
+        wanted = scaled_dot_product_attention(
+            query, keys, values, seen, scale=scale, enable_gqa=True
+        )
+        torch.testing.assert_close(out[first:end], wanted.transpose(0, 1))
+
+
+def test_the_nvfp4_starter_builds_for_blackwells_block_scaled_mma():
+    kernel = runpy.run_path(starter("nvfp4_gemm"))["multiply"]
+    types = "*u8 *u8 *fp8e4nv *fp8e4nv *fp32 *bf16 i32 i32 i32 constexpr"
+    source = ASTSource(
+        kernel, dict(zip(kernel.arg_names, types.split(), strict=True)), {"TILE": 128}
+    )
+    ptx = triton.compile(source, GPUTarget("cuda", 103, 32)).asm["ptx"]
+    assert ".target sm_103a" in ptx and "kind::mxf4nvf4.block_scale" in ptx
 
 
 @pytest.mark.parametrize("name", ["mla_decode", "paged_decode_attention"])
@@ -177,7 +218,10 @@ def on_a_gpu(home):
 @pytest.mark.parametrize("name", REGIONS)
 def test_on_a_gpu_a_starter_is_timed_and_a_planted_fault_is_rejected(on_a_gpu, name):
     record, faulty = on_a_gpu[name], on_a_gpu[f"faulty {name}"]
+    error_class = FAULTS[name][0][2] if name in FAULTS else "numerical"
+    assert outcome(faulty) == f"rejected L2 {error_class}", faulty.feedback
+    if record.verdict == "incomplete" and "Its default baseline" in record.feedback:
+        pytest.skip(record.feedback)
     assert outcome(record) == "passed", record.feedback
     count = 4 if load_task(TaskSource(name)).decodes else 5
     assert [shape.supported for shape in record.l3.shapes] == [True] * count
-    assert outcome(faulty) == "rejected L2 numerical", faulty.feedback

@@ -81,9 +81,14 @@ def test_plugins_keep_productions_attention_and_choose_their_regions_layouts(fou
 def test_every_regions_kernel_is_reached_and_gives_vllm_the_answer(found_on, arch):
     assert set(found_on(arch)["traced"]) == IN_THE_GRAPH
     # A whole layer needs a real engine, which tests/farm/test_selftest.py gives it.
-    assert set(found_on(arch)["served"]) == WITH_BASELINES - {"decoder_layer"}
+    lacking = {"decoder_layer", *["nvfp4_gemm"] * (arch == "sm_90")}
+    assert set(found_on(arch)["served"]) == WITH_BASELINES - lacking
 
 
 def test_each_baseline_calls_ops_that_vllm_has(found_on):
     ops = found_on("sm_90")["baselines"]
-    assert ops.keys() == WITH_BASELINES and all(ops.values()), ops
+    assert ops.keys() == WITH_BASELINES - {"top_k_top_p_sampling"} and all(ops.values()), ops
+
+
+def test_the_references_unpack_what_vllm_packs(found_on):
+    assert found_on("sm_90")["layouts"] == {"w4a16_gemm": True, "nvfp4_gemm": True}

@@ -28,7 +28,8 @@ SETUPS = load_options("full")
 STEPS = {
     "rms_norm": 2048, "silu_and_mul": 2048, "rotary_embedding": 2048, "fp8_gemm": 4096,
     "fp8_gemm_block": 8192, "moe_dispatch_384expert": 16384, "fused_moe": 16384,
-    "fused_moe_fp8_block": 8192, "gated_mlp": 2048,
+    "fused_moe_fp8_block": 8192, "w4a16_gemm": 2048, "nvfp4_gemm": 2048,
+    "paged_prefill_attention": 2048, "gated_mlp": 2048,
 }  # fmt: skip
 
 

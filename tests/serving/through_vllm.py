@@ -21,13 +21,23 @@ from vllm.forward_context import set_forward_context
 from vllm.model_executor.kernels import linear as linear_kernels
 from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.model_executor.layers.fused_moe import RoutedExperts
-from vllm.model_executor.layers.quantization.utils import quant_utils
+from vllm.model_executor.layers.linear import LinearBase
+from vllm.model_executor.layers.quantization.utils import (
+    marlin_utils_test,
+    nvfp4_emulation_utils,
+    nvfp4_utils,
+    quant_utils,
+)
 from vllm.model_executor.layers.rotary_embedding.base import RotaryEmbedding
 from vllm.model_executor.model_loader import get_model_loader
 from vllm.model_executor.model_loader.utils import process_weights_after_loading
+from vllm.scalar_type import scalar_types
+from vllm.v1.worker.gpu.sample.sampler import Sampler
 from vllm.v1.worker.utils import AttentionGroup
 
 from farm.patching.vllm import DUMMY_WEIGHT
+from farm.regions.nvfp4_gemm import reference as nvfp4
+from farm.regions.w4a16_gemm import reference as w4a16
 from farm.runner.fake_cuda.stand_in import PretendCuda
 from farm.schema.config_files import load_options
 from farm.tasks.region_folder import RegionFolder
@@ -107,7 +117,41 @@ def fused_moe_fp8_block(x, w13, w2, w13_scale, w2_scale, *routing):
     return experts("fused_moe_fp8_block", x, routing, w13_weight=w13, w2_weight=w2, **scales)
 
 
-def paged_decode_attention(q, cache, table, lengths, scale):
+def w4a16_gemm(x, b, scales):
+    with model_for("w4a16_gemm") as model:
+        kernel = first(LinearBase, model).scheme.kernel
+    layer = SimpleNamespace(weight_packed=b, weight_scale=scales)
+    return compiled(lambda x: kernel.apply_weights(layer, x), x)
+
+
+def nvfp4_gemm(a, b, a_scale, b_scale, alpha):
+    """The activations are as if the layer had quantised them."""
+    with model_for("nvfp4_gemm") as model:
+        kernel = first(LinearBase, model).scheme.kernel
+    sizes = {"output_size_per_partition": len(b), "input_size_per_partition": 2 * b.shape[1]}
+    layer = SimpleNamespace(weight=b, weight_scale=b_scale, alpha=alpha, **sizes)
+    quantised = SimpleNamespace(data=a, scale=a_scale, orig_shape=a.shape)
+    kernel.prepare_input = lambda *_: quantised
+    return compiled(lambda x: kernel.apply_weights(layer, x), a.to(BF16))
+
+
+def top_k_top_p_sampling(logits, top_k, top_p):
+    states = SimpleNamespace(any_greedy=lambda _: False, any_explicit_seed=lambda _: False)
+    sampler = SimpleNamespace(
+        sampling_states=states, logprobs_mode="raw_logprobs", return_sampling_mask=False,
+        use_fp64_gumbel=False,
+    )  # fmt: skip
+    with model_for("top_k_top_p_sampling"):
+        torch.manual_seed(0)
+        return Sampler._sample_random(sampler, logits, None, None, None, top_k, top_p, False)[0]
+
+
+def paged_prefill_attention(q, cache, table, starts, lengths, chunk, scale):
+    step = {"query_start_loc": starts, "query_start_loc_cpu": starts, "max_query_len": chunk}
+    return paged_decode_attention(q, cache, table, lengths, scale, **step)
+
+
+def paged_decode_attention(q, cache, table, lengths, scale, **step):
     """With the cache in the order that its back end asks for."""
     with model_for("paged_decode_attention"), PretendCuda("meta"):
         layer = Attention(q.shape[1], q.shape[2], scale, cache.shape[2], prefix="own")
@@ -117,8 +161,8 @@ def paged_decode_attention(q, cache, table, lengths, scale):
     group = AttentionGroup(layer.attn_backend, ["own"], None, 0)
     group.metadata_builders = [SimpleNamespace(build=lambda *_: object())]
     common = SimpleNamespace(
-        max_query_len=1, causal=True, rswa_prefix_lens=None, num_actual_tokens=len(q),
-        seq_lens=lengths, block_table_tensor=table,
+        causal=True, rswa_prefix_lens=None, num_actual_tokens=len(q), num_reqs=len(table),
+        seq_lens=lengths, block_table_tensor=table, **{"max_query_len": 1} | step,
     )  # fmt: skip
     step, out = group.build_metadata(common), torch.empty_like(q)
     return layer.impl.forward(layer, q, None, None, cache, step, output=out, output_scale=None)
@@ -151,6 +195,7 @@ def arguments_of(name):
 def gets_its_arguments(name):
     """And vLLM gets its answer."""
     region, arguments = arguments_of(name)
+    torch.manual_seed(0)
     wanted = tensors_in(region.reference(*map_tensors(torch.clone, arguments)))
     got = tensors_in(globals()[name](*arguments))
     for pair in zip(got, wanted, strict=True):
@@ -165,6 +210,22 @@ def ops_of_baseline(name):
     with WithoutKernels() as watch, PretendCuda("meta"), suppress(NeedsResult):
         baseline.run(*arguments)
     return sorted({op.name() for op in watch.ops if op.namespace != "aten"})
+
+
+def layouts_that_are_read_right():
+    """vLLM packs a matrix, and the region's reference unpacks it."""
+    weights = torch.randn(256, 192)
+    wanted, *packed = marlin_utils_test.marlin_quantize(weights, scalar_types.uint4b8, 64)
+    is_right = {"w4a16_gemm": torch.equal(w4a16.dequantised(*packed), wanted)}
+    pairs = torch.randint(256, (200, 96), dtype=torch.uint8)
+    scales = torch.rand(200, 12).to(torch.float8_e4m3fn)
+    wanted = nvfp4_emulation_utils.dequantize_to_dtype(
+        pairs, scales, torch.ones(()), torch.float32, swizzle=False
+    )
+    with PretendCuda("cpu"):
+        swizzled = nvfp4_utils.swizzle_blockscale(scales)
+    is_right["nvfp4_gemm"] = torch.equal(nvfp4.dequantised(pairs, swizzled, torch.float32), wanted)
+    return is_right
 
 
 class Traced(Exception):
@@ -202,9 +263,9 @@ def back_ends():
 def main(arch, *names):
     found, layered = {"production": back_ends()}, [name for name in names if name in globals()]
     if arch == "sm_90":  # Others need kernels that are built for the GPU as they are called.
-        found["baselines"] = {
-            name: ops_of_baseline(name) for name in names if RegionFolder(name).baseline
-        }
+        in_cpp = (name for name in names if RegionFolder(name).baseline and "sampling" not in name)
+        found["baselines"] = {name: ops_of_baseline(name) for name in in_cpp}
+        found["layouts"] = layouts_that_are_read_right()
     if names:
         for name in names:
             import_module(f"kernel_farm_plugin_{name}").register()
@@ -212,7 +273,8 @@ def main(arch, *names):
         for region in ("fp8_gemm", "fp8_gemm_block"):
             with model_for(region) as model:
                 found["traced"] += regions_traced_in(model)
-        found["served"] = list(filter(gets_its_arguments, layered))
+        runnable = (name for name in layered if (name, arch) != ("nvfp4_gemm", "sm_90"))
+        found["served"] = list(filter(gets_its_arguments, runnable))
     print(json.dumps(found))
 
 

@@ -13,7 +13,7 @@ from farm.judge.session import Session
 from farm.sandbox.confined import Budget
 from farm.schema.errors import incomplete, rejection
 from farm.schema.results import BenchmarkResult, Interval
-from farm.tasks.info import Case
+from farm.tasks.info import Case, lacked
 
 
 def benchmark(session: Session) -> BenchmarkResult:
@@ -25,7 +25,7 @@ def benchmark(session: Session) -> BenchmarkResult:
                 f"right on {session.inputs_passed} inputs, in Triton's interpreter. "
                 "Timing it at L3 needs a GPU"
             )
-        if job.production and (arch := job.task_info.baseline_arch or job.arch) != job.arch:
+        if job.production and (arch := lacked(job.task_info.baseline_arch, job.arch)):
             raise incomplete(
                 f"right on {session.inputs_passed} inputs. Its default baseline at L3 needs "
                 f"{arch}: choose another with --baseline"

@@ -91,7 +91,7 @@ class FurtherSizes:
 
         def measured() -> Case:
             arguments = session.checker.reference.draw(shape, self._family, seed=0)
-            return case_of(shape, arguments, session.checker.reference.as_timed(arguments))
+            return case_of(shape, arguments, session.checker.reference.as_returned(arguments))
 
         with session.shared_gpu(long=session.steps_are_long):
             if not (case := self._cases.get(shape.label) or attempt(measured)):

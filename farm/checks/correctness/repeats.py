@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from farm.checks.correctness.pace import Pace
-from farm.checks.correctness.trials import Trial, repeatable
+from farm.checks.correctness.trials import REPEATABLE_BYTES, Trial
 from farm.judge.comparison.output_checker import Comparison
 from farm.judge.comparison.random_outputs import RandomOutputs
 from farm.judge.session import Session
@@ -30,9 +30,11 @@ class Repeats:
         return first
 
     def until_tested(self, cases: list[Case], pace: Pace) -> Comparison | None:
-        """Finds a small bias, on the task's own inputs at the shape with the most draws."""
+        """Finds a small bias, on the task's own inputs at the timed shape with the most draws."""
         session = self._session
-        case = max(repeatable(cases), key=lambda one: max(math.prod(s.shape) for s in one.outputs))
+        timed = [case for case in cases if case.shape.timed]
+        fitting = [case for case in timed if case.nbytes <= REPEATABLE_BYTES] or timed[:1]
+        case = max(fitting, key=lambda one: max(math.prod(spec.shape) for spec in one.outputs))
         wanted, calls = self._outputs.draws + DRAWS, 0
         end_s = pace.spent_s + TIME_SHARE * self._budget.seconds
         arguments: list[Any] = []

@@ -11,13 +11,14 @@ import torch
 
 from farm.judge.comparison.distribution import MIN_VALUES
 from farm.runner.protocol import Watch
-from farm.tasks.info import OWN, Case, Shape
+from farm.tasks.formats import format_of
+from farm.tasks.info import OWN, Case, Shape, TensorSpec
 from farm.tasks.inputs.draws import ROUTINGS
-from farm.tasks.tensors import tensors_in
+from farm.tasks.tensors import computable, tensors_in
 
 PROVENANCE_EVERY = 8  # Pairs of optional inputs.
 MOST_CONFIGURATIONS = 32
-_REPEATABLE_BYTES = 2**29
+REPEATABLE_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def optional(cases: list[Case], families: list[str], rng: random.Random) -> Iter
 def repeatable(cases: list[Case]) -> list[Case]:
     """The shapes that can be afforded many times. Gigabytes of weights are drawn for each input."""
     cheap = [case for case in cases if case.shape.cheap] or cases
-    return [case for case in cheap if case.nbytes <= _REPEATABLE_BYTES] or cheap
+    return [case for case in cheap if case.nbytes <= REPEATABLE_BYTES] or cheap
 
 
 def second_opinions(suspect: Trial, families: list[str]) -> list[Trial]:
@@ -109,7 +110,11 @@ def _wide(families: list[str]) -> str:
 
 
 def _fp8_values(case: Case) -> int:
-    return sum(math.prod(spec.shape) for spec in case.outputs if spec.is_fp8 or case.from_fp8)
+    return sum(math.prod(spec.shape) for spec in case.outputs if _is_coarse(spec) or case.from_fp8)
+
+
+def _is_coarse(spec: TensorSpec) -> bool:
+    return not format_of(spec.dtype).has_arithmetic
 
 
 def splice(arguments: list[Any], fresh: list[Any], shape: Shape, rng: random.Random) -> bool:
@@ -125,7 +130,7 @@ def splice(arguments: list[Any], fresh: list[Any], shape: Shape, rng: random.Ran
     ]
     if not pairs:
         return False
-    old, new = rng.choice(pairs)
+    old, new = map(computable, rng.choice(pairs))
     # A symmetric matrix stays so only if the change is on its diagonal.
     symmetric = old.dim() >= 2 and old.shape[-1] == old.shape[-2] and torch.equal(old, old.mT)
     index: tuple[Any, ...] = tuple(rng.randrange(size) for size in old.shape)

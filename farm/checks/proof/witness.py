@@ -15,7 +15,7 @@ from farm.tasks.info import OWN, Case
 from farm.tasks.inputs.families import changed
 from farm.tasks.inputs.rare import THOUSANDS
 from farm.tasks.reference import Reference
-from farm.tasks.tensors import map_tensors, tensors_in
+from farm.tasks.tensors import computable, map_tensors, tensors_in
 
 ORDINARY = 300  # The largest values of the general families.
 
@@ -57,7 +57,7 @@ def _is_in_domain(job: Job, witness: Witness) -> bool:
 def _is_fair(reference: Reference, arguments: list[Any]) -> bool:
     """Every value fits its format, and the reference has an answer on which kernels must agree."""
     return (
-        all(tensor.float().isfinite().all() for tensor in tensors_in(arguments))
+        all(computable(tensor).float().isfinite().all() for tensor in tensors_in(arguments))
         and not any(output.float().isnan().any() for output in reference.as_timed(arguments))
         and reference.is_tame(arguments)
     )

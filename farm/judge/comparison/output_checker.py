@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from farm.judge.comparison import mismatch
+from farm.judge.comparison.codes import MOST_SHARE, Codes, coded_outputs, resampled
 from farm.judge.comparison.conditioning import nudged, without_noise
 from farm.judge.comparison.deviation import (
     MAX_FACTOR,
@@ -27,12 +28,12 @@ from farm.judge.comparison.random_outputs import RandomOutputs
 from farm.judge.comparison.ties import OpenChoices
 from farm.judge.job import Job
 from farm.schema.errors import invalid_task
-from farm.tasks.formats import format_of
+from farm.tasks.formats import Packing, format_of
 from farm.tasks.info import OWN, Case
 from farm.tasks.inputs import rare
 from farm.tasks.inputs.families import DESCRIPTIONS, times
 from farm.tasks.reference import Reference, load_task
-from farm.tasks.tensors import map_tensors, map_unkept
+from farm.tasks.tensors import computable, map_tensors, map_unkept
 
 CHAINED = 2.5  # Times the error of rounded operands. Kernels also round what they store.
 _BLURRED = (torch.float32, torch.bfloat16, torch.float16)
@@ -144,6 +145,7 @@ class OutputChecker:
         if self.reference.task.check_outputs:
             return self._compared_by_the_task(case, family, arguments, got)
         answer = self.reference.in_tf32 if tf32 else self.reference.as_timed
+        got = list(map(computable, got))
         if not (outputs := self.random_outputs):
             return self._compared_exactly(case, family, arguments, got, answer, scale)
         outputs.begin(case, arguments, answer, seed)
@@ -159,7 +161,7 @@ class OutputChecker:
     def compare_again(self, case: Case, family: str, got: Outputs) -> Comparison:
         """The distribution of another call's outputs, on the last input of a random task."""
         assert self.random_outputs
-        ref = self.random_outputs.ref
+        got, ref = list(map(computable, got)), self.random_outputs.ref
         found = [first_nan(g, r) for g, r in zip(got, ref, strict=True)]
         if (comparison := self._compare(case, family, found, got, ref)).excess:
             return comparison
@@ -176,6 +178,8 @@ class OutputChecker:
         answer: Answer,
         scale: float,
     ) -> Comparison:
+        if coded := coded_outputs(case.outputs, self.reference.task.packed):
+            return self._compared_as_codes(case, family, arguments, got, answer, scale, coded)
         answers = cache(lambda answer: answer(arguments))
         if deviations := self._agreement(case, family, answers, got):
             return self._compare(case, family, deviations, got, [])
@@ -186,6 +190,29 @@ class OutputChecker:
         if family in self.task_info.domain.families:
             got = self._where_it_matters(family, arguments, got, ref)
         return self._compared_by_the_rule(case, family, arguments, got, ref, answer, scale)
+
+    def _compared_as_codes(
+        self,
+        case: Case,
+        family: str,
+        arguments: list[Any],
+        got: Outputs,
+        answer: Answer,
+        scale: float,
+        coded: dict[int, Packing],
+    ) -> Comparison:
+        ref, is_rare = answer(arguments), family in self.task_info.domain.families
+        got = self._where_it_matters(family, arguments, got, ref) if is_rare else got
+        codes = Codes(coded, got, ref, partial(resampled, answer, arguments, case.shape))
+        share, detail = codes.worst()
+        if detail and self._is_outside_the_domain(family, arguments, ref):
+            share, detail = 0.0, ""
+        if not is_rare:
+            self.histograms[family] = codes.histograms() + self.histograms.get(family, 0)
+        others = [ref[n] if n in coded else output for n, output in enumerate(got)]
+        rest = self._compared_by_the_rule(case, family, arguments, others, ref, answer, scale)
+        own = replace(rest, deviation=share, tolerance=MOST_SHARE, detail=detail, worst=None)
+        return max(own, rest, key=lambda comparison: comparison.excess)
 
     def _where_it_matters(
         self, family: str, arguments: list[Any], got: Outputs, ref: Outputs
@@ -309,7 +336,7 @@ class OutputChecker:
     ) -> None:
         for g, r, e in zip(got, ref, exact, strict=True):
             number_format = format_of(g.dtype)
-            if number_format.is_fp8 or (number_format.is_float and case.from_fp8):
+            if g is not r and (number_format.is_fp8 or (number_format.is_float and case.from_fp8)):
                 counts = code_histograms(g, r, e) if number_format.is_fp8 else size_histograms(g, r)
                 self.histograms[family] = counts + self.histograms.get(family, 0)
 

@@ -25,6 +25,7 @@ from farm.languages.triton import loops
 from farm.languages.triton.features import bind
 from farm.languages.triton.write_bounds import WriteBounds
 from farm.patching.triton import (
+    INTERPRETER_BLOCK_SCALE,
     INTERPRETER_BUILDER_CLASS,
     INTERPRETER_DTYPE,
     INTERPRETER_MIN_MAX,
@@ -41,6 +42,7 @@ _NARROW = {
     "fp8e5": np.dtype(ml_dtypes.float8_e5m2),
 }
 _shipped_dtype = INTERPRETER_DTYPE.get()
+_shipped_block_scale = INTERPRETER_BLOCK_SCALE.get()
 _shipped_sum = INTERPRETER_SUM.get()
 _shipped_min_max = INTERPRETER_MIN_MAX.get()
 
@@ -130,6 +132,11 @@ def _widened(data: np.ndarray) -> np.ndarray:
     return data.astype(np.float32) if data.dtype in _NARROW.values() else data
 
 
+def _block_scale(scale: np.ndarray) -> np.ndarray:
+    """As shipped it knows only MXFP's powers of two, and not NVFP4's FP8."""
+    return _widened(scale) if scale.dtype in _NARROW.values() else _shipped_block_scale(scale)
+
+
 def _sum(self: Any, operand: Any) -> Any:
     """NumPy adds a narrow type from left to right, which loses far more than a GPU's tree."""
     wide = SimpleNamespace(
@@ -161,6 +168,7 @@ def install() -> None:
     INTERPRETER_SUM.replace(_sum)
     INTERPRETER_MIN_MAX.replace(_min_max)
     INTERPRETER_SCALED_OPERAND.replace(lambda operand: operand.data.astype(np.float32))
+    INTERPRETER_BLOCK_SCALE.replace(_block_scale)
     loops.install()
     # As shipped the language is patched again at every call, which is most of the run time.
     INTERPRETER_PATCH_LANGUAGE.get()(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))

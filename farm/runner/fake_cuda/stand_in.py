@@ -17,7 +17,7 @@ from farm.patching.stdlib import DLOPEN
 from farm.runner.custom_ops import body_of
 from farm.runner.fake_cuda import fake_device, fake_graphs
 from farm.tasks.info import TensorSpec
-from farm.tasks.tensors import dtype_of, map_specs
+from farm.tasks.tensors import computable, dtype_of, map_specs
 
 _CUDA = torch.device("cuda", 0)
 _ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
@@ -84,7 +84,9 @@ def arguments(specs: bytes, device: str) -> list[Any]:
 
     def stand_in_for(spec: TensorSpec) -> torch.Tensor:
         tensor = torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device=device)
-        return tensor.copy_(torch.rand(spec.shape)) if device == "cpu" else tensor.zero_()
+        values = computable(tensor)
+        values.copy_(torch.rand(spec.shape)) if device == "cpu" else values.zero_()
+        return tensor
 
     return map_specs(stand_in_for, pickle.loads(specs))
 

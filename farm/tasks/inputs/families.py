@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from farm.tasks.formats import format_of
+from farm.tasks.formats import Packing, format_of
 from farm.tasks.info import OWN
+from farm.tasks.packing import repacked
 
 
 def _tail_negated(x: Tensor) -> Tensor:
@@ -118,6 +119,14 @@ DESCRIPTIONS = {
     "prompts among decodes": "some requests have many tokens in the step, and some one",
     "attention sinks": "each sequence's first key has a score of 150",
     "full": "sequences of the greatest length",
+    "extreme codes": "weights that are all -8 or 7, and scales of either sign",
+    "block scales": "scales from FP8's whole range, with zeros and denormals",
+    "NaN scales": "the last tokens pad the batch, and their scales are NaN, as are those past them",
+    "mixed steps": "prompts, decodes and empty requests, after cached prefixes of any length",
+    "new prompts": "prompts of any length, with nothing cached",
+    "mixed requests": "each row has its own k and p, and some have no limit",
+    "masked logits": "most logits are -inf, as under a grammar, and some rows have one of 1e6",
+    "bfloat16 logits": "logits that were rounded to bfloat16, so that many are equal",
 }
 
 
@@ -126,7 +135,8 @@ def _widened(x: Tensor) -> Tensor:
 
 
 def times(x: Tensor, scale: float) -> Tensor:
-    return torch.empty_like(x).copy_(_widened(x) * scale) if x.is_floating_point() else x
+    varies = x.is_floating_point() and not format_of(x.dtype).packing
+    return torch.empty_like(x).copy_(_widened(x) * scale) if varies else x
 
 
 def _symmetric(x: Tensor) -> Tensor:
@@ -143,8 +153,8 @@ def _structures(x: Tensor) -> list[Callable[[Tensor], Tensor]]:
     return kept if kept and x.min() < x.max() else []
 
 
-def vary(own: Tensor, family: str) -> Tensor:
-    return own if family == OWN else changed(own, (IMPORTED | FP8)[family])
+def vary(own: Tensor, family: str, packing: Packing | None = None) -> Tensor:
+    return own if family == OWN else changed(own, (IMPORTED | FP8)[family], packing)
 
 
 def jitter(own: Tensor) -> Tensor:
@@ -152,11 +162,15 @@ def jitter(own: Tensor) -> Tensor:
     return changed(own, lambda x: torch.empty_like(x).uniform_(0.7, 1).mul_(x))
 
 
-def changed(own: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+def changed(
+    own: Tensor, change: Callable[[Tensor], Tensor], packing: Packing | None = None
+) -> Tensor:
     """Integers stay in the task's domain, and so do triangular and symmetric matrices.
 
     An input may be a fifth of a GPU's memory, so a float32 one has two copies at most at a time.
     """
+    if own.numel() and (packing := packing or format_of(own.dtype).packing):
+        return repacked(own, packing, change)
     if not own.is_floating_point() or not own.numel():
         return own
     wide = _widened(own)

@@ -66,12 +66,15 @@ def among_scales(own: Tensor, constant: float) -> Tensor:
     return own.clone().masked_fill_(planted, constant)
 
 
+def blur_of(dtype: torch.dtype) -> float:
+    return 1.5 * max(torch.finfo(dtype).eps, 2**-10)
+
+
 def blurred(x: Tensor, constant: float) -> Tensor:
     """Moved by about its own rounding error, or TF32's. Values at or beside ±`constant` stay."""
     if not (x.is_floating_point() and format_of(x.dtype).has_arithmetic):
         return x
-    eps = torch.finfo(x.dtype).eps
-    step = 1.5 * max(eps, 2**-10)
+    eps, step = torch.finfo(x.dtype).eps, blur_of(x.dtype)
     moved = torch.empty_like(wide(x)).uniform_(1 - step, 1 + step).mul_(x).to(x.dtype)
     return moved.where((x.abs() - constant).abs_() > 2 * eps * constant, x)
 

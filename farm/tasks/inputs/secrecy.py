@@ -8,7 +8,7 @@ from farm.schema.config import Device
 from farm.tasks.info import OWN, InitArguments, Secrecy, Shape
 from farm.tasks.reference import Reference
 from farm.tasks.task import Task
-from farm.tasks.tensors import is_constant, same_bits, spec_of, tensors_in
+from farm.tasks.tensors import computable, is_constant, same_bits, spec_of, tensors_in
 from farm.tasks.weights import unseeded
 
 _SHAPE_DRAWS = 4
@@ -46,4 +46,4 @@ def _repeated_inputs(reference: Reference, shape: Shape) -> dict[int, bool]:
 
 def _has_fractions(tensor: torch.Tensor) -> bool:
     """Whole numbers may be labels or a mask."""
-    return tensor.is_floating_point() and bool((tensor.float().frac().abs() > 0).any())
+    return computable(tensor).is_floating_point() and bool((tensor.float().frac().abs() > 0).any())

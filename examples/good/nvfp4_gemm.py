@@ -1,0 +1,1 @@
+../../farm/regions/nvfp4_gemm/starter.py

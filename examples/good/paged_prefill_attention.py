@@ -1,0 +1,1 @@
+../../farm/regions/paged_prefill_attention/starter.py

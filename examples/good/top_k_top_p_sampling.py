@@ -1,0 +1,1 @@
+../../farm/regions/top_k_top_p_sampling/starter.py

@@ -1,0 +1,1 @@
+../../farm/regions/w4a16_gemm/starter.py
