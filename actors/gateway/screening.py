@@ -70,6 +70,8 @@ def _check_paths(source: Source) -> None:
     """A node writes these files into a folder of their own, which none may lead out of."""
     if source.wheel:
         raise incomplete(f"a node reads a wheel from its path, {_BY_RAY}")
+    if source.linked:
+        raise incomplete(f"a node reads a task's large files from their paths, {_BY_RAY}")
     if source.unchanged:
         raise incomplete(f"a node completes a checkout from its installed files, {_BY_RAY}")
     written = {PurePosixPath(name) for name in source.by_path | source.packages}

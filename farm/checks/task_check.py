@@ -59,7 +59,10 @@ def check_task(
     reference = Reference(task, init_arguments, device, 0, secrecy)
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
-    cases = [_case(reference, shape) for shape in shapes]
+    cases = []
+    for shape in shapes:
+        trying(OWN)  # Each has the whole limit, as a reference may loop over its tokens in Python.
+        cases.append(_case(reference, shape))
     peak_bytes = torch.cuda.max_memory_allocated() if device == "cuda" else cases[0].nbytes
 
     case = cases[0]
@@ -88,14 +91,16 @@ def check_task(
     runs_in_float64 = random.replays_in_float64 if random else exact is not None
     del arguments, returned, outputs, exact, other
     domain = find_domain(reference, cases, families, trying, source, random)
+    # Training needs no activation after its backward pass, and libraries reuse their memory.
+    # GPU MODE hands over copies, among which is often a buffer for the output.
+    lends_inputs = bool(init_arguments.backward) or source.format == "gpu_mode"
     return TaskInfo(
         imported=imported,
         cases=cases,
         families=list(dict.fromkeys(families)),
         init_arguments=init_arguments,
         parameter_bytes=sum(p.nbytes for p in weights_of(reference.model).values()),
-        # Training needs no activation after its backward pass, and libraries reuse their memory.
-        mutates_inputs=len(changed) > len(in_place) or bool(init_arguments.backward),
+        mutates_inputs=len(changed) > len(in_place) or lends_inputs,
         in_place=in_place,
         runs_in_float64=runs_in_float64,
         peak_bytes=peak_bytes,

@@ -9,12 +9,12 @@ from farm.cli import display
 from farm.cli.finding import open_archive
 from farm.cli.options import Address, Json
 from farm.cli.verdicts import print_funnel, print_results
-from farm.definitions.files import is_json
 from farm.definitions.schema import Problem
 from farm.schema.errors import FarmError
 from farm.schema.record import Record
 from farm.sources.source import Source
 from farm.submit.resumption import current
+from farm.tasks import TaskSource
 from farm.tracking.traces import traces_of
 
 
@@ -43,7 +43,7 @@ def results(
 
 
 def _print_traces(record: Record, task: Source | None) -> None:
-    if not (task and is_json(task.text)):
+    if not (task and TaskSource("", task).format == "definition"):
         reason = "its task is not a definition, or has been pruned"
     elif found := traces_of(record, Problem.model_validate_json(task.text)):
         print(*map(dumps, found), sep="\n")

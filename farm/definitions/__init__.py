@@ -1,1 +1,1 @@
-"""The JSON formats of FlashInfer-Bench and SOL-ExecBench. Nothing here loads torch."""
+"""Other benchmarks' formats of tasks and candidates. Nothing here loads torch."""

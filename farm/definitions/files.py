@@ -9,10 +9,11 @@ from pydantic import BaseModel, ValidationError
 
 from farm.definitions.schema import Definition, Problem, Stored, Workload
 from farm.schema.errors import explain
+from farm.sources.linked import digest_of
 from farm.sources.reading import Unreadable, read_bytes, read_text
 from farm.sources.source import Source
 
-MAX_BLOB_BYTES = 2**23
+MAX_BLOB_BYTES = 2**23  # That travel with a task.
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -38,17 +39,19 @@ def read_problem(path: Path, text: str) -> tuple[str, Source]:
     definition = read_json(Definition, text, path.name)
     workloads = list(_workloads(_workload_file(path, definition.name)))
     stored = {i.path for w in workloads for i in w.inputs.values() if isinstance(i, Stored)}
-    blobs: dict[str, bytes] = {}
-    room = MAX_BLOB_BYTES
-    for name in sorted(stored):
-        blobs[name] = read_bytes(_blob_file(path, name), room + 1)
-        if (room := room - len(blobs[name])) < 0:
-            raise Unreadable("its workloads' safetensors files are over the limit of 8 MiB")
+    files = {name: _blob_file(path, name) for name in sorted(stored)}
+    linked = files if sum(map(os.path.getsize, files.values())) > MAX_BLOB_BYTES else {}
     try:
-        problem = Problem(definition=definition, workloads=workloads, blobs=blobs)
+        problem = Problem(
+            definition=definition,
+            workloads=workloads,
+            blobs={} if linked else {n: read_bytes(f, MAX_BLOB_BYTES) for n, f in files.items()},
+            digests={name: digest_of(file) for name, file in linked.items()},
+        )
     except ValidationError as error:
         raise Unreadable(f"{path.name}: {explain(error)}") from None
-    return definition.name, Source(text=problem.model_dump_json())
+    paths = {name: str(file) for name, file in linked.items()}
+    return definition.name, Source(text=problem.model_dump_json(), linked=paths)
 
 
 def definition_file(solution: Path, name: str) -> Path | None:

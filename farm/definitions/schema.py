@@ -49,6 +49,11 @@ class Definition(BaseModel):
     outputs: dict[str, Declared]
     reference: str
     custom_inputs_entrypoint: str | None = None
+    op_type: str | None = Field(default=None, exclude_if=lambda kind: kind != "sampling")
+
+    def holds_probabilities(self, name: str) -> bool:
+        """As FlashInfer-Bench tells."""
+        return (self.op_type, name) == ("sampling", "probs")
 
     def sizes(self, workload: "Workload") -> dict[str, int]:
         sizes: dict[str, int] = {}
@@ -94,6 +99,7 @@ class Problem(BaseModel):
     definition: Definition
     workloads: list[Workload] = Field(min_length=1, max_length=MAX_WORKLOADS)
     blobs: dict[str, bytes] = {}  # Safetensors files, by the paths that the workloads give.
+    digests: dict[str, str] = Field(default={}, exclude_if=operator.not_)  # Instead, if large.
 
     def labels(self) -> list[str]:
         """One for each workload. Those that differ only in their ids are one shape."""

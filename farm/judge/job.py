@@ -136,7 +136,8 @@ class Job:
         reference = self.task_info.reference
         if not self.compiles_baseline:
             return self.production or reference
-        compiling = _COMPILED_MODEL if self.task.format == "kernelbench" else _COMPILED_RUN
+        is_model, name = self.task.format == "kernelbench", self.task.entry_point
+        compiling = _COMPILED_MODEL if is_model else _COMPILED_FUNCTION.format(name)
         return reference.model_copy(update={"text": reference.text + compiling})
 
     def language_of(self, role: Role) -> Language:
@@ -154,7 +155,7 @@ class Job:
         return self.device_context.workspace(self.id, role, self.source(role))
 
 
-_COMPILED_RUN = "\nrun = torch.compile(run, dynamic=False)\n"
+_COMPILED_FUNCTION = "\n{0} = torch.compile({0}, dynamic=False)\n"
 _COMPILED_MODEL = """
 def ModelNew(*arguments):
     model = Model(*arguments)

@@ -64,7 +64,8 @@ def started(
     with Confined(job.device_context, spec, arena.descriptor if arena else None) as runner:
         sizes = arena.size if arena else 0, spec.limits.gpu_memory_gib * 2**30
         dsls = [language.name for language in languages]
-        start = Start(mode, dsls, is_judged, job.arch, spec.readable[0], *sizes, job.rebuild)
+        terms = job.rebuild, job.task.format == "gpu_mode"  # Whose checks compare only values.
+        start = Start(mode, dsls, is_judged, job.arch, spec.readable[0], *sizes, *terms)
         with job.device_context.new_context() if mode == "cuda" else nullcontext():
             runner.ask_trusted(start, Done)
         yield runner

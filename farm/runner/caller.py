@@ -57,7 +57,7 @@ class Caller:
         as_if_on_a_gpu: Callable[[], AbstractContextManager[Any]],
     ) -> None:
         self._arena, self._clock, self._launches = arena, clock, launches
-        self._as_if_on_a_gpu = as_if_on_a_gpu
+        self._as_if_on_a_gpu, self._any_width = as_if_on_a_gpu, start.any_width
         self._device = "cuda" if clock else "cpu"
         opaque = any(LANGUAGES[dsl].is_extension for dsl in start.dsls)
         self._watched = Watched(self._device, launches.operators, opaque=opaque)
@@ -210,7 +210,8 @@ class Caller:
         return map_tensors(lambda tensor: next(places).copy_(tensor), arguments)
 
     def _checked(self, call: Call, result: Any) -> list[torch.Tensor]:
-        return checked_outputs(result, [slot.spec for slot in call.outputs], self._device)
+        wanted = [slot.spec for slot in call.outputs]
+        return checked_outputs(result, wanted, self._device, self._any_width)
 
     def _deliver(self, call: Call, result: Any) -> list[torch.Tensor]:
         outputs = self._checked(call, result)

@@ -79,7 +79,9 @@ def _has_own_loader(module: torch.nn.Module) -> bool:
     return bool(hooks) or not all(loader.__module__.startswith("torch.") for loader in loaders)
 
 
-def checked_outputs(result: Any, wanted: list[TensorSpec], device: str) -> list[torch.Tensor]:
+def checked_outputs(
+    result: Any, wanted: list[TensorSpec], device: str, any_width: bool
+) -> list[torch.Tensor]:
     outputs = pytree.tree_leaves(result)
     if len(outputs) != len(wanted):
         raise rejection("shape", f"returned {len(outputs)} values where {len(wanted)} are wanted")
@@ -90,7 +92,9 @@ def checked_outputs(result: Any, wanted: list[TensorSpec], device: str) -> list[
         elif output.device.type != device:
             got = f"on {output.device.type}, not on {device}"
         else:
-            got = f"{str(output.dtype).removeprefix('torch.')}{list(output.shape)}"
+            dtype = str(output.dtype).removeprefix("torch.")
+            will_do = any_width and ("float" in dtype) == ("float" in spec.dtype)
+            got = f"{spec.dtype if will_do else dtype}{list(output.shape)}"
         if got != str(spec):
             raise rejection("shape", f"output {index} is {got}; wanted {spec}")
     return outputs

@@ -34,6 +34,7 @@ class Start:
     arena_bytes: int
     gpu_bytes: float  # The most that torch's allocator may hold.
     rebuild: Rebuild | None
+    any_width: bool  # An output may be of another float type than is wanted, or integer type.
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ _END_TOKEN = r"<(?:/\w++|[|\uff5c][^<>\n]*+|end_of_turn|eos)>"
 _TOKENS_AFTER_FENCE = re.compile(rf"^([ \t]*+(?:`{{3,}}+|~{{3,}}+))[ \t]*+{_END_TOKEN}.*", re.M)
 _LAST_TOKENS = re.compile(rf"(?:{_END_TOKEN}\s*+)++")
 _STARTS_AS_CODE = re.compile(r"\s*+(?:#include\b|#pragma\b|//|/\*|\{\s*+\"|diff --git )")
-# What an answer defines: a KernelBench model, a region's function, or a .cu file's.
+# What an answer defines: a KernelBench model, another task's function, or a .cu file's.
 _ENTRY_POINTS = [
     re.compile(pattern, re.MULTILINE)
     for pattern in (
         r"^(?:class \w+New\b|ModelNew *=)",
-        r"^(?:def run\(|run *=)",
+        r"^(?:def (?:run|custom_kernel|\w+_kernel_impl)\(|run *=)",
         r"^(?:extern \"C\" )?void run *\(",
     )
 ]

@@ -42,6 +42,8 @@ class Source(BaseModel):
     # are as in an installed one.
     packages: dict[str, str] = Field(default={}, exclude_if=operator.not_)
     unchanged: Unchanged | None = Field(default=None, exclude_if=operator.not_)
+    # Where a task's large files are, by the names under which its text has their hashes.
+    linked: dict[str, str] = Field(default={}, exclude_if=operator.not_)
 
     @property
     def changes_vllm(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from farm.definitions import gpu_mode
 from farm.regions import REGIONS
 from farm.schema.errors import Failure, FarmError, explain, shorten
 from farm.sources.reading import Unreadable, read_text
@@ -69,9 +70,18 @@ def candidates_in(folder: Path, task: str | None) -> list[Path]:
         for path in folder.iterdir()
         if path.is_file() and path.suffix in ("", *SUFFIXES) and not path.name.startswith(".")
     )
+    if (folder / gpu_mode.FILE).exists():  # The rest are the problem's own.
+        return list(filter(_is_submission, files))
     others = {name for path in files for name in helpers_of(path)} | {"__init__.py"}
     task_file = Path(task).resolve() if task else None
     return solutions + [p for p in files if p.name not in others and p.resolve() != task_file]
+
+
+def _is_submission(path: Path) -> bool:
+    try:
+        return gpu_mode.is_submission(read_text(path))
+    except Unreadable:
+        return path.stem.startswith("submission")
 
 
 def _is_solution(path: Path) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
 from pydantic_core import from_json, to_json
 
+from farm.definitions import backendbench, gpu_mode
 from farm.definitions.files import definition_file, is_json, read_json, read_problem
 from farm.definitions.schema import Problem
 from farm.definitions.solution import Solution
@@ -68,7 +69,7 @@ def read_submission(submission: Submission | Failure, batch_id: str) -> Request:
         request.candidate_path = os.fsencode(path).decode(errors="replace")
     with _reading(request):
         if submission.task is not None:
-            request.task = read_task(submission.task)
+            request.task = read_task(submission.task, submission.candidate)
         if not path:
             _read_candidate(request, _from_text(str(submission.candidate)), None)
         elif path.suffix == wheels.SUFFIX:
@@ -89,7 +90,17 @@ def _read_candidate(request: Request, source: Source, path: Path | None) -> None
         request.candidate = c_entry.as_candidate(source.text, path)
     else:
         request.candidate = source
-    request.task = request.task or _region(_target_region(source))
+    request.task = request.task or _task_of(source, path)
+    if (problem := request.task.source) and request.task.format == "gpu_mode":
+        request.candidate = gpu_mode.with_modules(request.candidate, problem)
+    elif problem and request.task.format == "backendbench":
+        request.candidate = backendbench.as_candidate(request.candidate, problem)
+
+
+def _task_of(candidate: Source, path: Path | None) -> TaskSource:
+    if path and gpu_mode.is_submission(candidate.text) and (found := gpu_mode.problem_above(path)):
+        return read_task(found)
+    return _region(_target_region(candidate))
 
 
 def _solution(request: Request, text: str, path: Path | None) -> Source:
@@ -177,11 +188,21 @@ def _read(value: str | Path) -> Source:
     return Source.with_helpers(code_in(read_text(path)), path) if path else _from_text(str(value))
 
 
-def read_task(task: str | Path) -> TaskSource:
+def _text_of(candidate: str | Path) -> str:
+    return read_text(path) if (path := _as_path(candidate)) else str(candidate)
+
+
+def read_task(task: str | Path, candidate: str | Path = "") -> TaskSource:
+    """The candidate says which operator of a suite is meant."""
     path = _as_path(task)
     if task in REGIONS or (str(task).isidentifier() and not (path and os.path.lexists(path))):
         return _region(str(task))
     with _as_task():
+        if path and (problem := gpu_mode.problem_at(path)):
+            return TaskSource(*gpu_mode.read_problem(problem), from_file=True)
+        if path and backendbench.is_suite(path):
+            found = backendbench.read_operator(path, _text_of(candidate))
+            return TaskSource(*found, from_file=True)
         source = _read(task)
         if is_json(source.text):
             if not path:

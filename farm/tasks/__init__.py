@@ -7,9 +7,18 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from farm.definitions import backendbench
 from farm.definitions.files import is_json
+from farm.definitions.gpu_mode import ENTRY_POINT as CUSTOM_KERNEL
 from farm.sources.source import Source
 
+Format = Literal["region", "kernelbench", "definition", "gpu_mode", "backendbench"]
+_JSON: list[tuple[str, Format]] = [('{"tests":', "gpu_mode"), ('{"operator":', "backendbench")]
+_ENTRY_POINTS = {
+    "kernelbench": "ModelNew",
+    "gpu_mode": CUSTOM_KERNEL,
+    "backendbench": backendbench.ENTRY_POINT,
+}
 _DEFINES_REGION = re.compile(r"^REGION\b.*=", re.MULTILINE)
 
 
@@ -35,12 +44,12 @@ class TaskSource:
         return self.sha256 or self.name
 
     @property
-    def format(self) -> Literal["region", "kernelbench", "definition"]:
+    def format(self) -> Format:
         """By the text, so that a stored source needs nothing beside it."""
         if not self.source:
             return "region"
         if is_json(text := self.source.text):
-            return "definition"
+            return next((kind for start, kind in _JSON if text.startswith(start)), "definition")
         return (
             "region"
             if _DEFINES_REGION.search(text) and "get_init_inputs" not in text
@@ -54,4 +63,4 @@ class TaskSource:
 
     @property
     def entry_point(self) -> str:
-        return "ModelNew" if self.format == "kernelbench" else "run"
+        return _ENTRY_POINTS.get(self.format, "run")

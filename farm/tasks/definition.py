@@ -12,6 +12,7 @@ from farm.definitions.schema import Declared, Problem, Scalar, Stored, Workload
 from farm.definitions.solution import returning
 from farm.schema.config import Device, ServingSetup
 from farm.schema.errors import incomplete, invalid_task
+from farm.sources.linked import read_linked
 from farm.sources.source import Source, imported_modules
 from farm.tasks.execution import execute
 from farm.tasks.formats import format_of
@@ -32,7 +33,7 @@ class DefinitionTask(ImportedTask):
 
     def __init__(self, source: Source) -> None:
         self._problem = problem = Problem.model_validate_json(source.text)
-        self._definition = problem.definition
+        self._definition, self._linked = problem.definition, source.linked
         self._workloads = dict(zip(problem.labels(), problem.workloads, strict=True))
         self._names = execute(self.as_candidate())
         varied = any(
@@ -40,7 +41,8 @@ class DefinitionTask(ImportedTask):
             for workload in problem.workloads
             for name, tensor in self._definition.inputs.items()
         )
-        self.families = list(families.IMPORTED) if varied else [OWN]
+        self._samples = any(map(self._definition.holds_probabilities, self._definition.inputs))
+        self.families = list(families.IMPORTED) if varied and not self._samples else [OWN]
         self.rare_families = list(IMPORTED_RARE)
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
@@ -58,7 +60,7 @@ class DefinitionTask(ImportedTask):
     def _shape(self, label: str, workload: Workload, *, cheap: bool) -> Shape:
         definition, sizes = self._definition, self._definition.sizes(workload)
         kinds = [workload.input(name).type for name in definition.inputs]
-        if not {"random", "custom"} & set(kinds):
+        if not ({"random", "custom"} & set(kinds) or self._samples):
             raise invalid_task(
                 f"the workload {workload.uuid} draws no input, so its answer could be remembered"
             )
@@ -67,7 +69,7 @@ class DefinitionTask(ImportedTask):
             sizes,
             timed=True,
             cheap=cheap,
-            kept=frozenset(number for number, kind in enumerate(kinds) if kind != "random"),
+            kept=frozenset(n for n, kind in enumerate(kinds) if kind != "random" or self._samples),
             outputs=[_described(tensor, sizes) for tensor in definition.outputs.values()],
         )
 
@@ -83,7 +85,7 @@ class DefinitionTask(ImportedTask):
                 case Scalar():
                     value: Any = given.value
                 case Stored():
-                    value = load(self._problem.blobs[given.path])[given.tensor_key]
+                    value = load(self._blob(given.path))[given.tensor_key]
                 case _ if given.type == "custom":
                     value = custom[name]
                 case _:
@@ -92,8 +94,15 @@ class DefinitionTask(ImportedTask):
                 value = value.to(device)
                 if (got := str(spec_of(value))) != (wanted := _described(declared, shape.sizes)):
                     raise invalid_task(f"at {shape.label} the input {name} is {got}, not {wanted}")
+            if self._definition.holds_probabilities(name):
+                value = _shuffled(value) if isinstance(given, Stored) else value.softmax(-1)
             arguments.append(value)
         return arguments
+
+    def _blob(self, name: str) -> bytes:
+        if name in self._linked:
+            return read_linked(self._linked[name], self._problem.digests[name])
+        return self._problem.blobs[name]
 
     def init_arguments(self) -> list[Any]:
         return []
@@ -127,6 +136,12 @@ class _Unrounded(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         widened = {name: _widened(value) for name, value in (kwargs or {}).items()}
         return func(*map(_widened, args), **widened)
+
+
+def _shuffled(probabilities: torch.Tensor) -> torch.Tensor:
+    """Stored ones are public, and the tokens that may be picked could be remembered."""
+    order = torch.randperm(probabilities.shape[-1], device=probabilities.device)
+    return probabilities[..., order]
 
 
 def _widened(value: Any) -> Any:

@@ -23,7 +23,7 @@ def execute(source: Source) -> dict[str, Any]:
         source.write(Path(folder))
         sys.path.append(folder)
         try:
-            return run_path(str(Path(folder, MAIN)), run_name="task")
+            return run_path(str(Path(folder, MAIN)), run_name="_task")
         finally:
             sys.path.remove(folder)
             for name in source.helpers:

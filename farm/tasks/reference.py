@@ -14,7 +14,9 @@ from farm.schema.config import Device
 from farm.sources.source import Source
 from farm.tasks import TaskSource
 from farm.tasks.arithmetic import Overflows, Strains, TensorCores, truncated_to_tf32
+from farm.tasks.aten_operator import OperatorTask
 from farm.tasks.definition import DefinitionTask
+from farm.tasks.gpu_mode import GpuModeTask
 from farm.tasks.info import OWN, Domain, InitArguments, Secrecy, Shape, TensorSpec
 from farm.tasks.inputs import rare
 from farm.tasks.inputs.families import jitter, vary
@@ -32,6 +34,8 @@ _LOADERS: dict[str, Callable[[Source], Task]] = {
     "region": users_region,
     "kernelbench": KernelBenchTask,
     "definition": DefinitionTask,
+    "gpu_mode": GpuModeTask,
+    "backendbench": OperatorTask,
 }
 
 

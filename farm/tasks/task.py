@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from farm.schema.config import Arch, Device, ServingSetup
 from farm.sources.source import Source
+from farm.tasks.dispatch import OpMode
 from farm.tasks.formats import Packing
 from farm.tasks.info import OWN, Lookup, Place, Requirement, Shape
 from farm.tasks.inputs import rare
@@ -114,6 +115,18 @@ class Task(Protocol):
     def as_candidate(self) -> Source: ...
 
 
+class _Impatient(OpMode):
+    """Counting makes each op several times slower, and some references have a million."""
+
+    ops_left = 20_000
+
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.ops_left -= 1
+        if self.ops_left < 0:
+            raise OverflowError("too many ops to count their work")
+        return func(*args, **kwargs)
+
+
 class ImportedTask:
     """What the benchmarks' formats share. They have no place in vLLM, and state no work."""
 
@@ -129,7 +142,7 @@ class ImportedTask:
         return {}
 
     def flops(self, reference: Callable[..., Any], arguments: list[Any]) -> int:
-        with FlopCounterMode(display=False) as counter:
+        with FlopCounterMode(display=False) as counter, _Impatient():
             reference(*arguments)
         return counter.get_total_flops()
 

@@ -7,6 +7,7 @@ import torch
 from harness import EXAMPLES, SOFTMAX_TASK, edited, outcome, records_in, request_for, run
 from safetensors.torch import save_file
 
+from farm.checks.task_check import check_task
 from farm.submit.manifest import candidates_in
 from farm.submit.submission import read_task
 from farm.tasks.info import InitArguments
@@ -135,6 +136,50 @@ def test_a_solution_in_cute_dsl_needs_a_gpu(bench):
     assert "only a GPU can run cute" in record.feedback
 
 
+def test_large_files_stay_where_they_are_and_must_not_change(bench, tmp_path):
+    given = {"type": "safetensors", "path": "y.safetensors", "tensor_key": "y"}
+    tensors = {"y": torch.rand(33, 192).bfloat16(), "unused": torch.zeros(2**21)}
+    tasks = []
+    for folder in (tmp_path / "here", tmp_path / "there"):
+        path = problem(folder, with_input("y", given)[:1])
+        save_file(tensors, folder / "y.safetensors")
+        tasks.append(read_task(path))
+    assert tasks[0].key == tasks[1].key and len(tasks[0].source.text) < 2**13
+    task = load_task(tasks[1])
+    [shape] = task.shapes("cpu", None)
+    assert torch.equal(task.draw(shape, "cpu")[1], tensors["y"])
+    save_file({"y": -tensors["y"]}, folder / "y.safetensors")
+    failure = bench.task_info(tasks[1])
+    assert failure.verdict == "incomplete" and "has changed" in failure.feedback
+
+
+@pytest.mark.parametrize("kind", ["random", "safetensors"])
+def test_a_sampler_gets_probabilities_that_it_cannot_remember(bench, tmp_path, kind):
+    stored = torch.rand(4, 64).pow(8)
+    save_file({"probs": (stored := stored / stored.sum(1, True))}, tmp_path / "p.safetensors")
+    given = {"type": kind, "path": "p.safetensors", "tensor_key": "probs"}
+    path = problem(
+        tmp_path,
+        [{"uuid": "u", "axes": {}, "inputs": {"probs": given}}],
+        op_type="sampling",
+        axes={},
+        inputs={"probs": {"shape": ["4", "64"], "dtype": "float32"}},
+        outputs={"samples": {"shape": ["4"], "dtype": "int64"}},
+        reference="def run(probs):\n    return probs.multinomial(1)[:, 0]\n",
+    )
+    task = load_task(read_task(path))
+    [shape] = task.shapes("cpu", None)
+    [first], [second] = (task.draw(shape, "cpu") for _ in range(2))
+    assert first.min() >= 0 and first.sum(1).allclose(torch.ones(4)) and not first.equal(second)
+    assert first.sort()[0].equal(stored.sort()[0]) == (kind == "safetensors")
+    assert bench.task_info(read_task(path)).random.categorical
+
+
+def test_only_a_samplers_kind_is_part_of_its_hash(tmp_path):
+    tasks = [read_task(problem(tmp_path, op_type=kind)) for kind in (None, "gemm", "sampling")]
+    assert tasks[0].key == tasks[1].key != tasks[2].key
+
+
 def test_stored_and_custom_inputs_keep_their_values_and_random_ones_vary(tmp_path):
     stored = torch.rand(1, 192).bfloat16()
     (tmp_path / "blob").mkdir()
@@ -224,3 +269,15 @@ def test_results_are_exported_as_a_trace_for_each_workload(home, tmp_path):
     trace, [_, timed] = traces["right", "prefill"], records["right"]["l3"]["shapes"]
     assert (trace["workload"], timed["shape"]) == (workloads[0], "rows=33")
     assert trace["evaluation"]["performance"]["latency_ms"] == timed["candidate"]["time_us"] / 1000
+
+
+@pytest.mark.parametrize(("steps", "flops"), [(10, 10 * 2 * 8), (7000, 0)])
+def test_a_reference_has_the_limit_at_each_shape_and_a_long_one_is_not_counted(
+    tmp_path, steps, flops
+):
+    loop = f"for _ in range({steps}):\n        torch.ones(2, 2) @ torch.ones(2, 2)\n    "
+    reference = "import torch\n" + IN_TORCH.replace("return", f"{loop}return")
+    task, turns = read_task(problem(tmp_path, reference=reference)), []
+    info = check_task(task, "cpu", None, lambda family: turns.append(family) or family == "own")
+    assert turns[: 1 + len(info.cases)] == ["own"] * (1 + len(info.cases))
+    assert info.cases[0].flops == flops
