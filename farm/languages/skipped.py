@@ -3,6 +3,7 @@
 After one, host code works with made-up values, so its errors are no longer surely its own.
 """
 
+import re
 from types import ModuleType
 from typing import Any, Literal, NoReturn
 
@@ -11,6 +12,12 @@ from farm.languages.made_up import MadeUp
 from farm.schema.errors import rejection
 
 _CERTAIN = (ModuleNotFoundError, NameError, SyntaxError)  # No made-up value leads to these.
+_NO_GPU = re.compile(
+    r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|libcuda\.so|NVML|nvidia-smi"
+    r"|re-initialize CUDA|ATen_cuda|libcublas\.so|cuBLAS Error|[Cc]annot access accel"
+    r"|CUDA_ERROR_(NO_DEVICE|NOT_INITIALIZED)|cudaError(NoDevice|InsufficientDriver)"
+    r"|from the '(CPU|Meta)' backend|_cpu\w*\" not implemented for"
+)
 Kind = Literal["work", "value"]  # A build or a launch; or a number that would have come from one.
 _used: set[Kind] = set()
 
@@ -25,6 +32,10 @@ def may_explain(error: BaseException) -> bool:
 
 def may_have_sized_a_launch() -> bool:
     return "value" in _used
+
+
+def says_no_gpu(error: str) -> bool:
+    return bool(_NO_GPU.search(error))
 
 
 def call(*_: Any, **__: Any) -> MadeUp:

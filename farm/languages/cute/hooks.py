@@ -133,6 +133,7 @@ def classify(error: BaseException, text: str) -> Halt | None:
     inside = {code.co_name for code in frames if "/cutlass/" in code.co_filename}
     # Host code that is traced may ask the driver, or use what a skipped launch would have given.
     needs_gpu = any("cuda/bindings/" in code.co_filename for code in frames)
+    needs_gpu |= skipped.says_no_gpu(str(causes[-1]))
     if needs_gpu or skipped.may_have_sized_a_launch() or isinstance(causes[-1], OSError):
         return None
     said, text = str(getattr(causes[-1], "message", causes[-1])), _COLOUR.sub("", text)

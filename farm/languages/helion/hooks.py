@@ -68,6 +68,6 @@ def _run_inside(context: Callable[[], Any], target: Target) -> None:
 
 
 def classify(error: BaseException, text: str) -> Halt | None:
-    if not isinstance(error, exc.BaseError) or skipped.may_have_sized_a_launch():
-        return None
-    return rejection("compile", text, "L1")
+    blameless = skipped.may_have_sized_a_launch() or skipped.says_no_gpu(text)
+    is_fault = isinstance(error, exc.BaseError) and not blameless
+    return rejection("compile", text, "L1") if is_fault else None

@@ -64,6 +64,7 @@ class StandIn:
 
 class Properties(StandIn):
     real = torch._C._CudaDeviceProperties
+    __class__: Any = real  # Helion refuses any other type.
 
     def __init__(self, arch: str) -> None:
         gpu = _GPUS[arch]

@@ -1,7 +1,6 @@
 """Lets host code that was written for a GPU run without one, on meta or CPU tensors."""
 
 import pickle
-import re
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -23,12 +22,6 @@ _CUDA = torch.device("cuda", 0)
 _ADDRESS = 0x7F00_0000_0000  # A meta tensor's is 0, which Triton would pass as a 32-bit integer.
 _READS = (torch.Tensor.item, torch.Tensor.tolist, torch.Tensor.__int__, torch.Tensor.__index__)
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
-_GAP = re.compile(
-    r"NVIDIA driver|CUDA driver|No CUDA GPUs|no CUDA-capable|libcuda\.so|NVML|nvidia-smi"
-    r"|re-initialize CUDA|ATen_cuda|libcublas\.so|cuBLAS Error|[Cc]annot access accel"
-    r"|CUDA_ERROR_(NO_DEVICE|NOT_INITIALIZED)|cudaError(NoDevice|InsufficientDriver)"
-    r"|from the '(CPU|Meta)' backend|_cpu\w*\" not implemented for"
-)
 
 
 class PretendCuda(TorchFunctionMode):
@@ -129,4 +122,4 @@ def is_gap(error: BaseException) -> bool:
         installed = file.startswith("/") and not file.startswith(workspace)
         if (importing and installed) or "/vllm/platforms/" in file:
             return True
-    return bool(_GAP.search(str(error)))
+    return skipped.says_no_gpu(str(error))

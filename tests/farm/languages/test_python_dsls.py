@@ -148,6 +148,7 @@ def test_helion_takes_its_first_configuration_and_builds_a_product(bench):
 @helion.kernel(configs=[helion.Config(block_sizes=[16, 16], num_warps=n) for n in (2, 4)])
 def gram(x):
     out = torch.empty(x.size(0), x.size(0), dtype=x.dtype, device=x.device)
+    assert torch.cuda.get_device_properties(x.device).multi_processor_count > 0
     for i, j in hl.tile(out.size()):
         out[i, j] = x[i, :] @ x[j, :].T
     return out
