@@ -61,8 +61,11 @@ def every_mutant(*, gated: bool, seed: int) -> list[tuple[Path, str, Mutant]]:
 
 def plant(folder: Path, count: int, without: list[str], *, gated: bool, seed: int) -> list[Row]:
     every = [one for one in every_mutant(gated=gated, seed=seed) if one[1] not in without]
+    return write_out(folder, random.Random(seed).sample(every, min(count, len(every))))
+
+
+def write_out(folder: Path, chosen: list[tuple[Path, str, Mutant]]) -> list[Row]:
     rows = []
-    chosen = random.Random(seed).sample(every, min(count, len(every)))
     for number, (path, task, mutant) in enumerate(chosen):
         (file := folder / f"{number:03}-{path.name}").write_text(mutant.source)
         names = {"candidate": str(file), "task": task, "parent": str(path)}
@@ -131,7 +134,12 @@ def main(
     without: list[str],
 ) -> None:
     folder.mkdir(parents=True)
-    planted, rows = plant(folder.resolve(), count, without, gated=gated, seed=seed), []
+    planted = plant(folder.resolve(), count, without, gated=gated, seed=seed)
+    measure(folder, planted, device, profile, inputs)
+
+
+def measure(folder: Path, planted: list[Row], device: Device, profile: str, inputs: int) -> None:
+    rows = []
     with (folder / "results.jsonl").open("w") as results:
         for row in judged(planted, device, profile, inputs):
             rows.append(row)

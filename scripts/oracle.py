@@ -24,11 +24,13 @@ from farm.languages.triton import hooks as triton_hooks
 from farm.languages.triton.write_bounds import WriteBounds
 from farm.schema.config import DEFAULT_ARCH
 from farm.submit.submission import read_task
-from farm.tasks.info import InitArguments, Shape
+from farm.tasks.backward import find_backward, with_gradients
+from farm.tasks.info import OWN, InitArguments, Shape
 from farm.tasks.reference import Reference, load_task
 from farm.tasks.region import Region
 from farm.tasks.task import Task
 from farm.tasks.tensors import map_tensors, tensors_in
+from farm.tasks.weights import weights_of
 
 PATIENCE_S = 60  # For one input.
 MOST_TOKENS = 12
@@ -75,12 +77,15 @@ def _examine(
     WriteBounds.refuse_strays = lambda *_: None  # type: ignore[method-assign]  # L2's own check.
     source = read_task(name)
     task = load_task(source)
-    reference = Reference(task, InitArguments(pickle.dumps(task.init_arguments())), "cpu", 0)
-    program, floor = runpy.run_path(str(candidate))[source.entry_point], None
+    backward = find_backward(task, Shape(""), "cpu", weights_of(task.build(task.init_arguments())))
+    init_arguments = InitArguments(pickle.dumps(task.init_arguments()), backward=backward)
+    reference = Reference(task, init_arguments, "cpu", 0)
+    program, floors = runpy.run_path(str(candidate))[source.entry_point], {}
     if isinstance(reference.model, torch.nn.Module):
         program = program(*task.init_arguments())
         program.load_state_dict(reference.model.state_dict())
-        floor = rms(reference.exact(task.draw(Shape(""), "cpu"))[0])
+        program = with_gradients(program, backward) if backward else program
+        floors = dict(enumerate(map(rms, reference.exact(_own(reference, Shape(""))))))
     for seed in seeds:
         arguments = _behind(witness, reference, seed) if witness else _draw(reference, seed)
         given = map_tensors(torch.clone, arguments)
@@ -90,9 +95,9 @@ def _examine(
         from_fp8 = any(tensor.dtype == torch.float8_e4m3fn for tensor in tensors_in(arguments))
         out.send(
             max(
-                deviation(g, r, e, floor, foreign=True).value
+                deviation(g, r, e, floors.get(n), foreign=True).value
                 / (tolerance(g.dtype, from_fp8=from_fp8) or 1)
-                for g, r, e in zip(got, ref, exact, strict=True)
+                for n, (g, r, e) in enumerate(zip(got, ref, exact, strict=True))
             )
         )
 
@@ -145,4 +150,11 @@ def _draw(reference: Reference, seed: int) -> list[Any]:
         shift = rng.choice([0, rng.uniform(-5, 5)])
         return ((rng.choice(_FORMS)(own.float()) + shift) * 10 ** rng.uniform(-3, 2)).to(own.dtype)
 
-    return map_tensors(redrawn, reference.task.draw(shape, reference.device))
+    return map_tensors(redrawn, _own(reference, shape))
+
+
+def _own(reference: Reference, shape: Shape) -> list[Any]:
+    """The task's own arguments, and any upstream gradients."""
+    if reference.task.backward:
+        return reference.draw(shape, OWN, int(torch.randint(2**62, ())))
+    return reference.task.draw(shape, reference.device)
