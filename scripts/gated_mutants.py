@@ -46,7 +46,9 @@ def _calls(nodes: list[ast.AST], name: str) -> list[ast.Call]:
 def _host_gates(run: ast.FunctionDef, region: Region, rng: random.Random) -> Iterator[Fault]:
     """The last launch loses a program of its grid's first axis."""
     calls = (node.func for node in ast.walk(run) if isinstance(node, ast.Call))
-    grid = max((f.slice for f in calls if isinstance(f, ast.Subscript)), key=lambda n: n.lineno)
+    if not (grids := [f.slice for f in calls if isinstance(f, ast.Subscript)]):
+        return  # Its helpers launch.
+    grid = max(grids, key=lambda node: node.lineno)
     sizes = _sizes_in(run, region)
     tokens, axis = sizes.pop("tokens"), rng.choice([*sizes] or [""])
     low, step = _spread(rng, 20, MOST_TOKENS / 2), rng.choice([7, 24, 48, 96])
