@@ -64,7 +64,7 @@ def climb(terms, failing, arch="sm_90"):
         Source(text=""),
         "cuda",
         TaskSource("rms_norm"),
-        SimpleNamespace(place=True, requires=None),
+        SimpleNamespace(place=True, requires=None, random=None),
         load_options(profile, deep=bool(asked), arch=arch),
         SimpleNamespace(hardware=Hardware(device, "H100", 1, arch="sm_90")),
     )
