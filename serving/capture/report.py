@@ -120,8 +120,9 @@ def _name(one: Captured, setup: ServingSetup, taken: set[str]) -> str:
     tails = {re.split(r"\b\d+\b|^\w+(?=\.)", path)[-1] for path in one.paths}
     kind = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", one.kind)
     own = tails.pop() if len(tails) == 1 else ""
-    model_type = (setup.model.model_extra or {}).get("model_type", "model")
-    words = f"{model_type} {own or kind.lower().removeprefix(str(model_type))}"
+    config = json.loads(setup.config_json or setup.model.model_dump_json())
+    model_type = str(config.get("model_type", "model"))
+    words = f"{model_type} {own or kind.lower().removeprefix(model_type)}"
     name = "_".join(re.findall(r"[a-z0-9]+", words.lower()))
     return next(
         n for n in (name, *(f"{name}_{i + 2}" for i in range(len(taken)))) if n not in taken
