@@ -176,7 +176,8 @@ class Region:
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         others = (setup and self._served_sizes(setup.shard)) or self.timed[device]
-        timed = [(tokens, *others) for tokens in self._timed_tokens(setup)]
+        steps = ((tokens, *others) for tokens in self._timed_tokens(setup))
+        timed = [s for s in steps if s[0] in TIMED_TOKENS or self.constraint(**self._named(s))]
         fixed = dict.fromkeys([*timed, *self.checked[device]])
         return [self.shape(sizes, device, timed=sizes in timed) for sizes in fixed]
 

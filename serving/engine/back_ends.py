@@ -29,4 +29,5 @@ def _back_ends(layer: Any) -> Iterator[tuple[str, str]]:
         yield "experts", (getattr(method, "experts_cls", None) or type(method)).__name__
     if isinstance(layer, LinearBase):
         method = getattr(layer, "scheme", layer.quant_method)  # A scheme is compressed-tensors'.
-        yield "linear", type(getattr(method, "fp8_linear", method)).__name__
+        kernel = getattr(method, "fp8_linear", None) or getattr(method, "kernel", None)
+        yield "linear", type(kernel or method).__name__

@@ -20,18 +20,18 @@ from farm.tasks.operands import Operand
 from farm.tasks.region import ANY_SIZE, Work
 
 MIXED, NEW = "mixed steps", "new prompts"
-_SEQUENCES = "((tokens - 1) // chunk + spare)"  # With one to spare, the fewest that hold them.
-_PAGES = f"{_SEQUENCES} * context // page"
 
 
 def query_counts(pattern: str, tokens: int, sequences: int, chunk: int) -> torch.Tensor:
-    """Even ones, or else some long, some single and some empty, in any order."""
-    if pattern == OWN:
-        return (torch.randperm(sequences) + tokens) // sequences
+    """The own are decodes and as few prompts as fill the step. Others are long, single or empty."""
     kinds, some = torch.randint(4, (sequences,)), torch.randint(1, chunk + 1, (sequences,))
-    counts = kinds.where(kinds < 2, some).cumsum(0).clamp(max=tokens).diff(prepend=kinds[:1] * 0)
-    room = (chunk - counts).cumsum(0).clamp(max=tokens - counts.sum())
-    return (counts + room.diff(prepend=kinds[:1] * 0))[torch.randperm(sequences)]
+    wishes = torch.ones_like(kinds) if pattern == OWN else kinds.where(kinds < 2, some)
+
+    def granted(wanted: torch.Tensor, most: int | torch.Tensor) -> torch.Tensor:
+        return wanted.cumsum(0).clamp(max=most).diff(prepend=wanted[:1] * 0)
+
+    counts = granted(wishes, tokens)
+    return (counts + granted(chunk - counts, tokens - counts.sum()))[torch.randperm(sequences)]
 
 
 def arguments(
@@ -42,10 +42,9 @@ def arguments(
     page: int,
     context: int,
     chunk: int,
-    spare: int,
+    sequences: int,
     pattern: str = OWN,
 ) -> list[Any]:
-    sequences = (tokens - 1) // chunk + spare
     kind = "random lengths" if pattern in (MIXED, NEW) else pattern
     _, cache, table, lengths, scale = decode.arguments(
         sequences, heads, kv_heads, head_size, page, context, kind
@@ -64,39 +63,44 @@ def work(q: torch.Tensor, cache: torch.Tensor, *others: Any) -> Work:
     return Work(4 * int(pairs) * q[0].numel(), q.nbytes + int(seen) * cache[0, 0].nbytes)
 
 
+def constraint(tokens: int, chunk: int, sequences: int, **others: int) -> bool:
+    fits = tokens <= sequences * chunk and chunk <= others["context"]
+    return fits and decode.constraint(**others)
+
+
 REGION = replace(
     decode.REGION,
     reference=reference,
-    axes={**decode.REGION.axes, "chunk": ANY_SIZE, "spare": ANY_SIZE},
-    constraint=lambda **sizes: decode.constraint(**sizes) and sizes["chunk"] <= sizes["context"],
+    axes={**decode.REGION.axes, "chunk": ANY_SIZE, "sequences": ANY_SIZE},
+    constraint=constraint,
     inputs={
         "q": Operand("bfloat16", "tokens, heads, head_size"),
-        "cache": Operand("bfloat16", f"{_PAGES}, page, kv_heads, 2 * head_size"),
+        "cache": Operand("bfloat16", "sequences * context // page, page, kv_heads, 2 * head_size"),
         "table": Operand(
             "int32",
-            f"{_SEQUENCES}, context // page",
-            values=(0, f"{_PAGES} - 1"),
+            "sequences, context // page",
+            values=(0, "sequences * context // page - 1"),
             indexes=("cache",),
         ),
-        "starts": Operand("int32", f"{_SEQUENCES} + 1", values=(0, "tokens")),
-        "lengths": Operand("int32", _SEQUENCES, values=(0, "context")),
+        "starts": Operand("int32", "sequences + 1", values=(0, "tokens")),
+        "lengths": Operand("int32", "sequences", values=(0, "context")),
     },
     arguments=arguments,
     work=work,
-    served=lambda model: (*decode.served(model), 256, 1),
-    usual={**decode.REGION.usual, "chunk": (2, 256, 512, 2048, 8192), "spare": (1, 8, 64, 512)},
+    served=lambda model: (*decode.served(model), 256, 9),
+    usual={**decode.REGION.usual, "chunk": (2, 512, 2048, 8192), "sequences": (1, 64, 512, 1024)},
     decodes=False,
     patterns=[MIXED, NEW, "page edges", "full", draws.SHARED_PAGES],
     poison=lambda q, cache, table, starts, lengths, *_: draws.poison_cache(cache, table, lengths),
-    timed={"cuda": (32, 8, 128, 16, 512, 256, 1), "cpu": (2, 1, 64, 16, 80, 64, 1)},
+    timed={"cuda": (32, 8, 128, 16, 512, 256, 9), "cpu": (2, 1, 64, 16, 176, 176, 3)},
     checked={
         "cuda": [
-            (3, 9, 3, 64, 32, 8192, 2, 2), (33, 28, 4, 128, 64, 4096, 20, 5),
-            (129, 16, 16, 256, 16, 2048, 100, 3), (700, 8, 2, 128, 16, 32768, 700, 1),
-            (1027, 16, 1, 128, 16, 1024, 600, 200), (4099, 8, 1, 128, 32, 8192, 4099, 2),
+            (3, 9, 3, 64, 32, 8192, 2, 3), (33, 28, 4, 128, 64, 4096, 20, 6),
+            (129, 16, 16, 256, 16, 2048, 100, 4), (700, 8, 2, 128, 16, 32768, 700, 1),
+            (1027, 16, 1, 128, 16, 1024, 600, 201), (4099, 8, 1, 128, 32, 8192, 4099, 2),
         ],
         "cpu": [
-            (7, 9, 3, 64, 32, 256, 5, 2), (3, 2, 2, 256, 16, 80, 2, 1),
+            (7, 9, 3, 64, 32, 256, 5, 3), (3, 2, 2, 256, 16, 80, 2, 2),
             (70, 2, 1, 128, 16, 160, 70, 2), (11, 14, 2, 128, 64, 192, 11, 3),
         ],
     },
