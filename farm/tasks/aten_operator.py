@@ -63,10 +63,13 @@ class OperatorTask(ImportedTask):
 
     def shapes(self, device: Device, setup: ServingSetup | None) -> list[Shape]:
         """The smallest with several values first. Of too many, a sample from all their sizes."""
-        elements = {
-            label: sum(math.prod(tensor.size) for tensor in leaves_in(_Tensor, call))
-            for label, call in self._calls.items()
-        }
+        elements = {}
+        for label, call in self._calls.items():
+            counts = [math.prod(tensor.size) for tensor in leaves_in(_Tensor, call)]
+            if 0 not in counts or max(counts) > 1:  # Otherwise no kernel need run.
+                elements[label] = sum(counts)
+        if not elements:
+            raise invalid_task(f"every call of {self._operator} is on empty tensors")
         labels = sorted(elements, key=lambda label: (elements[label] < 2, elements[label]))
         if (count := len(labels)) > MAX_WORKLOADS:
             labels = [labels[n * (count - 1) // (MAX_WORKLOADS - 1)] for n in range(MAX_WORKLOADS)]

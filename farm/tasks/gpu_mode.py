@@ -86,7 +86,9 @@ class GpuModeTask(ImportedTask):
     def build(self, init_arguments: list[Any]) -> Callable[..., Any]:
         def reference(data: Any) -> Any:
             try:
-                answer = self._beside(data).ref_kernel(data)
+                # Some build modules and replace their weights, and would seem to be random.
+                with torch.random.fork_rng(devices=[]):
+                    answer = self._beside(data).ref_kernel(data)
             except (RuntimeError, ValueError):
                 if any(map(_is_fp4_before_blackwell, tensors_in(data))):
                     raise incomplete("its reference multiplies FP4, and needs Blackwell") from None

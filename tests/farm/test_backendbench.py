@@ -12,6 +12,7 @@ from farm.tasks.reference import load_task
 ADDITIONS = [
     "((T([4, 50], f32), T([4, 50], f32)), {})",
     "((T([4, 50], f32), T([4, 50], f32, stride=(0, 1))), {'alpha': -2})",
+    "((T([0, 50], f32), T([], f32)), {})",
 ]
 SUITE = "Operator: aten.relu.default\ncnt: 3, ((T([64], f16),), {})\nOperator: aten.add.Tensor\n"
 SUITE += "".join(f"cnt: 1, {call}\n" for call in ADDITIONS * 2)
@@ -78,7 +79,7 @@ def test_a_call_keeps_its_layouts_and_types(tmp_path):
     ("text", "words"),
     [
         (SUITE.replace("add.Tensor", "sub.Tensor"), "has 2 operators"),
-        (SUITE + "anything\n", "line 8"),
+        (SUITE + "anything\n", "line 10"),
         (SUITE + "cnt: 1, ((open('x'),), {})", "open('x') is not a value"),
         (SUITE + "cnt: 1, ((T([2]),), {})", "cannot be read"),
         (SUITE + f"cnt: 1, (([{'1, ' * 2**19}],), {{}})", "limit of 1 MiB"),
