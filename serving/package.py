@@ -14,7 +14,7 @@ from farm.languages import languages_in
 from farm.languages.helion import HELION
 from farm.schema.config import ServingSetup
 from farm.schema.record import Record
-from farm.sources.source import Source
+from farm.sources.source import Source, tree_of
 from farm.tasks.info import Place, TaskInfo
 from farm.tasks.places import source_of
 from serving import PACKAGE
@@ -120,7 +120,7 @@ def write_package(package: Path, kernel: Source, task_info: Placed) -> None:
 
 def _helpers_of(source: str) -> set[str]:
     """The modules of serving.plugin that it imports, and those that they import."""
-    imports = (n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.ImportFrom) and n.level)
+    imports = (n for n in ast.walk(tree_of(source)) if isinstance(n, ast.ImportFrom) and n.level)
     names = {node.module or alias.name for node in imports for alias in node.names}
     files = [path for name in names if (path := _PLUGIN / f"{name}.py").exists()]
     return {name for path in files for name in (path.stem, *_helpers_of(path.read_text("utf-8")))}

@@ -28,6 +28,7 @@ TARGET = "_target"  # A file that names the one architecture that a source was w
 NEVER_REPLACED = sys.stdlib_module_names | {"torch", "triton", "farm"}  # By a neighbour.
 # Deep nesting exhausts the parser in the last two ways.
 PARSE_ERRORS = (SyntaxError, ValueError, MemoryError, RecursionError)
+_IMPORTERS = ("import_module", "__import__")
 _PARSER = threading.Lock()
 
 
@@ -126,11 +127,15 @@ def parsing() -> Iterator[None]:
         yield
 
 
+def tree_of(text: str) -> ast.Module:
+    with parsing():
+        return ast.parse(text)
+
+
 @lru_cache(maxsize=8)
 def parse(text: str) -> ast.Module | None:
     try:
-        with parsing():
-            return ast.parse(text)
+        return tree_of(text)
     except PARSE_ERRORS:
         return None
 
@@ -141,10 +146,16 @@ def imported_modules(text: str) -> list[str]:
         return re.findall(r"^(?:import|from) ([\w.]+)", text, re.MULTILINE)
     modules = []
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            modules.append(node.module)
+        match node:
+            case ast.Import(aliases):
+                modules += [alias.name for alias in aliases]
+            case ast.ImportFrom(str(module)):
+                modules.append(module)
+            case ast.Call(
+                ast.Name(called) | ast.Attribute(_, called), [ast.Constant(str(name)), *_]
+            ):
+                if called in _IMPORTERS and re.fullmatch(r"\w[\w.-]*", name):
+                    modules.append(name)
     return modules
 
 

@@ -12,6 +12,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
+from farm.sources.source import tree_of
+
 _IMPORT_OF_WIDE = "from farm.tasks.wide import wide\n"
 
 
@@ -28,9 +30,9 @@ class RegionFolder:
 
     @property
     def contract(self) -> Contract:
-        docstring = ast.get_docstring(ast.parse(self._read("spec.py"))) or ""
+        docstring = ast.get_docstring(tree_of(self._read("spec.py"))) or ""
         signature, _, terms = docstring.partition("\n\n")
-        body = ast.parse(self._read("reference.py")).body
+        body = tree_of(self._read("reference.py")).body
         code = [node for node in body if not isinstance(node, ast.Import | ast.ImportFrom)]
         return Contract(signature, terms, "\n\n".join(map(ast.unparse, code)))
 

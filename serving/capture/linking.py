@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from farm.sources.source import tree_of
+
 _ROOT = Path(__file__).parents[2]
 _OWN_PACKAGES = ("farm.", "serving.")  # What a module imports from these, a later one must define.
 
@@ -41,7 +43,7 @@ def definitions_in(module: str) -> dict[str, str]:
     """The text of each top-level statement, by the names that it binds."""
     source = (_ROOT / f"{module.replace('.', '/')}.py").read_text("utf-8")
     lines, found = source.splitlines(), dict[str, str]()
-    for node in ast.parse(source).body:
+    for node in tree_of(source).body:
         first = min(one.lineno for one in [node, *getattr(node, "decorator_list", [])])
         text = "\n".join(lines[first - 1 : node.end_lineno])
         match node:

@@ -61,6 +61,13 @@ def test_a_package_brings_its_data_and_what_it_imports(tmp_path):
     assert (set(source.helpers), source.libraries) == ({"sizes"}, ["torch", "json", "numpy"])
 
 
+@pytest.mark.parametrize("call", ["importlib.import_module", "import_module", "__import__"])
+def test_a_module_that_a_call_imports_by_name_travels_too(tmp_path, call):
+    files = {"entry.py": f"{call}('03-copy'), {call}('a/b'), print('other')", "a/b.py": ""}
+    source = read(write(tmp_path, files | {"03-copy.py": "", "other.py": ""})).candidate
+    assert (set(source.helpers), source.packages) == ({"03-copy"}, {})
+
+
 def test_a_file_that_is_named_for_its_library_imports_the_library(tmp_path):
     write(tmp_path, {"tilelang.py": "import tilelang"})
     assert read(tmp_path / "tilelang.py").candidate.helpers == {}
