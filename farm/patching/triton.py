@@ -3,6 +3,7 @@
 from farm.patching import Target
 
 JIT_RUN = Target("triton.runtime.jit", "JITFunction.run")
+JIT_COMPILE = Target("triton.runtime.jit", "JITFunction._do_compile")
 JIT_CALL = Target("triton.runtime.jit", "JITFunction.__call__")
 LOAD_KERNEL = Target("triton.compiler", "CompiledKernel._init_handles")
 SCRATCH_ALLOCATOR = Target("triton.runtime._allocation", "_allocator")

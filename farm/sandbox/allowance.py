@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from farm.patching import Target
 from farm.patching.stdlib import LOAD_MODULE
 from farm.sources.source import FOLDER
 
@@ -43,6 +44,11 @@ def off_budget() -> Iterator[None]:
             pauses.change(1)
             stack.callback(pauses.change, -1)
         yield
+
+
+def exempt(build: Target) -> None:
+    """L1 cannot reach every build, and a large one takes longer than L2's whole budget."""
+    build.replace(off_budget()(build.get()))
 
 
 def install(wire: int) -> None:

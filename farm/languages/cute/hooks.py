@@ -15,6 +15,7 @@ from farm.languages.dlpack import on_gpu
 from farm.languages.launches import Launches
 from farm.languages.nvidia import ptxas
 from farm.patching import cute as targets
+from farm.sandbox.allowance import exempt
 from farm.schema.errors import ErrorClass, Halt, rejection
 
 _COMPILING = {"generate_original_ir", "compile_and_cache", "run_preprocessor"}
@@ -116,7 +117,9 @@ def _hook_builds(mode: Mode, arch: str, launches: Launches) -> None:
             launches.caught += compiled.farms_build.launches
 
     targets.LOWER.replace(lower)
-    if mode != "cuda":
+    if mode == "cuda":
+        exempt(targets.BUILD)
+    else:
         targets.BUILD.replace(build)
         targets.LOAD.replace(lambda compiled, device=None: compiled)
         for target in targets.LAUNCHES:

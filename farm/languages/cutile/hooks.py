@@ -20,7 +20,7 @@ from farm.languages.triton.features import tiles
 from farm.patching.cutile import COMPILE, LAUNCH, TRIAL, TRIAL_IN_A_WORKER
 from farm.ptx.block import Launch
 from farm.ptx.flow import Flow, flows_in
-from farm.sandbox.allowance import off_budget
+from farm.sandbox.allowance import exempt, off_budget
 from farm.schema.errors import Halt, rejection
 from farm.schema.results import Kernel
 
@@ -47,6 +47,7 @@ class _BadLaunch(Exception):
 def install(mode: Mode, arch: str, launches: Launches) -> None:
     if mode == "cuda":
         COMPILE.replace(_noting_builds(arch, launches))
+        exempt(COMPILE)
         _hook_autotuner(TRIAL.get(), launches)
         return
     instead = _compiling(mode, arch, launches) if mode.startswith("compile") else None

@@ -26,6 +26,7 @@ from farm.patching.tilelang import (
 )
 from farm.ptx.block import Launch
 from farm.ptx.flow import flows_in
+from farm.sandbox.allowance import exempt
 from farm.schema.errors import Halt, rejection
 from farm.schema.results import Kernel
 
@@ -68,6 +69,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
     AUTOTUNER_RUN.replace(run)
     if mode == "cuda":
         tuning.install(launches)
+        exempt(CREATE_ADAPTER)
     else:
         AUTOTUNER_TRIAL.replace(lambda *_, **__: (0.0, None))  # It takes the first that builds.
     if mode == "parse":

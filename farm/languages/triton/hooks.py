@@ -24,7 +24,8 @@ from farm.languages.nvidia import ptxas, rebuilds
 from farm.languages.pytorch import TORCHS_KERNELS
 from farm.languages.triton import TRITON, ahead, interpreter, recording, survey, tile_limits, tuning
 from farm.languages.triton.features import bind, describe, tiles
-from farm.patching.triton import DRIVER_IS_ACTIVE, JIT_RUN, LOAD_KERNEL
+from farm.patching.triton import DRIVER_IS_ACTIVE, JIT_COMPILE, JIT_RUN, LOAD_KERNEL
+from farm.sandbox.allowance import exempt
 from farm.schema.errors import ErrorClass, Halt, rejection
 from farm.schema.results import Kernel
 
@@ -52,6 +53,7 @@ def install(mode: Mode, arch: str, launches: Launches) -> None:
         tuning.install(launches)
     elif mode == "cuda":
         JIT_RUN.replace(_launching(launches))
+        exempt(JIT_COMPILE)
         ahead.compile_configurations_together(launches)
         tuning.install(launches)
         if launches.rebuild:
