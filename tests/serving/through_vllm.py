@@ -118,10 +118,21 @@ def fused_moe_fp8_block(x, w13, w2, w13_scale, w2_scale, *routing):
 
 
 def w4a16_gemm(x, b, scales):
+    """The layer loads the weights from a checkpoint's layout."""
+    codes = (w4a16.dequantised(b, torch.ones_like(scales)) + 8).int()
+    checkpoint = {
+        "weight_packed": quant_utils.pack_rows(codes, 4, *codes.shape).T,
+        "weight_scale": scales.unflatten(1, (-1, 8, 8)).mT.flatten(1).T,
+    }
     with model_for("w4a16_gemm") as model:
-        kernel = first(LinearBase, model).scheme.kernel
-    layer = SimpleNamespace(weight_packed=b, weight_scale=scales)
-    return compiled(lambda x: kernel.apply_weights(layer, x), x)
+        layer = first(LinearBase, model)
+    for name, value in checkpoint.items():
+        own = getattr(layer, name)
+        loaded = torch.Tensor._make_subclass(type(own), value.contiguous())
+        vars(loaded).update(vars(own))
+        setattr(layer, name, loaded)
+    layer.scheme.kernel.process_weights_after_loading(layer)
+    return compiled(lambda x: layer.scheme.kernel.apply_weights(layer, x), x)
 
 
 def nvfp4_gemm(a, b, a_scale, b_scale, alpha):
