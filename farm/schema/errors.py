@@ -19,6 +19,7 @@ ErrorClass = Literal[
 # What the farm acts on, so that it need not read the feedback.
 Code = Literal["out_of_memory", "over_limit"]
 MAX_FEEDBACK = 2000
+_NEWER_PTX = re.compile(r"compiled with an unsupported toolchain|UNSUPPORTED_PTX_VERSION")
 
 
 class FarmError(Exception):
@@ -74,7 +75,9 @@ def over_limit(error_class: ErrorClass, feedback: str) -> Halt:
 
 
 def reported(error_class: ErrorClass | None, words: str, level: Level | None = None) -> Halt:
-    """A rejection in another program's words, which are read here and nowhere later."""
+    """A failure in another program's words, which are read here and nowhere later."""
+    if _NEWER_PTX.search(words):
+        return incomplete(shorten(f"the GPU's driver is too old for PTX that it loads: {words}"))
     code: Code | None = "out_of_memory" if is_out_of_memory(words) else None
     return Halt(Failure("rejected", words, error_class, level, code))
 

@@ -75,6 +75,7 @@ def _result_of(check: Check, rig: Rig) -> Result:
     except (Failed, FarmError) as found:
         seen = str(found)
     except Halt as halt:
+        outcome = "skipped" if halt.failure.verdict == "incomplete" else "failed"
         seen = f"an engine failed: {halt.failure.feedback}"
     except Exception:  # noqa: BLE001
         seen = traceback.format_exc()

@@ -14,7 +14,7 @@ from farm.runner import overlay
 from farm.sandbox.channel import R
 from farm.sandbox.spec import SandboxSpec
 from farm.schema.config import ServingSetup
-from farm.schema.errors import ChampionFailed, Failure
+from farm.schema.errors import ChampionFailed, Failure, Halt
 from farm.schema.results import BackEnds
 from farm.sources.source import UNPACKED
 from farm.verification.attempts import EngineFailed
@@ -43,6 +43,8 @@ class Engine:
         result = response.result()
         if not isinstance(result, Failure):
             return result
+        if result.verdict == "incomplete":
+            raise Halt(result)
         if self.side != "candidate" or result.code == "out_of_memory":
             failed = ChampionFailed if self.side == "champion" else RuntimeError
             raise failed(f"the {self.side}'s engine failed: {result.feedback}")

@@ -143,6 +143,21 @@ def test_whatever_a_runner_sends_is_a_sane_reply_or_its_own_failure(line):
         assert halt.failure.verdict == "rejected"
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "CUDA error: the provided PTX was compiled with an unsupported toolchain.",
+        "cuModuleLoadData: CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
+    ],
+)
+def test_a_driver_that_is_older_than_a_librarys_ptx_is_no_fault_of_the_candidate(words):
+    line = json.dumps({"fault": {"error_class": "crash", "feedback": words}}).encode()
+    with pytest.raises(Halt) as halt:
+        parse_reply(line, Called)
+    assert halt.value.failure.verdict == "incomplete"
+    assert "driver is too old" in halt.value.failure.feedback
+
+
 def test_a_runner_with_no_gpu_is_told_so_without_a_call_to_the_driver(bench):
     asking = """
         from cuda.bindings import driver
