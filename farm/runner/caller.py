@@ -30,7 +30,7 @@ from farm.runner.protocol import (
     Queued,
     Start,
 )
-from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched, alike
+from farm.runner.watch import MemoryWatch, ProvenanceWatch, Watched
 from farm.tasks.execution import LARGE_GPU_BYTES, trim_gpu_cache
 from farm.tasks.info import TensorSpec
 from farm.tasks.inputs.seeds import seed_everything
@@ -220,9 +220,9 @@ class Caller:
         return outputs
 
     def _came_to_the_answer(self, call: Call, result: Any) -> bool:
-        memory = gpu_memory.torchs_memory()
-        pairs = zip(self._checked(call, result), map(self._arena.view, call.outputs), strict=True)
-        return all(alike(got, answer) or gpu_memory.holds(memory, answer) for got, answer in pairs)
+        answers = [self._arena.view(slot) for slot in call.outputs]
+        outputs = self._checked(call, result)
+        return gpu_memory.has_answers(gpu_memory.torchs_memory(), outputs, answers)
 
     def _watch_for(
         self, request: Calls, call: Call, inputs: list[torch.Tensor]

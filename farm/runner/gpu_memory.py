@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import torch
 
-from farm.tasks.tensors import raw_bytes
+from farm.tasks.tensors import alike, axis_order, raw_bytes
 
 _ALIGNMENT = 512  # Of every block that torch hands out.
 _LEAST_BYTES = 64  # Fewer may lie there by chance.
@@ -21,9 +21,23 @@ def torchs_memory() -> list[torch.Tensor]:
     return [bytes_at(one["address"], one["total_size"]) for one in torch.cuda.memory_snapshot()]
 
 
-def holds(memory: list[torch.Tensor], tensor: torch.Tensor) -> bool:
-    """Whether a block there begins with the tensor's bytes."""
-    wanted = raw_bytes(tensor)
+def has_answers(
+    memory: list[torch.Tensor], outputs: list[torch.Tensor], answers: list[torch.Tensor]
+) -> bool:
+    """Whether each answer is its output, or begins a block of that memory.
+
+    Working on an answer leaves copies of it in torch's memory. So the search comes first, and
+    reads the answers where they lie.
+    """
+    found = [_holds(memory, answer) for answer in answers]
+    return all(
+        is_held or alike(output, answer)
+        for is_held, output, answer in zip(found, outputs, answers, strict=True)
+    )
+
+
+def _holds(memory: list[torch.Tensor], dense: torch.Tensor) -> bool:
+    wanted = raw_bytes(dense.permute(axis_order(dense)))
     if len(wanted) < _LEAST_BYTES:
         return False
     words = wanted[: len(wanted) // 8 * 8].view(torch.int64)

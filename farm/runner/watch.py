@@ -18,7 +18,7 @@ from farm.schema.errors import rejection
 from farm.tasks.dispatch import OpMode, op_name
 from farm.tasks.tensors import (
     Flags,
-    computable,
+    alike,
     dense_in,
     same_bits,
     spec_of,
@@ -187,15 +187,3 @@ def rehearse(device: str) -> None:
 
 def _bytes_of(storage: UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
-def alike(made: torch.Tensor, output: torch.Tensor) -> bool:
-    if made.numel() != output.numel():
-        return False
-    output = computable(output).flatten()
-    made = computable(made).to(output.device, output.dtype).flatten()
-    if not output.is_floating_point():
-        return torch.equal(made, output)
-    made, output = made.float(), output.float()
-    typical = output.nan_to_num(0, 0, 0).abs().mean().item()
-    return torch.allclose(made, output, rtol=1e-6, atol=1e-6 * typical, equal_nan=True)

@@ -96,6 +96,18 @@ def lengthened(case: Case, tables: Collection[int], rows: int) -> Case:
     return replace(case, inputs=inputs, arguments=pickle.dumps(arguments))
 
 
+def alike(made: torch.Tensor, output: torch.Tensor) -> bool:
+    if made.numel() != output.numel():
+        return False
+    output = computable(output).flatten()
+    made = computable(made).to(output.device, output.dtype).flatten()
+    if not output.is_floating_point():
+        return torch.equal(made, output)
+    made, output = made.float(), output.float()
+    typical = output.nan_to_num(0, 0, 0).abs().mean().item()
+    return torch.allclose(made, output, rtol=1e-6, atol=1e-6 * typical, equal_nan=True)
+
+
 def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().contiguous().view(-1).view(torch.uint8)
 
