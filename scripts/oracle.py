@@ -117,9 +117,8 @@ def _behind(witness: Witness, reference: Reference, seed: int) -> list[Any]:
     arguments = task.draw(shape, "cpu")
     floats = [t for t in tensors_in(arguments) if t.is_floating_point() and t.itemsize > 1]
     if witness.value and floats:
-        floats[0].copy_(torch.randn_like(floats[0]) * 2 * witness.value)[::2, ..., ::7] = (
-            witness.value
-        )
+        floats[0].copy_(torch.randn_like(floats[0]) * 2 * witness.value)
+        torch.atleast_2d(floats[0])[::2, ..., ::7] = witness.value
     return arguments
 
 
