@@ -26,6 +26,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Pow: lambda base, power: base ** max(-128, min(power, 128)),
 }
 _CONVERSIONS = {"constexpr", "float", "int", "float32", "int32", "int64"}
+_WORD_BITS = 31  # A shift by so many takes a sign, or the high half of a word.
 _NARROW_INTEGERS = {"int8": 2**7, "uint8": 2**8, "int16": 2**15, "uint16": 2**16}
 _BOUNDING = re.compile(r"min(imum)?|max(imum)?|clamp\w*|clip|bisect\w*|range")
 _PROGRAMS = {"program_id", "num_programs"}
@@ -106,6 +107,8 @@ class _Python:
             match node:
                 case ast.Tuple(parts) | ast.List(parts) if node not in in_kernels:
                     found.tabled.update(*map(self.values, parts))
+                case ast.BinOp(_, ast.RShift(), bits) if node in in_kernels:
+                    limits.update(2**n for n in integers(self.values(bits)) if n < _WORD_BITS)
                 case ast.Attribute(attr=name) if name in _NARROW_INTEGERS and node in in_kernels:
                     limits.add(_NARROW_INTEGERS[name])
                 case ast.Constant(str(text)) if _NATIVE_TEXT.search(text):

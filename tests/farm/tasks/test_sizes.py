@@ -88,6 +88,11 @@ def test_a_kernel_that_specialises_on_every_size_has_no_branch():
     assert len(sizes) <= 5
 
 
+def test_a_right_shift_in_a_kernel_is_a_limit():
+    kernel = "@triton.jit\ndef kernel(n):\n    return n >> 13, n >> 32, n << 5"
+    assert constants_in(Source(text=kernel)).kernel_limits == {8192}
+
+
 def test_a_search_that_runs_out_of_time_says_so():
     space = space_of("rms_norm")
     survey = find_groups(space, constants_in(Source(text="")), lambda sizes: {}, -1)
