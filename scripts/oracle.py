@@ -91,6 +91,7 @@ def _examine(
         given = map_tensors(torch.clone, arguments)
         got = pytree.tree_leaves(program(*(_far(witness, task, given) if witness else given)))
         ref, exact = reference.as_timed(arguments), reference.exact(arguments)
+        got = [g[-len(r) :] if g.dim() else g for g, r in zip(got, ref, strict=True)]  # A cache.
         got = task.canonical(arguments, got, ref) if task.canonical else got
         from_fp8 = any(tensor.dtype == torch.float8_e4m3fn for tensor in tensors_in(arguments))
         out.send(
@@ -123,16 +124,19 @@ def _behind(witness: Witness, reference: Reference, seed: int) -> list[Any]:
 
 
 def _far(witness: Witness, task: Task, arguments: list[Any]) -> list[Any]:
-    """With a really long table, most of whose pages are never touched."""
-    if not (task.lookup and (witness.skipped or witness.elements)):
-        return arguments
-    [number], index = task.lookup.tables, task.lookup.index
-    table = arguments[number]
-    rows = witness.skipped or witness.elements // table.stride(0) + 1
-    memory = mmap.mmap(-1, (rows + len(table)) * table[0].nbytes)
-    arguments[number] = torch.frombuffer(memory, dtype=table.dtype).view(-1, *table.shape[1:])
-    arguments[number][rows:] = table
-    arguments[index] += rows
+    """With really long tables, most of whose pages are never touched."""
+    for lookup in task.lookups if witness.skipped or witness.elements else ():
+        first = arguments[lookup.tables[0]]
+        rows = witness.skipped or witness.elements // first.stride(0) + 1
+        if rows + len(first) > min(lookup.most_rows, lookup.most_elements // first.stride(0)):
+            continue
+        for number in lookup.tables:
+            table = arguments[number]
+            memory = mmap.mmap(-1, (rows + len(table)) * table[0].nbytes)
+            longer = torch.frombuffer(memory, dtype=table.dtype).view(-1, *table.shape[1:])
+            longer[rows:], arguments[number] = table, longer
+        for number, axes in lookup.indices:
+            arguments[number] += rows * first.shape[1:axes].numel()
     return arguments
 
 

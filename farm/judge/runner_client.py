@@ -138,13 +138,16 @@ class RunnerClient:
     ) -> Iterator[Answer]:
         """Harm is found at the block's end, so that one turn on a GPU serves its checks too.
 
-        With `far`, so many rows come before those of the tables, and the index is greater by that.
+        With `far`, so many rows come before those of the tables, and the indices follow them.
         """
         if far:
             lookup, skipped = far
-            index = tensors_in(arguments)[lookup.index]
-            moved = index.where(index < 0, index + skipped)
-            arguments = map_tensors(lambda t: moved if t is index else t, arguments)
+            tensors = tensors_in(arguments)
+            for number, shift in lookup.shifts(case, skipped).items():
+                index = tensors[number]
+                tensors[number] = index.where(index < 0, index + shift)
+            moved = iter(tensors)
+            arguments = map_tensors(lambda _: next(moved), arguments)
         calls = self._stage(case, [arguments])
         if far:
             slots = leaves_in(Slot, calls[0].arguments)

@@ -210,6 +210,9 @@ class Caller:
         return map_tensors(lambda tensor: next(places).copy_(tensor), arguments)
 
     def _checked(self, call: Call, result: Any) -> list[torch.Tensor]:
+        if call.tables:  # One that it updates in place is returned with its skipped rows.
+            longer = [slot.spec.longer_by(call.skipped).shape for slot in call.tables]
+            result = map_tensors(lambda t: t[call.skipped :] if t.shape in longer else t, result)
         wanted = [slot.spec for slot in call.outputs]
         return checked_outputs(result, wanted, self._device, self._any_width)
 

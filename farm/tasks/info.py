@@ -160,17 +160,24 @@ class Place:
 
 @dataclass(frozen=True)
 class Lookup:
-    """An index, and the tensors whose first axis it picks from. Each goes by its number."""
+    """Tables, and the indices that pick from their first axis. Each tensor goes by its number."""
 
-    index: int
+    indices: tuple[tuple[int, int], ...]  # Each with the leading axes that it counts through.
     tables: tuple[int, ...]
     most_rows: int
+    most_elements: int
 
     def most_skipped(self, case: Case) -> int:
         """How many rows to put before a table's own, so that its offsets need over 32 bits."""
         tables = [case.inputs[number] for number in self.tables]
-        past_32_bits = _FAR_ELEMENTS // max(table.stride[0] for table in tables) + 1
-        return self.aligned(case, min(past_32_bits, self.most_rows - tables[0].shape[0]))
+        row = max(table.stride[0] for table in tables)
+        most = min(self.most_rows, self.most_elements // row)
+        return self.aligned(case, min(_FAR_ELEMENTS // row + 1, most - tables[0].shape[0]))
+
+    def shifts(self, case: Case, rows: int) -> dict[int, int]:
+        """What each index grows by, with so many rows before the tables' own."""
+        shape = case.inputs[self.tables[0]].shape
+        return {number: rows * math.prod(shape[1:axes]) for number, axes in self.indices}
 
     def aligned(self, case: Case, rows: int) -> int:
         """At most so many rows, which leave each table's start aligned for any vector load."""

@@ -26,7 +26,9 @@ class Operand:
     values: tuple[int | str, int | str] | None = None  # An index's least and greatest.
     padding: int | None = None  # What an index holds in the rows that pad a batch.
     indexes: tuple[str, ...] = ()  # The inputs whose first axis it picks from.
+    indexed_axes: int = 1  # With more, it counts through that many leading axes, flattened.
     most_rows: int = 2**31 - 1  # That those may have.
+    most_elements: int = 2**63 - 1
     packs: Packing | None = None  # What the bytes of an integer type hold.
     in_place: bool = False  # The reference writes to it, and so must a candidate.
     kept: bool = False  # No general family replaces its values.

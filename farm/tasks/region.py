@@ -144,7 +144,7 @@ class Region:
             rare.POISONED: True,
             rare.ONLY_PADDING: self.padding,
             rare.BLOCKS: True,
-            rare.FAR: self.lookup,
+            rare.FAR: self.lookups,
         }
         return [name for name in chosen if chosen[name] and name not in self.without_families]
 
@@ -154,12 +154,20 @@ class Region:
         return {n: operand.padding for n, operand in operands if operand.padding is not None}
 
     @property
-    def lookup(self) -> Lookup | None:
-        names = list(self.inputs)
+    def lookups(self) -> list[Lookup]:
+        names, sharing = list(self.inputs), dict[tuple[str, ...], dict[int, Operand]]()
         for number, operand in enumerate(self.inputs.values()):
             if operand.indexes:
-                return Lookup(number, tuple(map(names.index, operand.indexes)), operand.most_rows)
-        return None
+                sharing.setdefault(operand.indexes, {})[number] = operand
+        return [
+            Lookup(
+                tuple((number, index.indexed_axes) for number, index in indices.items()),
+                tuple(map(names.index, tables)),
+                min(index.most_rows for index in indices.values()),
+                min(index.most_elements for index in indices.values()),
+            )
+            for tables, indices in sharing.items()
+        ]
 
     @property
     def packed(self) -> dict[str, Packing]:

@@ -42,7 +42,7 @@ class Task(Protocol):
         """What each index holds in the rows that pad a batch, by its number among the tensors."""
 
     @property
-    def lookup(self) -> Lookup | None: ...
+    def lookups(self) -> Sequence[Lookup]: ...
 
     @property
     def packed(self) -> Mapping[str, Packing]:
@@ -130,7 +130,8 @@ class _Impatient(OpMode):
 class ImportedTask:
     """What the benchmarks' formats share. They have no place in vLLM, and state no work."""
 
-    baseline = baseline_arch = place = canonical = poison = lookup = None
+    baseline = baseline_arch = place = canonical = poison = None
+    lookups: Sequence[Lookup] = ()
     patterns: Sequence[str] = ()
     uncopied: frozenset[int] = frozenset()
     packed: Mapping[str, Packing] = MappingProxyType({})

@@ -43,6 +43,14 @@ def test_page_offsets_of_32_bits_are_rejected(either):
     assert "far indices" in record.feedback or "each index greater by" in record.feedback
 
 
+@pytest.mark.parametrize("index", ["(positions_ptr + sequence)", "(slots_ptr + sequence)"])
+def test_each_of_a_regions_indices_goes_far(either, index):
+    layer = EXAMPLES / "good/decoder_layer.py"
+    record = either.verify(edited(layer, index, f"{index}.to(tl.uint16).to(tl.int64)"))
+    assert (record.verdict, record.failed_level) == ("rejected", "L2")
+    assert "far indices" in record.feedback or "each index greater by" in record.feedback
+
+
 @pytest.mark.gpu
 def test_expert_offsets_of_32_bits_are_rejected(gpu_bench):
     record = gpu_bench.verify(edited(EXPERTS, "tl.program_id(0).to(tl.int64)", "tl.program_id(0)"))

@@ -157,7 +157,7 @@ class _Run:
             self._step(trial, wanted)
         task = self.session.checker.reference.task
         tuned = configurations(cases, self.configurations, rng)
-        for trial in [*tuned, *rare_trials(cases, task_info, task.lookup, constants, rng)]:
+        for trial in [*tuned, *rare_trials(cases, task_info, task.lookups, constants, rng)]:
             if self.pace.affords(self.pace.estimate_s(trial.case.shape)):
                 self._step(trial, wanted)
             else:
@@ -209,10 +209,9 @@ class _Run:
             self.session.restart_runners([c for c in self.job.task_info.cases if c.shape.timed])
 
     def _can_go_far(self, trial: Trial) -> bool:
-        lookup = self.session.checker.reference.task.lookup
-        if not (lookup and trial.skipped > 0) or rare.FAR in self.untested:
+        if not (trial.lookup and trial.skipped > 0) or rare.FAR in self.untested:
             return False
-        case = lengthened(trial.case, lookup.tables, trial.skipped)
+        case = lengthened(trial.case, trial.lookup.tables, trial.skipped)
         return self.session.candidate.supports(case, self.budget)
 
     def _follow_near_misses(self, count: int) -> None:
@@ -311,8 +310,7 @@ class _Run:
 
     def _compared(self, trial: Trial, arguments: list[Any]) -> tuple[Answer, Comparison]:
         session, case = self.session, trial.case
-        lookup = session.checker.reference.task.lookup
-        far = (lookup, trial.skipped) if lookup and trial.skipped else None
+        far = (trial.lookup, trial.skipped) if trial.lookup else None
         seed = self.random.shared_seed() if self.random else None
         with (
             self._budget_for(trial) as budget,

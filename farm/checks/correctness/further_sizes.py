@@ -79,8 +79,8 @@ class FurtherSizes:
 
     def _rare(self, case: Case) -> list[Trial]:
         """A branch may treat padding or large offsets in its own way."""
-        families, lookup = self._session.job.task_info.domain.families, self._region.lookup
-        trials = [Trial(case, rare.POISONED), *([farthest(case, lookup)] if lookup else [])]
+        families, lookups = self._session.job.task_info.domain.families, self._region.lookups
+        trials = [Trial(case, rare.POISONED), *(farthest(case, lookup) for lookup in lookups)]
         return [trial.at_a_further_size() for trial in trials if trial.family in families]
 
     def _admit(self, shape: Shape, budget: Budget) -> str | None:

@@ -1,7 +1,7 @@
 """Which of the rare families L2 tries, at what sizes of their values and indices."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 from farm.checks.correctness.trials import Trial, repeatable
@@ -20,7 +20,7 @@ _POISONED_SHAPES, _BLOCK_TRIALS = 3, 3
 def rare_trials(
     cases: list[Case],
     task_info: TaskInfo,
-    lookup: Lookup | None,
+    lookups: Sequence[Lookup],
     constants: Constants,
     rng: random.Random,
 ) -> Iterator[Trial]:
@@ -31,12 +31,12 @@ def rare_trials(
     trials += [Trial(case, rare.POISONED) for case in poisoned]
     trials += [Trial(poisoned[0], rare.ONLY_PADDING)]
     trials += [Trial(rng.choice(cheap), rare.BLOCKS) for _ in range(_BLOCK_TRIALS)]
-    trials += _far(cases, lookup, constants, rng) if lookup else []
+    trials += [trial for lookup in lookups for trial in _far(cases, lookup, constants, rng)]
     return (trial for trial in trials if trial.family in task_info.domain.families)
 
 
 def farthest(case: Case, lookup: Lookup) -> Trial:
-    return Trial(case, rare.FAR, skipped=lookup.most_skipped(case))
+    return Trial(case, rare.FAR, lookup=lookup, skipped=lookup.most_skipped(case))
 
 
 def _magnitudes(
@@ -82,4 +82,4 @@ def _far(
     most = lookup.most_skipped(case)
     limits = [limit for limit in integers(constants.limits) if 1 < limit < most]
     for rows in [int(most ** rng.uniform(0.5, 1)), *limits[-_MOST_INDEX_LIMITS:]]:
-        yield Trial(case, rare.FAR, skipped=lookup.aligned(case, rows))
+        yield Trial(case, rare.FAR, lookup=lookup, skipped=lookup.aligned(case, rows))

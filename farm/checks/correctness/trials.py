@@ -12,7 +12,7 @@ import torch
 from farm.judge.comparison.distribution import MIN_VALUES
 from farm.runner.protocol import Watch
 from farm.tasks.formats import format_of
-from farm.tasks.info import OWN, Case, Shape, TensorSpec
+from farm.tasks.info import OWN, Case, Lookup, Shape, TensorSpec
 from farm.tasks.inputs.draws import ROUTINGS
 from farm.tasks.tensors import computable, tensors_in
 
@@ -29,7 +29,8 @@ class Trial:
     partial: bool = False  # The inputs before it, with a small part changed.
     scale: float = 1.0  # Of its floating-point values, or the constant that is among them.
     focus: int | None = None  # The one argument that has that scale.
-    skipped: int = 0  # The rows before those that its indices name.
+    lookup: Lookup | None = None
+    skipped: int = 0  # The rows before those that the lookup's indices name.
     configuration: int | None = None  # Every autotuner's, in place of its choice.
     fixed: bool = True  # Its shape is one of the task's own list.
 

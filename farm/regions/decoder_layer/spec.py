@@ -23,6 +23,7 @@ from farm.regions.decoder_layer.reference import normed, projected, reference
 from farm.regions.gated_mlp import spec as mlp
 from farm.regions.paged_decode_attention.spec import REGION as ATTENTION
 from farm.regions.rotary_embedding.spec import POSITIONS, angles
+from farm.regions.rotary_embedding.spec import REGION as ROTARY
 from farm.tasks.formats import LONG_CHAIN_TOLERANCE
 from farm.tasks.info import OWN
 from farm.tasks.inputs import draws
@@ -93,10 +94,15 @@ REGION = Region(
     inputs={
         "x": mlp.ROWS,
         "residual": mlp.ROWS,
-        "positions": Operand("int64", "tokens", values=(0, POSITIONS - 1)),
+        "positions": ROTARY.inputs["positions"],
         "cache": Operand("bfloat16", _CACHE, kept=True, in_place=True),
-        "slots": Operand("int64", "tokens", values=(-1, "tokens * context - 1")),
-        "table": Operand("int32", "tokens, context // page"),
+        "slots": Operand(
+            "int64", "tokens", values=(-1, "tokens * context - 1"), indexes=("cache",),
+            indexed_axes=2,
+        ),
+        "table": Operand(
+            "int32", "tokens, context // page", indexes=("cache",), most_elements=2**31 - 1
+        ),
         "lengths": Operand("int32", "tokens", values=(0, "context")),
         "cos_sin": Operand("bfloat16", f"{POSITIONS}, head_size", kept=True),
         "norm1": _NORM,
