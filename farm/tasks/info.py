@@ -167,12 +167,12 @@ class Lookup:
     most_rows: int
     most_elements: int
 
-    def most_skipped(self, case: Case) -> int:
+    def most_skipped(self, case: Case, elements: int = _FAR_ELEMENTS) -> int:
         """How many rows to put before a table's own, so that its offsets need over 32 bits."""
         tables = [case.inputs[number] for number in self.tables]
         row = max(table.stride[0] for table in tables)
         most = min(self.most_rows, self.most_elements // row)
-        return self.aligned(case, min(_FAR_ELEMENTS // row + 1, most - tables[0].shape[0]))
+        return self.aligned(case, min(elements // row + 1, most - tables[0].shape[0]))
 
     def shifts(self, case: Case, rows: int) -> dict[int, int]:
         """What each index grows by, with so many rows before the tables' own."""

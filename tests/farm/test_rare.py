@@ -43,6 +43,13 @@ def test_page_offsets_of_32_bits_are_rejected(either):
     assert "far indices" in record.feedback or "each index greater by" in record.feedback
 
 
+def test_a_limit_on_page_numbers_is_passed_wherever_it_lies(either):
+    capped = edited(ATTENTION, "other=0).to(tl.int64)", "other=0).to(tl.int64) % 3_000_000")
+    record = either.verify(capped)
+    assert (record.verdict, record.failed_level) == ("rejected", "L2")
+    assert "far indices" in record.feedback or "each index greater by" in record.feedback
+
+
 @pytest.mark.parametrize("index", ["(positions_ptr + sequence)", "(slots_ptr + sequence)"])
 def test_each_of_a_regions_indices_goes_far(either, index):
     layer = EXAMPLES / "good/decoder_layer.py"

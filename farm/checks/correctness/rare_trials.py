@@ -12,6 +12,7 @@ from farm.tasks.inputs import rare
 # Solutions to benchmarks often write 1e9 for infinity, and no value of theirs need pass that.
 IMPORTED_SCALE = 2**24
 _TINIEST = 2.0**-40
+_LARGEST_TABLE = 2**34  # Elements. Only a limit in the candidate's text takes an index so far.
 _MOST_CONSTANT_TRIALS, _MOST_INDEX_LIMITS = 16, 6
 _FACTORS, _MOST_FACTORS = (2.0**-10, 2.0**20), 3  # That are planted among scales.
 _POISONED_SHAPES, _BLOCK_TRIALS = 3, 3
@@ -79,7 +80,7 @@ def _far(
     cheap = repeatable(cases)
     yield farthest(max([case for case in cases if case.shape.cheap] or cases, key=reach), lookup)
     yield farthest(case := max(cheap, key=lookup.most_skipped), lookup)
-    most = lookup.most_skipped(case)
-    limits = [limit for limit in integers(constants.limits) if 1 < limit < most]
+    most, utmost = lookup.most_skipped(case), lookup.most_skipped(case, _LARGEST_TABLE)
+    limits = [limit for limit in integers(constants.limits) if 1 < limit < utmost]
     for rows in [int(most ** rng.uniform(0.5, 1)), *limits[-_MOST_INDEX_LIMITS:]]:
         yield Trial(case, rare.FAR, lookup=lookup, skipped=lookup.aligned(case, rows))
