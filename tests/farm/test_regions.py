@@ -135,6 +135,15 @@ def test_the_attention_references_agree_with_torchs():
         torch.testing.assert_close(got, wanted)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_mixed_prefill_step_reads_a_whole_context(seed):
+    torch.manual_seed(seed)
+    *_, starts, lengths, _, _ = paged_prefill_attention.arguments(
+        3, 2, 1, 64, 16, 512, 176, 3, "mixed steps"
+    )
+    assert lengths[starts.diff() > 0].max() == 512
+
+
 def test_the_prefill_reference_agrees_with_torchs():
     torch.manual_seed(0)
     *given, chunk, scale = paged_prefill_attention.arguments(

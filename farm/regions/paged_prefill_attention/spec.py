@@ -50,6 +50,8 @@ def arguments(
         sequences, heads, kv_heads, head_size, page, context, kind
     )
     counts = query_counts(pattern, tokens, sequences, chunk).int()
+    if kind == "random lengths":  # The longest counts only where the step has tokens for it.
+        lengths = lengths.scatter(0, counts.argmax(0, keepdim=True), context)
     lengths = {OWN: torch.full_like(counts, chunk), NEW: counts}.get(pattern, lengths)
     starts = torch.cat([counts[:1] * 0, counts.cumsum(0)]).int()
     q = draws.normal(tokens, heads, head_size)
