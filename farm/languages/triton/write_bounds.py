@@ -9,6 +9,8 @@ from torch.utils import _pytree as pytree
 
 from farm.schema.errors import rejection
 
+_NEAR_BYTES = 2**14  # Farther off, the nearest tensor is seldom the one that the store was for.
+
 
 class WriteBounds:
     """Of one launch."""
@@ -41,7 +43,7 @@ class WriteBounds:
             # What surrounds an argument is its guards.
             if address in span and not any(given.start in span for given in self._given):
                 return span
-        raise rejection("memory", f"{self._kernel} wrote {self._where(address)}: check its mask")
+        raise rejection("memory", f"{self._kernel} wrote {self._where(address)}")
 
     def _where(self, address: int) -> str:
         places = [
@@ -50,7 +52,10 @@ class WriteBounds:
             else (address - span.stop, f"past the end of `{name}`")
             for span, name in self._given.items()
         ]
-        return min(places, default=(0, "outside every tensor"))[1]
+        distance, place = min(places, default=(_NEAR_BYTES, ""))
+        if distance < _NEAR_BYTES:
+            return f"{place}: check its mask"
+        return "far outside every tensor: check its offsets and its mask"
 
 
 def _has_memory(value: object) -> bool:

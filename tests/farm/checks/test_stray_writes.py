@@ -22,7 +22,7 @@ def softmax_that_also(statement):
         ("tl.store(x_ptr - 1, 1.0)", "before the start of `x_ptr`"),
         (f"tl.atomic_add(out_ptr + {LAST} + columns, 0.0, columns < 1)", "past the end of `out"),
         (f"tl.atomic_cas(out_ptr + {LAST}, 0.0, 1.0)", "past the end of `out_ptr`"),
-        ("tl.store(out_ptr + 2**40, 1.0)", "softmax wrote past the end"),
+        ("tl.store(out_ptr + 2**40, 1.0)", "softmax wrote far outside every tensor"),
     ],
     ids=["store", "before an input", "adds zero", "swaps nothing", "far away"],
 )
