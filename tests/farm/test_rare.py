@@ -50,10 +50,15 @@ def test_a_limit_on_page_numbers_is_passed_wherever_it_lies(either):
     assert "far indices" in record.feedback or "each index greater by" in record.feedback
 
 
-@pytest.mark.parametrize("index", ["(positions_ptr + sequence)", "(slots_ptr + sequence)"])
-def test_each_of_a_regions_indices_goes_far(either, index):
-    layer = EXAMPLES / "good/decoder_layer.py"
-    record = either.verify(edited(layer, index, f"{index}.to(tl.uint16).to(tl.int64)"))
+@pytest.mark.parametrize(
+    ("index", "cut"),
+    [
+        ("(positions_ptr + sequence)", ".to(tl.uint16).to(tl.int64)"),
+        ("(slots_ptr + sequence)", " % 2**20"),  # It keeps a padding row's -1.
+    ],
+)
+def test_each_of_a_regions_indices_goes_far(either, index, cut):
+    record = either.verify(edited(EXAMPLES / "good/decoder_layer.py", index, index + cut))
     assert (record.verdict, record.failed_level) == ("rejected", "L2")
     assert "far indices" in record.feedback or "each index greater by" in record.feedback
 

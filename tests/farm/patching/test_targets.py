@@ -91,6 +91,7 @@ def test_the_patches_of_a_runner_on_a_gpu_install_without_one(survey):
         "cuModuleLoadDataEx", "cuLibraryLoadData", "CDLL.__getitem__",
         "Compiler.compile", "kernel._compile", "_benchmark", "benchmark_with_timeout",
         "Kernel.bind", "BoundKernel.compile_config",
+        "JITFunction._do_compile", "BaseDSL.compile_and_cache",
         "start_new_thread", "_start_new_thread",
     }  # fmt: skip
     assert set(survey["patched_under_a_tool"]) == {"Autotuner.do_bench", "_allocator"}
