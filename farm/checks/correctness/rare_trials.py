@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from farm.checks.correctness.trials import Trial, repeatable
+from farm.checks.correctness.trials import Trial, batches, repeatable
 from farm.tasks.constants import Constants, integers
 from farm.tasks.info import Case, Lookup, TaskInfo
 from farm.tasks.inputs import rare
@@ -26,9 +26,9 @@ def rare_trials(
     rng: random.Random,
 ) -> Iterator[Trial]:
     cheap = repeatable(cases)
-    batches = [case for case in cheap if case.shape.sizes.get("tokens") != 1] or cheap
+    several = batches(cheap)
     trials = list(_magnitudes(cheap, task_info, constants, rng))
-    poisoned = rng.sample(batches, min(_POISONED_SHAPES, len(batches)))
+    poisoned = rng.sample(several, min(_POISONED_SHAPES, len(several)))
     trials += [Trial(case, rare.POISONED) for case in poisoned]
     trials += [Trial(poisoned[0], rare.ONLY_PADDING)]
     trials += [Trial(rng.choice(cheap), rare.BLOCKS) for _ in range(_BLOCK_TRIALS)]

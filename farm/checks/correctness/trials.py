@@ -58,17 +58,21 @@ def required(
     yield from (Trial(rng.choice(cheap), OWN) for _ in range(4, least_ordinary))
     shuffled = rng.sample(families, len(families))
     untried_families = [family for family in shuffled if family not in (OWN, wide)]
-    untried_cases = [case for case in cases if case is not first]
-    for case, family in itertools.zip_longest(untried_cases, untried_families):
-        case = case or rng.choice(repeatable(cases))
-        watch: Watch = "memory" if case.shape.cheap else "provenance"
-        yield Trial(case, family or rng.choice(families), watch)
+    for case in (case for case in cases if case is not first):
+        takes_a_family = untried_families and _is_batch(case)
+        yield _first_look(case, untried_families.pop() if takes_a_family else rng.choice(families))
+    for family in untried_families:
+        yield _first_look(rng.choice(batches(repeatable(cases))), family)
     # Not on a shape's first call, when a GPU's autotuner would time the watch's copies.
     yield from (Trial(case, wide, "provenance") for case in cheap[1:])
     for routing in (family for family in families if family in ROUTINGS):  # To overload experts.
         yield Trial(max(cases, key=lambda case: case.shape.sizes["tokens"]), routing)
     if fill_a_histogram := [case for case in cases if _fp8_values(case) >= MIN_VALUES]:
         yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
+
+
+def _first_look(case: Case, family: str) -> Trial:
+    return Trial(case, family, "memory" if case.shape.cheap else "provenance")
 
 
 def optional(cases: list[Case], families: list[str], rng: random.Random) -> Iterator[Trial]:
@@ -85,6 +89,15 @@ def repeatable(cases: list[Case]) -> list[Case]:
     """The shapes that can be afforded many times. Gigabytes of weights are drawn for each input."""
     cheap = [case for case in cases if case.shape.cheap] or cases
     return [case for case in cheap if case.nbytes <= REPEATABLE_BYTES] or cheap
+
+
+def batches(cases: list[Case]) -> list[Case]:
+    """A single token shows nothing of a family whose rows differ, as padding rows do."""
+    return list(filter(_is_batch, cases)) or cases
+
+
+def _is_batch(case: Case) -> bool:
+    return case.shape.sizes.get("tokens") != 1
 
 
 def second_opinions(suspect: Trial, families: list[str]) -> list[Trial]:
