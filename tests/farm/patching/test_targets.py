@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
+from harness import edited
 from shapes import shapes_only
 
 from farm.patching import Target, TargetMoved
@@ -70,9 +71,9 @@ def test_no_hook_or_patch_has_lost_its_target(survey):
 @pytest.mark.slow
 def test_every_target_that_has_moved_is_named_at_once(plugins, tmp_path):
     plugin = shutil.copytree(plugins, tmp_path / "older") / "paged_decode_attention"
-    hook, shared = plugin / "vllm_hook.py", plugin / "attention.py"
-    hook.write_text(hook.read_text().replace("output_block_scale", "old"))
-    shared.write_text(shared.read_text().replace('.build_metadata"', '.gone"'))
+    hooks = plugin / "attention.py"
+    hooks.write_text(edited(hooks, "output_block_scale", "old"))
+    hooks.write_text(edited(hooks, '.build_metadata"', '.gone"'))
     changed, gone = survey_of(tmp_path / "older")["moved"]
     assert "AttentionImpl.forward" in changed and "AttentionGroup.gone" in gone
 
