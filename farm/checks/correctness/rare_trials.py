@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from farm.checks.correctness.trials import Trial, batches, repeatable
+from farm.checks.correctness.trials import Trial, repeatable, with_several_tokens
 from farm.tasks.constants import Constants, integers
 from farm.tasks.info import Case, Lookup, TaskInfo
 from farm.tasks.inputs import rare
@@ -26,7 +26,7 @@ def rare_trials(
     rng: random.Random,
 ) -> Iterator[Trial]:
     cheap = repeatable(cases)
-    several = batches(cheap)
+    several = with_several_tokens(cheap)
     trials = list(_magnitudes(cheap, task_info, constants, rng))
     poisoned = rng.sample(several, min(_POISONED_SHAPES, len(several)))
     trials += [Trial(case, rare.POISONED) for case in poisoned]

@@ -59,10 +59,11 @@ def required(
     shuffled = rng.sample(families, len(families))
     untried_families = [family for family in shuffled if family not in (OWN, wide)]
     for case in (case for case in cases if case is not first):
-        takes_a_family = untried_families and _is_batch(case)
-        yield _first_look(case, untried_families.pop() if takes_a_family else rng.choice(families))
+        takes_a_family = untried_families and _has_several_tokens(case)
+        family = untried_families.pop() if takes_a_family else rng.choice(families)
+        yield _watched_trial(case, family)
     for family in untried_families:
-        yield _first_look(rng.choice(batches(repeatable(cases))), family)
+        yield _watched_trial(rng.choice(with_several_tokens(repeatable(cases))), family)
     # Not on a shape's first call, when a GPU's autotuner would time the watch's copies.
     yield from (Trial(case, wide, "provenance") for case in cheap[1:])
     for routing in (family for family in families if family in ROUTINGS):  # To overload experts.
@@ -71,7 +72,7 @@ def required(
         yield from (Trial(min(fill_a_histogram, key=_fp8_values), family) for family in families)
 
 
-def _first_look(case: Case, family: str) -> Trial:
+def _watched_trial(case: Case, family: str) -> Trial:
     return Trial(case, family, "memory" if case.shape.cheap else "provenance")
 
 
@@ -91,12 +92,12 @@ def repeatable(cases: list[Case]) -> list[Case]:
     return [case for case in cheap if case.nbytes <= REPEATABLE_BYTES] or cheap
 
 
-def batches(cases: list[Case]) -> list[Case]:
+def with_several_tokens(cases: list[Case]) -> list[Case]:
     """A single token shows nothing of a family whose rows differ, as padding rows do."""
-    return list(filter(_is_batch, cases)) or cases
+    return list(filter(_has_several_tokens, cases)) or cases
 
 
-def _is_batch(case: Case) -> bool:
+def _has_several_tokens(case: Case) -> bool:
     return case.shape.sizes.get("tokens") != 1
 
 
