@@ -3,6 +3,7 @@
 import asyncio
 import math
 import shutil
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -97,8 +98,8 @@ class BenchPool:
                 family = note.read_text()  # Missing if the judge died before the task ran.
                 deaths[family] += 1
                 if family in fatal or deaths[OWN] > 1:
-                    reason = f"the reference crashes its process, or runs for over {limit_s:g} s"
-                    return Checked(Failure("invalid_task", reason), surroundings.known_of(task))
+                    failure = self._unfinished_check(time.time() - note.stat().st_mtime, limit_s)
+                    return Checked(failure, surroundings.known_of(task))
             finally:
                 note.unlink(missing_ok=True)
 
@@ -131,6 +132,13 @@ class BenchPool:
         await asyncio.to_thread(
             shutil.rmtree, self._owner.device_context.folder(job_id), ignore_errors=True
         )
+
+    def _unfinished_check(self, ran_s: float, limit_s: float) -> Failure:
+        """A task that is sized for a GPU may be too slow for a CPU, and still be valid."""
+        too_long = f"runs for over {limit_s:g} s"
+        if ran_s >= limit_s and self._owner.device_context.hardware.device == "cpu":
+            return Failure("incomplete", f"the reference {too_long} on this CPU: use a GPU")
+        return Failure("invalid_task", f"the reference crashes its process, or {too_long}")
 
     async def _watched(self, check: Check, job: Job) -> LevelResult:
         """A judge may wait long for its turn, but not while nobody else gets anywhere either."""

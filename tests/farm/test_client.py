@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 import ray
+import torch
 from faults import wait_for
 from harness import EXAMPLES, SOFTMAX, SOFTMAX_TASK, edited, host_of, outcome, run, softmax_that
 
@@ -20,6 +21,7 @@ from farm.link import outbox
 
 pytestmark = pytest.mark.usefixtures("in_home")
 TASK = SOFTMAX_TASK.read_text()
+TOO_SLOW = "invalid_task" if torch.cuda.is_available() else "incomplete"
 
 
 def test_a_record_is_in_the_journal_before_its_caller_has_it(home):
@@ -80,13 +82,13 @@ def test_only_the_same_question_reuses_an_answer():
 
 
 @pytest.mark.parametrize(
-    "statement",
+    ("statement", "verdict"),
     [
-        "import os; os._exit(1)",
-        pytest.param("import time; time.sleep(60)", marks=pytest.mark.slow),
+        ("import os; os._exit(1)", "invalid_task"),
+        pytest.param("import time; time.sleep(60)", TOO_SLOW, marks=pytest.mark.slow),
     ],
 )
-def test_a_task_that_kills_or_hangs_its_judge_is_invalid_and_the_farm_goes_on(tmp_path, statement):
+def test_the_farm_goes_on_after_a_task_kills_or_hangs_its_judge(tmp_path, statement, verdict):
     (tmp_path / "quick.yaml").write_text("budgets_s: {L2: 5}")
     task = edited(
         SOFTMAX_TASK,
@@ -94,7 +96,7 @@ def test_a_task_that_kills_or_hangs_its_judge_is_invalid_and_the_farm_goes_on(tm
         f"        {statement}\n        return torch.softmax",
     )
     with Farm(tmp_path / "quick.yaml", until="L1") as farm:
-        assert farm.verify(SOFTMAX, task).verdict == "invalid_task"
+        assert farm.verify(SOFTMAX, task).verdict == verdict
         assert farm.verify(SOFTMAX, TASK + f"# after {statement}\n").verdict == "passed"
 
 
